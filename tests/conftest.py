@@ -1,0 +1,39 @@
+import json
+import os
+from pathlib import Path
+
+import pytest
+import torch
+from hypothesis import settings
+
+settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
+settings.load_profile("seeded")
+
+ROOT = Path(__file__).parent.parent
+SHARED = Path(os.environ.get("TORCH_LOGREG_SHARED", ROOT.parent / "shared"))
+
+needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
+DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
+
+if "PYTEST_XDIST_WORKER" in os.environ:
+    torch.set_num_threads(1)
+
+
+def shared_path(name):
+    """Public data that is kept beside the repository, not in it."""
+    path = SHARED / name
+    if not path.exists():
+        if os.environ.get("CI") == "true":
+            pytest.fail(f"{path} is missing")
+        pytest.skip(f"the reference data is not at {path}")
+    return path
+
+
+def reference_names():
+    path = SHARED / "reference/reference.json"
+    return [c["name"] for c in json.loads(path.read_text())["cases"]] if path.exists() else ["all"]
+
+
+def reference_case(name):
+    cases = json.loads(shared_path("reference/reference.json").read_text())["cases"]
+    return next(case for case in cases if case["name"] == name)

@@ -1,0 +1,45 @@
+"""Logistic regression as a PyTorch module: right at its defaults, fast, and readable."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from torch_logreg.api.fit import fit, fit_path
+    from torch_logreg.api.gradients import check_gradients
+    from torch_logreg.api.head import LogisticRegression
+    from torch_logreg.api.result import FitResult
+    from torch_logreg.core.errors import ConvergenceWarning, InputError, SeparationError
+    from torch_logreg.core.families import Bernoulli, Categorical, Family, Gaussian, Poisson
+    from torch_logreg.model.module import GeneralizedLinearModel
+
+# Loaded on first use, so that `torch-logreg --help` does not wait for torch.
+_HOMES = {
+    "Bernoulli": "core.families",
+    "Categorical": "core.families",
+    "ConvergenceWarning": "core.errors",
+    "Family": "core.families",
+    "FitResult": "api.result",
+    "Gaussian": "core.families",
+    "GeneralizedLinearModel": "model.module",
+    "InputError": "core.errors",
+    "LogisticRegression": "api.head",
+    "Poisson": "core.families",
+    "SeparationError": "core.errors",
+    "check_gradients": "api.gradients",
+    "fit": "api.fit",
+    "fit_path": "api.fit",
+}
+__all__ = list(_HOMES)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    globals()[name] = getattr(import_module(f"{__name__}.{_HOMES[name]}"), name)
+    return globals()[name]
+
+
+def __dir__() -> list[str]:
+    return __all__

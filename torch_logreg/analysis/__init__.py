@@ -1,0 +1,1 @@
+"""What is learnt from fits: paths, cross-validation, inference and metrics."""

@@ -1,0 +1,33 @@
+"""Average marginal effects: the slope of the predicted mean in each column, averaged over rows."""
+
+import torch
+from torch import Tensor
+
+from torch_logreg.data.rows import Block
+from torch_logreg.objective.glm import GlmObjective
+from torch_logreg.objective.passes import spread
+
+
+def marginal_effects(
+    objective: GlmObjective, theta: Tensor, covariance: Tensor
+) -> tuple[Tensor, Tensor | None]:
+    """(k, d) effects and, for one output, their standard errors by the delta method."""
+    family, scaling, sums = objective.family, objective.scaling, objective.sums
+    slopes = scaling.to_coefficients(theta)[0]
+
+    def share(block: Block) -> Tensor:
+        weight = torch.ones_like(block.y) if block.weight is None else block.weight
+        return weight.double() / objective.totals.weight
+
+    if len(theta) > 1:
+        parts = ((family.curvature(z, b.y).weighted(share(b)).summed(),) for b, z in sums.logits(theta))
+        return objective.rows.total(parts)[0] @ slopes, None
+
+    def derivatives(block: Block, z: Tensor) -> tuple[Tensor, Tensor]:
+        first = torch.func.grad(lambda z: (family.mean(z) * share(block)).sum())
+        return first(z).sum(), spread(block.X, torch.func.grad(lambda z: first(z).sum())(z))
+
+    steepness, its_gradient = objective.rows.total(derivatives(b, z) for b, z in sums.logits(theta))
+    jacobian = slopes.T * scaling.pull_back(its_gradient)
+    jacobian.diagonal().add_(steepness * scaling.multiplier)
+    return steepness * slopes, ((jacobian @ covariance) * jacobian).sum(1).sqrt()[None]

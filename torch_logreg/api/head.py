@@ -1,0 +1,96 @@
+"""The public module, which can fit itself."""
+
+from copy import deepcopy
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_logreg.api.fit import fit
+from torch_logreg.api.result import FitResult, Predictor
+from torch_logreg.core.errors import InputError
+from torch_logreg.model.module import Classifier, GeneralizedLinearModel
+
+
+class LogisticRegression(Classifier):
+    """A linear layer plus sigmoid or softmax.
+
+    >>> head = LogisticRegression(in_features=512, num_classes=10)
+    >>> result = head.fit(features, labels, alpha=1e-3)
+    >>> head.predict_proba(features)
+    """
+
+    def fit(self, X: Any, y: Any = None, **options: Any) -> FitResult:
+        """Like `torch_logreg.fit`, and sets the parameters in place. Label i is output i."""
+        family = options.pop("family", "auto")
+        natural = "binomial" if self.num_classes == 2 else "multinomial"
+        natural = "ovr" if self.one_vs_rest else natural
+        if family not in ("auto", natural):
+            way = "build it with one_vs_rest=True" if family == "ovr" else "use torch_logreg.fit"
+            raise InputError(f"This head is {natural}. For the family {family}, {way}.")
+        if options.get("degree", 1) != 1 or options.get("positive") is not None:
+            raise InputError("degree and positive change the model. Use torch_logreg.fit for them.")
+
+        if isinstance(X, Tensor) and X.ndim > 2:
+            X, y, options = _as_rows(X, y, options)
+        if (shape := getattr(X, "shape", ()))[1:] not in ((), (self.in_features,)):
+            raise InputError(f"X has shape {(*shape,)}; this head takes {self.in_features} columns.")
+        if self.polynomial is not None:
+            X = self.polynomial(torch.as_tensor(X, device=self.linear.weight.device))
+        if options.get("trials") is None:
+            options.setdefault("classes", range(self.num_classes))
+
+        result = fit(X, y, family=natural, **options)
+        if result.coef.shape[1] != self.linear.in_features:
+            raise InputError(f"X makes {result.coef.shape[1]} terms; this head takes {self.in_features}.")
+        _adopt(self, result)
+        result.model = self
+        return result
+
+
+def module_of(fitted: Predictor) -> GeneralizedLinearModel:
+    outcome, polynomial = fitted.outcome, deepcopy(fitted.features.polynomial)
+    width = fitted.coef.shape[1] if polynomial is None else polynomial.in_features
+    # Made on the meta device, so that initialising it draws nothing from torch's random numbers.
+    where: dict[str, Any] = {"device": "meta", "dtype": fitted.dtype}
+    with torch.inference_mode(False):
+        module: GeneralizedLinearModel
+        if outcome.classes is None and outcome.name != "binomial":
+            module = GeneralizedLinearModel(width, outcome.family, polynomial=polynomial, **where)
+        else:
+            count, ovr = len(outcome.classes or (0, 1)), outcome.one_vs_rest
+            module = LogisticRegression(width, count, one_vs_rest=ovr, polynomial=polynomial, **where)
+        module.to_empty(device=fitted.coef.device)
+        module.polynomial = deepcopy(fitted.features.polynomial)
+        _adopt(module, fitted)
+    return module
+
+
+@torch.no_grad()
+def _adopt(module: GeneralizedLinearModel, fitted: Predictor) -> None:
+    coef, intercept = fitted.coef, fitted.intercept
+    l1, l2 = fitted.strengths if isinstance(fitted, FitResult) else coef.new_zeros(2, 1, 1)
+    if len(coef) == 2:  # two classes have one logit, however they were fitted
+        if fitted.outcome.one_vs_rest:
+            coef, intercept, l1, l2 = coef[1:], intercept[1:], l1[-1:], l2[-1:]
+        else:
+            coef, intercept, l2 = coef.diff(dim=0), intercept.diff(), l2 / 2
+    module.linear.weight.copy_(coef)
+    module.linear.bias.copy_(intercept)
+    module.l1.copy_(l1)
+    module.l2.copy_(l2)
+
+
+def _as_rows(X: Tensor, y: Any, options: dict[str, Any]) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    """Flatten leading dimensions, such as batch and token."""
+    leading = X.shape[:-1]
+
+    def flatten(name: str, values: Any) -> Tensor:
+        values = torch.as_tensor(values)
+        if values.shape[: len(leading)] != leading:
+            raise InputError(f"X has shape {(*X.shape,)} but {name} has {(*values.shape,)}.")
+        return values.flatten(0, len(leading) - 1)
+
+    given = [name for name in ("sample_weight", "offset", "trials") if options.get(name) is not None]
+    flat = {name: flatten(name, options[name]) for name in given}
+    return X.flatten(0, -2), flatten("y", y), options | flat

@@ -1,0 +1,266 @@
+"""What a fit returns."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_logreg.analysis.inference import Inference, infer, is_routine
+from torch_logreg.api.features import Features
+from torch_logreg.core.errors import InputError, listed
+from torch_logreg.core.runtime import fitting
+from torch_logreg.data.convert import as_column
+from torch_logreg.model.dataset import Dataset, Outcome
+from torch_logreg.model.estimate import Estimate
+from torch_logreg.model.existence import Separation, diagnose
+from torch_logreg.model.module import GeneralizedLinearModel
+from torch_logreg.model.options import Options
+from torch_logreg.model.solve import Solved
+from torch_logreg.solvers.driver import Record, Status
+
+# A penalised fit needs no separation test. Up to this size, it gets one if it is asked.
+_MOST_WORK_FOR_AN_IDLE_TEST = 3e8
+
+
+@dataclass(eq=False, repr=False)
+class Predictor:
+    """Coefficients, and all that is needed to apply them to new rows."""
+
+    coef: Tensor  # (k, d), float64, in the data's own units
+    intercept: Tensor  # (k,)
+    outcome: Outcome
+    features: Features
+    dtype: torch.dtype = torch.float64  # of the module
+    threshold: float = 0.5
+
+    @property
+    def classes(self) -> list[Any] | None:
+        """In the order of the probabilities. With two, the positive one is last."""
+        return self.outcome.classes
+
+    @property
+    def family(self) -> str:
+        return self.outcome.name
+
+    @cached_property
+    def model(self) -> GeneralizedLinearModel:
+        """The `nn.Module`."""
+        from torch_logreg.api.head import module_of
+
+        return module_of(self)
+
+    def logits(self, X: Any, offset: Any = None, exposure: Any = None) -> Tensor:
+        """(n, k), in float64."""
+        with fitting():
+            matrix, where = self.features.matrix(X, self.coef.device), self.coef.device
+            size = matrix.block_rows(len(self.coef))
+            blocks = (matrix.take(slice(at, at + size)) for at in range(0, len(matrix), size))
+            z = torch.cat([block.in_float64().product(self.coef) for block in blocks])
+            if not z.isfinite().all():
+                row = int((~z.isfinite()).nonzero()[0, 0])
+                raise InputError(f"X holds a value that is not finite in row {row}.")
+            if offset is not None:
+                z += as_column(offset, "offset", len(z), where, len(self.coef))
+            if exposure is not None:
+                z += as_column(exposure, "exposure", len(z), where).log()
+            return z + self.intercept
+
+    def predict_proba(self, X: Any, offset: Any = None) -> Tensor:
+        """(n, K) probabilities, in the order of `classes`."""
+        if self.outcome.name in ("poisson", "gaussian"):
+            raise InputError(f"A {self.family} model has no probabilities. Use predict.")
+        z = self.logits(X, offset)
+        if self.classes is None:
+            mean = self.outcome.predict(z)
+            return torch.cat([1 - mean, mean], 1)
+        return self.outcome.predict(z)
+
+    def predict(self, X: Any, offset: Any = None, exposure: Any = None) -> np.ndarray:
+        """Each row's class label or, where there are no classes, its mean."""
+        predicted = self.outcome.predict(self.logits(X, offset, exposure))
+        if self.classes is None:
+            return predicted[:, 0].cpu().numpy()
+        mixed = len({type(label) for label in self.classes}) > 1
+        return np.array(self.classes, object if mixed else None)[self.decide(predicted).cpu().numpy()]
+
+    def decide(self, probabilities: Tensor) -> Tensor:
+        """Class indices."""
+        if probabilities.shape[1] == 2:
+            return (probabilities[:, 1] > self.threshold).long()
+        return probabilities.argmax(1)
+
+
+@dataclass(eq=False, repr=False, kw_only=True)
+class FitResult(Predictor):
+    """A fitted model and the account of its fit. `docs/python.md` lists the fields."""
+
+    options: Options
+    alpha: float  # as used: 0 for maximum likelihood, and 1 / N under the separation fallback
+    converged: bool
+    status: str
+    gap: float
+    objective: float
+    log_likelihood: float
+    deviance: float
+    n_used: int
+    n_iter: int
+    passes: float
+    path: str  # which kernels ran: "torch", "numba" or "triton"
+    history: list[Record]
+    redundant: list[int]  # columns, as is the next
+    separated: list[int]
+    baseline: int | None  # the class whose coefficients are held at zero
+    notices: list[str]
+    class_weighted: bool
+    robust: bool
+    term_std: Tensor
+    strengths: tuple[Tensor, Tensor]  # of L1 and L2 on each coefficient, in the data's units
+    _separation: Separation | None
+    _estimate: Estimate | None  # it holds the rows, so it is kept only while they may be needed
+    _inferences: dict[tuple[bool, float], Inference] = field(default_factory=dict)
+
+    @property
+    def separation(self) -> Separation | None:
+        """ "none", "quasi" or "complete"; None for a large penalised fit, which is not tested."""
+        if self._separation is None and self._estimate is not None:
+            with fitting():
+                stopping = Options().stopping(precise=False)
+                found = [diagnose(p.problem, stopping).separation for p in self._estimate.parts]
+            self._separation = _worst(found)
+        return self._separation
+
+    @property
+    def fallback(self) -> bool:
+        """Whether a ridge that the user did not ask for holds the separated columns."""
+        return self.alpha > 0 and not self.options.alpha
+
+    def why_no_errors(self, robust: bool | None = None) -> str | None:
+        """The reason why standard errors would not be valid, if there is one."""
+        robust = self.robust if robust is None else robust
+        if self.options.alpha:
+            return "a penalty shrinks the estimates, so the usual errors do not apply."
+        if self.fallback and self.separation == "complete":
+            advice = " Firth's method (--firth) has them." if self.family == "binomial" else ""
+            return f"the classes are separated, so every slope is penalised.{advice}"
+        if not self.converged:
+            return "the fit has not converged."
+        if self.class_weighted and not robust:
+            return "class weights are not counts of rows. Robust errors (--robust) are valid."
+        if not self.history:
+            return "only one class has rows."
+        if self._estimate is None and not self._inferences:
+            return "the rows are not kept in a pickled result. Call inference() before pickling."
+        return None
+
+    def inference(self, robust: bool | None = None, level: float = 0.95) -> Inference:
+        """Standard errors, tests, limits, marginal effects and measures of fit."""
+        key = self.robust if robust is None else robust, level
+        if key not in self._inferences:
+            if (reason := self.why_no_errors(robust)) or self._estimate is None:
+                raise InputError(f"No standard errors: {reason or 'the rows were not kept.'}")
+            with fitting():
+                self._inferences[key] = infer(self._estimate, *key, self.class_weighted)
+        return self._inferences[key]
+
+    @property
+    def inference_is_routine(self) -> bool:
+        """Whether a summary includes inference without being asked: unless it would be slow."""
+        return bool(self._inferences) or (self._estimate is not None and is_routine(self._estimate))
+
+    def to_dict(self, robust: bool | None = None, inference: bool | None = None) -> dict[str, Any]:
+        """The summary as plain data, as in summary.json."""
+        from torch_logreg.api.report import report_of
+
+        return report_of(self, robust, inference)
+
+    def summary(self, robust: bool | None = None, inference: bool | None = None) -> str:
+        """What was modelled, the coefficients with their errors, and the measures of fit.
+
+        `inference=True` computes the errors even where the problem is wide or huge.
+        """
+        from torch_logreg.runs.summary import render
+
+        return render(self.to_dict(robust, inference))
+
+    def __repr__(self) -> str:
+        return (
+            f"FitResult(family={self.family!r}, coef={(*self.coef.shape,)}, alpha={self.alpha:.4g}, "
+            f"converged={self.converged}, gap={self.gap:.1e})"
+        )
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**self.__dict__, "_estimate": None}  # the training rows stay out of pickles
+
+
+def result_of(
+    estimate: Estimate, dataset: Dataset, features: Features, options: Options, robust: bool
+) -> FitResult:
+    parts, outcome = estimate.parts, dataset.outcome
+    solutions = [part.solution for part in parts]
+    diagnoses = [part.diagnosis for part in parts if part.diagnosis is not None]
+    unfinished = [s.status for s in solutions if s.status is not Status.CONVERGED]
+    redundant = _columns([diagnosis.redundant for diagnosis in diagnoses], torch.all)
+    softmax = outcome.family.outputs > 1 and not outcome.one_vs_rest
+    small = all(p.objective.costs.hessian_work <= _MOST_WORK_FOR_AN_IDLE_TEST for p in parts)
+
+    notices = list(features.notices)
+    if redundant:
+        names = listed([dataset.name(j) for j in redundant])
+        notices.append(f"Redundant, being constant or made of earlier columns; left at 0: {names}.")
+    if estimate.absent and outcome.classes:
+        names = listed([outcome.classes[k] for k in estimate.absent])
+        notices.append(f"No rows for class {names}: it gets zero slopes and a low intercept.")
+
+    return FitResult(
+        estimate.coef,
+        estimate.intercept,
+        outcome,
+        features,
+        torch.promote_types(dataset.dtype, torch.float32),
+        options=options,
+        alpha=max((part.alpha for part in parts), default=options.alpha or 0.0),
+        converged=not unfinished,
+        status=str(unfinished[0] if unfinished else Status.CONVERGED),
+        gap=max((solution.gap for solution in solutions), default=0.0),
+        objective=sum(part.reported_objective for part in parts),
+        log_likelihood=sum(part.log_likelihood for part in parts),
+        deviance=sum(2 * part.problem.totals.weight * max(part.loss, 0.0) for part in parts),
+        n_used=dataset.rows.count,
+        n_iter=sum(solution.history[-1].iteration for solution in solutions),
+        passes=parts[-1].objective.passes if parts else 0.0,
+        path=parts[0].objective.sums.path if parts else "torch",
+        history=[record for solution in solutions for record in solution.history],
+        redundant=redundant,
+        separated=_columns([diagnosis.responsible[:-1] for diagnosis in diagnoses], torch.any),
+        baseline=estimate.outputs[0][0] if softmax and parts and parts[0].against_baseline else None,
+        notices=notices,
+        class_weighted=dataset.class_weight is not None,
+        robust=robust,
+        term_std=parts[0].problem.columns.std if parts else estimate.coef[0].abs(),
+        strengths=_strengths(estimate, outcome.one_vs_rest),
+        _separation=_worst([d.separation for d in diagnoses]) if diagnoses else None,
+        _estimate=estimate if diagnoses or small else None,
+    )
+
+
+def _worst(kinds: list[Separation]) -> Separation:
+    return "complete" if "complete" in kinds else "quasi" if "quasi" in kinds else "none"
+
+
+def _columns(masks: list[Tensor], combine: Any) -> list[int]:
+    return combine(torch.stack(masks), 0).nonzero()[:, 0].tolist() if masks else []
+
+
+def _strengths(estimate: Estimate, per_class: bool) -> tuple[Tensor, Tensor]:
+    l1, l2 = estimate.coef.new_zeros(2, *estimate.coef[: None if per_class else 1].shape)
+    part: Solved
+    for part, rows in zip(estimate.parts, estimate.outputs):
+        penalty, row = part.objective.penalty, rows[0] if per_class else 0
+        std = part.problem.columns.std * (part.objective.scaling.multiplier > 0)
+        l2[row] = penalty.l2[:-1] * std**2
+        if penalty.l1 is not None:
+            l1[row] = penalty.l1[:-1] * std
+    return l1, l2

@@ -1,0 +1,1 @@
+"""Per-row maths, the penalty and errors. Nothing here sees the feature matrix."""

@@ -1,0 +1,19 @@
+"""The errors and warnings a user can meet."""
+
+
+class InputError(ValueError):
+    """The data or the options cannot be used. The message names the cause."""
+
+
+class SeparationError(InputError):
+    """The maximum-likelihood estimate was asked for, and it does not exist."""
+
+
+class ConvergenceWarning(UserWarning):
+    """A solver that should have reached its tolerance did not."""
+
+
+def listed(items: list[object] | list[str], most: int = 8) -> str:
+    """Join names for a message, cutting a long list short."""
+    shown = ", ".join(str(item) for item in items[:most])
+    return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"

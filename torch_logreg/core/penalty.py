@@ -1,0 +1,49 @@
+"""The elastic-net penalty."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Penalty:
+    """`sum(l1 * |theta| + l2 / 2 * theta**2)`, with one strength for each column of theta.
+
+    The last column of theta is the intercept, whose strengths are zero.
+    """
+
+    l2: Tensor
+    l1: Tensor | None = None
+
+    @staticmethod
+    def elastic_net(alpha: float, l1_ratio: float, units: Tensor) -> "Penalty":
+        """The penalty on `w = units * theta`, where `units` has an entry for each feature."""
+        units = torch.cat([units, units.new_zeros(1)])
+        l1 = alpha * l1_ratio * units if alpha * l1_ratio > 0 else None
+        return Penalty(alpha * (1 - l1_ratio) * units**2, l1)
+
+    def __call__(self, theta: Tensor) -> Tensor:
+        ridge = (self.l2 * theta * theta).sum() / 2
+        return ridge if self.l1 is None else ridge + self.lasso(theta)
+
+    def lasso(self, theta: Tensor) -> Tensor:
+        return theta.new_zeros(()) if self.l1 is None else (self.l1 * theta.abs()).sum()
+
+    def shrink(self, theta: Tensor, step: Tensor | float) -> Tensor:
+        """The L1 part's proximal step, which is where exact zeros come from."""
+        if self.l1 is None:
+            return theta
+        return theta - theta.clamp(-step * self.l1, step * self.l1)
+
+    def least_subgradient(self, theta: Tensor, gradient: Tensor) -> Tensor:
+        """The gradient's stand-in where L1 has a kink. It is zero exactly at the minimum."""
+        if self.l1 is None:
+            return gradient
+        return torch.where(theta == 0, self.shrink(gradient, 1), gradient + self.l1 * theta.sign())
+
+    def select(self, index: Tensor) -> "Penalty":
+        return Penalty(self.l2[index], None if self.l1 is None else self.l1[index])
+
+    def unpenalised(self) -> Tensor:
+        return self.l2 == 0 if self.l1 is None else (self.l2 == 0) & (self.l1 == 0)

@@ -1,0 +1,91 @@
+"""The machine a fit runs on: devices, memory and torch's settings."""
+
+import os
+import threading
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+import torch
+
+from torch_logreg.core.errors import InputError
+
+_IMPORTING_PROCESS = os.getpid()
+
+
+def resolve_device(device: str | torch.device) -> torch.device:
+    if device == "auto":
+        return torch.device("cuda" if torch.cuda.is_available() else "cpu")
+    try:
+        found = torch.device(device)
+    except RuntimeError:
+        raise InputError(f"Unknown device {device!r}. Use cpu, cuda or auto.") from None
+    if found.type not in ("cpu", "cuda"):
+        raise InputError(f"Fitting runs on cpu or cuda, not on {found.type}. Use device cpu.")
+    if found.type == "cuda" and (found.index or 0) >= torch.cuda.device_count():
+        raise InputError(
+            f"Device {found} is not available: torch sees {torch.cuda.device_count()} CUDA "
+            "devices. Use device cpu."
+        )
+    return found
+
+
+def require_memory(size: float, device: torch.device, what: str, way_out: str) -> None:
+    """Refuse, before starting, something that needs `size` bytes and cannot have them."""
+    if size < 2**28:
+        return
+    if device.type == "cuda":
+        total = torch.cuda.get_device_properties(device).total_memory
+    elif hasattr(os, "sysconf"):
+        total = os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")
+    else:
+        return
+    if size > 0.8 * total:
+        raise InputError(
+            f"{what} needs about {size / 1e9:,.1f} GB, and {device.type} memory is "
+            f"{total / 1e9:,.1f} GB. {way_out}"
+        )
+
+
+class _FullPrecisionProducts:
+    """Turns off TF32 and bfloat16 products while any fit is running, in any thread."""
+
+    def __init__(self) -> None:
+        self.lock = threading.Lock()
+        self.fits = 0
+        self.found: dict[str, str] = {}
+
+    def __enter__(self) -> None:
+        with self.lock:
+            self.fits += 1
+            for name in ("cuda", "mkldnn"):
+                products = getattr(torch.backends, name).matmul
+                if products.fp32_precision in ("tf32", "bf16"):
+                    self.found[name] = products.fp32_precision
+                    products.fp32_precision = "ieee"
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.fits -= 1
+            while not self.fits and self.found:
+                name, precision = self.found.popitem()
+                getattr(torch.backends, name).matmul.fp32_precision = precision
+
+
+_full_precision_products = _FullPrecisionProducts()
+
+
+@contextmanager
+def fitting() -> Iterator[None]:
+    """Shield a fit from the caller's torch settings, and put them back afterwards."""
+    with ExitStack() as stack:
+        stack.enter_context(torch.inference_mode(False))
+        stack.enter_context(torch.no_grad())
+        stack.enter_context(_full_precision_products)
+        for device_type in ("cpu", "cuda"):
+            if torch.is_autocast_enabled(device_type):
+                stack.enter_context(torch.autocast(device_type, enabled=False))
+        if os.getpid() != _IMPORTING_PROCESS:
+            # OpenMP's threads do not survive a fork, and the child would wait for them for ever.
+            stack.callback(torch.set_num_threads, torch.get_num_threads())
+            torch.set_num_threads(1)
+        yield

@@ -1,0 +1,133 @@
+"""From the arrays users pass to tensors and matrices, sharing their memory where possible."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_logreg.core.errors import InputError
+from torch_logreg.core.runtime import resolve_device
+from torch_logreg.data.dense import DenseMatrix
+from torch_logreg.data.matrix import Matrix
+from torch_logreg.data.sparse import packed, sparse_matrix
+from torch_logreg.kernels.backend import choose_backend
+
+# Up to this size a private float64 copy costs less than it saves.
+_SMALL_VALUES = 250_000
+# A dense matrix with no more than this share of non-zeros is faster to read packed.
+_PACK_BELOW = 0.1
+
+
+def as_tensor(values: Any, name: str) -> Tensor:
+    """Numbers as a tensor outside any autograd graph."""
+    if not isinstance(values, Tensor):
+        if np.ma.is_masked(values):
+            raise InputError(f"{name} has masked values. Fill them or leave their rows out.")
+        try:
+            array = np.asarray(values)
+            if array.dtype.kind not in "biufc" or array.dtype == np.longdouble:
+                array = array.astype(np.float64)
+        except (TypeError, ValueError) as error:
+            raise InputError(f"{name} must be an array of numbers: {error}") from None
+        if not array.dtype.isnative or any(s < 0 or s % array.itemsize for s in array.strides):
+            array = array.astype(array.dtype.newbyteorder("="), order="C")
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The given NumPy array is not writable")
+            values = torch.from_numpy(array)
+    if values.is_complex():
+        raise InputError(f"{name} holds complex numbers, which are not supported.")
+    return values.detach()
+
+
+def as_column(values: Any, name: str, n_rows: int, device: torch.device, width: int = 1) -> Tensor:
+    """One finite number for each row, or `width` of them, as an (n, width) float64 tensor."""
+    column = as_tensor(values, name)
+    if column.ndim == 1:
+        column = column[:, None]
+    if column.ndim != 2 or column.shape[1] != width:
+        wanted = "one value" if width == 1 else f"{width} values"
+        raise InputError(f"{name} needs {wanted} for each row, but has shape {(*column.shape,)}.")
+    if len(column) != n_rows:
+        raise InputError(f"X has {n_rows:,} rows but {name} has {len(column):,}.")
+    column = column.to(device).to(torch.float64, copy=True).contiguous()
+    if not column.sum().isfinite() and len(bad := (~column.isfinite()).nonzero()):
+        row, at = bad[0].tolist()
+        raise InputError(f"{name} is {column[row, at]} in row {row}; it must be finite.")
+    return column
+
+
+def as_matrix(X: Any, device: str | torch.device | None = None, backend: str = "auto") -> Matrix:
+    """A tensor, NumPy array, or SciPy or torch sparse matrix as a `Matrix`."""
+    if hasattr(X, "tocsr") or (isinstance(X, Tensor) and X.layout != torch.strided):
+        return _as_sparse(X, device, backend)
+    values = as_tensor(X, "X")
+    _check_shape(values.shape)
+    values = values.to(resolve_device(values.device if device is None else device))
+    chosen = choose_backend(backend, values.device, values.numel())
+    if values.numel() <= _SMALL_VALUES and chosen == "torch":
+        return DenseMatrix(values.to(torch.float64, copy=True))
+    if values.dtype == torch.bool:
+        values = values.view(torch.uint8)
+    # Large integers do not fit in float32.
+    exact = values.is_floating_point() or values.element_size() <= 2
+    return DenseMatrix(values, chosen, least_dtype=torch.float32 if exact else torch.float64)
+
+
+def compacted(X: Matrix) -> Matrix:
+    """A large dense table of mostly zeros, such as indicator columns make, as a sparse one."""
+    if not (isinstance(X, DenseMatrix) and X.backend == "numba" and X.kernels()):
+        return X
+    glimpse = X.values[:: max(len(X) // 200, 1)]
+    if glimpse.count_nonzero() > _PACK_BELOW * glimpse.numel():
+        return X
+    return packed(X.values, int(1.1 * _PACK_BELOW * X.stored)) or X
+
+
+def stored_dtype(X: Any) -> torch.dtype:
+    """The floating-point type that X came in, or float64."""
+    name = str(getattr(X, "dtype", "")).removeprefix("torch.")
+    return getattr(torch, name) if name in ("float16", "bfloat16", "float32") else torch.float64
+
+
+def _as_sparse(X: Any, device: str | torch.device | None, backend: str) -> Matrix:
+    _check_shape(X.shape)
+    if isinstance(X, Tensor):
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sparse")
+            X = X.detach().to_sparse_csr()
+        parts = [X.crow_indices(), X.col_indices(), X.values()]
+        if not _ascending_within_rows(*parts[:2]):
+            entries = torch.stack([torch.repeat_interleave(parts[0].diff()), parts[1]]).long()
+            entries = torch.sparse_coo_tensor(entries, parts[2], X.shape, check_invariants=True)
+            return _as_sparse(entries.coalesce(), device, backend)
+    else:
+        X = X.tocsr()
+        if not X.has_canonical_format:
+            X = X.copy()
+            X.sum_duplicates()
+        parts = [X.indptr, X.indices[: X.nnz], X.data[: X.nnz]]
+    starts, columns, values = (as_tensor(part, "X") for part in parts)
+    if len(columns) and not (columns.min() >= 0 and columns.max() < X.shape[1]):
+        raise InputError(f"X is damaged: it has a column index outside its {X.shape[1]} columns.")
+    if values.dtype != torch.float32:
+        values = values.double()
+    where = resolve_device(values.device if device is None else device)
+    # Plain torch takes Hessians of sparse rows as if they were dense, so width counts as well.
+    work = max(len(values), X.shape[0] * min(X.shape[1], 1000) // 20)
+    chosen = choose_backend(backend, where, work)
+    return sparse_matrix(starts, columns, values, X.shape[1], chosen).to(where)
+
+
+def _ascending_within_rows(starts: Tensor, columns: Tensor) -> bool:
+    descents = (columns[1:] <= columns[:-1]).nonzero()[:, 0] + 1
+    return bool((starts[torch.searchsorted(starts, descents.to(starts.dtype))] == descents).all())
+
+
+def _check_shape(shape: tuple[int, ...]) -> None:
+    if len(shape) >= 1 and shape[0] == 0:
+        raise InputError("X has no rows.")
+    if len(shape) != 2:
+        hint = " For a single feature, use X.reshape(-1, 1)." if len(shape) == 1 else ""
+        raise InputError(f"X must have shape (rows, columns), not {(*shape,)}.{hint}")

@@ -1,0 +1,123 @@
+"""A dense matrix, shifted and converted one block at a time so that it is never copied whole."""
+
+from dataclasses import dataclass, replace
+from importlib import import_module
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from torch_logreg.data.matrix import Matrix
+from torch_logreg.kernels.backend import Backend
+from torch_logreg.kernels.matmul import row_products
+
+# On the CPU a block should stay in cache between its two products. On a GPU it should fill the
+# chip, while its temporaries stay small beside the matrix.
+_CPU_BLOCK_VALUES = 2**20
+_GPU_BLOCK_VALUES = (2**24, 2**26)
+
+
+@dataclass(frozen=True, eq=False)
+class DenseMatrix(Matrix):
+    values: Tensor
+    backend: Backend = "torch"
+    shift: Tensor | None = None
+    least_dtype: torch.dtype = torch.float32
+
+    sparse = False
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.values.shape[0], self.values.shape[1]
+
+    @property
+    def device(self) -> torch.device:
+        return self.values.device
+
+    @property
+    def dtype(self) -> torch.dtype:
+        return torch.float64 if self.values.dtype == torch.float64 else self.least_dtype
+
+    @property
+    def stored(self) -> int:
+        return self.values.numel()
+
+    def kernels(self) -> ModuleType | None:
+        """The compiled passes that can read these values where they lie, if any."""
+        values = self.values
+        if self.backend == "torch" or not values.numel():
+            return None
+        if self.backend == "numba":
+            readable = values.dtype == self.dtype
+            readable &= values.is_contiguous() or values.T.is_contiguous()
+        else:
+            readable = torch.promote_types(values.dtype, torch.float32) == self.dtype
+        return import_module(f"torch_logreg.kernels.{self.backend}_dense") if readable else None
+
+    def product(self, slopes: Tensor) -> Tensor:
+        return row_products(self.dense(), slopes.to(self.dtype))
+
+    def transposed_product(self, left: Tensor, squared: bool = False) -> Tensor:
+        values = self.dense().square() if squared else self.dense()
+        return row_products(left.to(self.dtype).T, values.T)
+
+    def gram(self, weight: Tensor) -> Tensor:
+        values = self.dense()
+        return row_products((values * weight.to(self.dtype)).T, values.T)
+
+    def moments(self, weight: Tensor | None) -> Tensor:
+        if self.shift is None and (kernels := self.kernels()):
+            return kernels.moments(self.values, weight)
+        size, parts = self.block_rows(1), []
+        for start in range(0, len(self), size):
+            rows = slice(start, start + size)
+            values = self.take(rows).dense()
+            wide = values.double()
+            weighted = wide if weight is None else wide * weight[rows]
+            sums = [weighted.sum(0), (weighted * wide).sum(0)]
+            part = torch.stack([*sums, values.amin(0), values.amax(0)])
+            parts = [merge_moments(parts[0], part) if parts else part]
+        return parts[0]
+
+    def dense(self) -> Tensor:
+        values = self.values.to(self.dtype)
+        return values if self.shift is None else values - self.shift.to(self.dtype)
+
+    def block_rows(self, outputs: int) -> int:
+        width = max(self.shape[1], outputs)
+        if self.values.is_cpu:
+            return max(_CPU_BLOCK_VALUES // width, min(8 * outputs, 1024), 64)
+        least, most = _GPU_BLOCK_VALUES
+        return max(min(max(self.stored // 32, least), most) // width, 64)
+
+    def take(self, rows: slice | Tensor) -> "DenseMatrix":
+        if isinstance(rows, Tensor):
+            return replace(self, values=self.values.index_select(0, rows))
+        return replace(self, values=self.values[rows])
+
+    def select(self, columns: Tensor) -> "DenseMatrix":
+        if self.values.T.is_contiguous():
+            values = self.values.T.index_select(0, columns).T
+        else:
+            values = self.values.gather(1, columns.expand(len(self), -1))
+        shift = None if self.shift is None else self.shift[columns]
+        return replace(self, values=values, shift=shift)
+
+    def shifted(self, shift: Tensor) -> "DenseMatrix":
+        return replace(self, shift=shift)
+
+    def to(self, device: torch.device) -> "DenseMatrix":
+        shift = None if self.shift is None else self.shift.to(device)
+        return replace(self, values=self.values.to(device), shift=shift)
+
+    def in_float64(self) -> "DenseMatrix":
+        return replace(self, least_dtype=torch.float64)
+
+    def loaded(self) -> "DenseMatrix":
+        if self.shift is None and self.values.dtype == self.dtype:
+            return self
+        return replace(self, values=self.dense(), shift=None)
+
+
+def merge_moments(a: Tensor, b: Tensor) -> Tensor:
+    return torch.cat([a[:2] + b[:2], a[2:3].minimum(b[2:3]), a[3:].maximum(b[3:])])

@@ -1,0 +1,81 @@
+"""The few operations a fit needs from a feature matrix, however it is stored."""
+
+from abc import ABC, abstractmethod
+
+import torch
+from torch import Tensor
+
+from torch_logreg.kernels.backend import Backend
+
+
+class Matrix(ABC):
+    """An (n, d) matrix. Nothing here writes to the caller's memory."""
+
+    backend: Backend
+    sparse: bool
+
+    @property
+    @abstractmethod
+    def shape(self) -> tuple[int, int]: ...
+
+    @property
+    @abstractmethod
+    def device(self) -> torch.device: ...
+
+    @property
+    @abstractmethod
+    def dtype(self) -> torch.dtype:
+        """The precision that products are taken in."""
+
+    @property
+    @abstractmethod
+    def stored(self) -> int:
+        """How many values a pass reads."""
+
+    @abstractmethod
+    def product(self, slopes: Tensor) -> Tensor:
+        """`X @ slopes.T`, of shape (n, k)."""
+
+    @abstractmethod
+    def transposed_product(self, left: Tensor, squared: bool = False) -> Tensor:
+        """`left.T @ X`, of shape (k, d), or the same with X's entries squared."""
+
+    @abstractmethod
+    def gram(self, weight: Tensor) -> Tensor:
+        """`X.T @ (weight * X)`."""
+
+    @abstractmethod
+    def moments(self, weight: Tensor | None) -> Tensor:
+        """Four float64 rows: each column's weighted sum and sum of squares, minimum and maximum."""
+
+    @abstractmethod
+    def dense(self) -> Tensor:
+        """The values. For blocks of rows only."""
+
+    @abstractmethod
+    def block_rows(self, outputs: int) -> int:
+        """How many rows to work on at a time."""
+
+    @abstractmethod
+    def take(self, rows: slice | Tensor) -> "Matrix": ...
+
+    @abstractmethod
+    def select(self, columns: Tensor) -> "Matrix":
+        """Some columns, given in ascending order."""
+
+    @abstractmethod
+    def shifted(self, shift: Tensor) -> "Matrix":
+        """`X - shift`. A sparse matrix can shift only columns that are stored in every row."""
+
+    @abstractmethod
+    def to(self, device: torch.device) -> "Matrix": ...
+
+    def in_float64(self) -> "Matrix":
+        return self
+
+    def loaded(self) -> "Matrix":
+        """The same matrix with any pending shift and conversion done. For blocks of rows only."""
+        return self
+
+    def __len__(self) -> int:
+        return self.shape[0]

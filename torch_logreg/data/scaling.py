@@ -1,0 +1,140 @@
+"""Column statistics, and the standardised coordinates that every solver works in.
+
+X itself is never standardised. The coefficients are moved instead:
+
+    ((x - centre) * multiplier) @ w + b  =  x @ slopes + intercept.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import torch
+from torch import Tensor
+
+from torch_logreg.data.dense import merge_moments
+from torch_logreg.data.rows import Block, Rows
+
+# From this many standard deviations, a column's mean would cancel away too many digits.
+_FAR_FROM_ZERO = 4.0
+_STANDARDISED_BLOCK_VALUES = 2**21
+
+
+@dataclass(frozen=True)
+class ColumnStatistics:
+    """Weighted, and in the data's own units."""
+
+    mean: Tensor
+    std: Tensor  # exactly zero for a constant column
+    low: Tensor
+    high: Tensor
+    shift: Tensor  # what is subtracted from the values before any product
+
+    def two_valued(self, dtype: torch.dtype) -> Tensor:
+        # Only a column whose values all lie at its two ends reaches this bound on the variance.
+        bound = (self.mean - self.low) * (self.high - self.mean)
+        return self.std**2 >= bound * (1 - (1e-9 if dtype == torch.float64 else 1e-4))
+
+
+@dataclass(frozen=True)
+class Scaling:
+    centre: Tensor
+    multiplier: Tensor  # zero for a column that is left out
+    shift: Tensor
+
+    @staticmethod
+    def standardising(columns: ColumnStatistics, n_rows: int) -> "Scaling":
+        # Where one huge value makes the mean, centring on it would bury all the other rows.
+        farthest = torch.maximum(columns.high - columns.mean, columns.mean - columns.low)
+        outlier = (farthest > columns.std * max(n_rows / 16, 25) ** 0.5) & (columns.shift == 0)
+        multiplier = torch.where(columns.std > 0, 1 / columns.std, 0.0)
+        return Scaling(torch.where(outlier, 0.0, columns.mean), multiplier, columns.shift)
+
+    @cached_property
+    def remainder(self) -> Tensor:
+        """The part of the centring that is done on the coefficients."""
+        return self.centre - self.shift
+
+    def unscale(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        """Slopes and intercept for the shifted matrix."""
+        slopes = theta[:, :-1] * self.multiplier
+        return slopes, torch.addmv(theta[:, -1], slopes, self.remainder, alpha=-1)
+
+    def pull_back(self, sums: Tensor) -> Tensor:
+        """Turn derivatives in (slopes, intercept), along the last axis, into those in theta."""
+        last = sums[..., -1:]
+        features = torch.addcmul(sums[..., :-1], last, self.remainder, value=-1)
+        return torch.cat([features.mul_(self.multiplier), last], -1)
+
+    def to_coefficients(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        """Slopes and intercept in the data's own units."""
+        slopes = theta[..., :-1] * self.multiplier + 0.0  # no negative zeros
+        return slopes, theta[..., -1] - slopes @ self.centre
+
+    def to_theta(self, slopes: Tensor, intercept: Tensor) -> Tensor:
+        scaled = torch.where(self.multiplier > 0, slopes / self.multiplier, 0.0)
+        return torch.cat([scaled, (intercept + slopes @ self.centre)[:, None]], 1)
+
+    def select(self, columns: Tensor) -> "Scaling":
+        return Scaling(self.centre[columns], self.multiplier[columns], self.shift[columns])
+
+    def without(self, columns: Tensor) -> "Scaling":
+        """Leave out the columns of a mask."""
+        return replace(self, multiplier=self.multiplier.masked_fill(columns, 0.0))
+
+
+def standardised_blocks(
+    rows: Rows, scaling: Scaling, outputs: int = 1
+) -> Iterator[tuple[Block, Tensor]]:
+    """Small blocks, each with its standardised values and a column of ones, dense and float64.
+
+    For work that wants the numbers themselves. `outputs` leaves room for so many copies.
+    """
+    size = max(_STANDARDISED_BLOCK_VALUES // (outputs * (rows.like.shape[1] + 1)), 16)
+    for chunk in rows.chunks():
+        for block in chunk.split(size):
+            x = (block.X.in_float64().dense() - scaling.remainder) * scaling.multiplier
+            yield block, torch.nn.functional.pad(x, (0, 1), value=1.0)
+
+
+@dataclass
+class UnusableColumn(Exception):
+    """A column holds a value that is not finite or, where no row is given, too large."""
+
+    column: int
+    row: int | None = None
+    value: float = 0.0
+
+
+def measure_columns(rows: Rows, total_weight: float) -> tuple[Rows, ColumnStatistics]:
+    """The statistics, and the rows with any column that is far from zero shifted towards it."""
+    mean, variance, low, high = _moments(rows, total_weight)
+    varies = high > low
+    far = varies & (variance * _FAR_FROM_ZERO**2 < mean**2)
+    if rows.like.sparse:
+        far &= (low > 0) | (high < 0)
+    shift = torch.where(far, mean, 0.0).to(rows.like.dtype).double()
+    if not (mean + variance).isfinite().all():
+        raise _find_non_finite(rows, int((~(mean + variance).isfinite()).nonzero()[0]))
+    if far.any():
+        rows = rows.map_matrix(lambda X: X.shifted(shift))
+        mean, variance, _, _ = _moments(rows, total_weight)
+    std = torch.where(varies, variance.clamp_min(0).sqrt(), 0.0)
+    return rows, ColumnStatistics(torch.where(varies, mean + shift, low), std, low, high, shift)
+
+
+def _moments(rows: Rows, total_weight: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+    parts = (chunk.X.moments(chunk.weight) for chunk in rows.chunks())
+    sums, squares, low, high = rows.merge(parts, merge_moments)
+    mean = sums / total_weight
+    return mean, squares / total_weight - mean**2, low, high
+
+
+def _find_non_finite(rows: Rows, column: int) -> UnusableColumn:
+    seen = 0
+    for block in rows.blocks(1):
+        values = block.X.select(torch.tensor([column], device=block.X.device)).dense()[:, 0]
+        if len(bad := (~values.isfinite()).nonzero()):
+            return UnusableColumn(column, seen + int(bad[0]), float(values[bad[0]]))
+        seen += len(block)
+    return UnusableColumn(column)

@@ -1,0 +1,85 @@
+"""Per-row maths for the Numba passes, written so that the compiler can vectorise it.
+
+A call to the C library's `exp` or `log1p` would stop that, so both are polynomials here.
+"""
+
+import math
+from typing import Any
+
+import numpy as np
+from llvmlite import ir
+from numba import njit, types
+from numba.extending import intrinsic
+
+from torch_logreg.kernels.backend import BERNOULLI, POISSON
+
+_EXP_SERIES = np.array([1 / math.factorial(power) for power in range(13, -1, -1)])
+_ATANH_SERIES = np.array([2 / (2 * power + 1) for power in range(16, -1, -1)])
+_LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
+
+
+@intrinsic
+def _float_from_bits(typing_context: Any, bits: Any) -> Any:
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        return builder.bitcast(arguments[0], ir.DoubleType())
+
+    return types.float64(types.int64), generate
+
+
+@intrinsic
+def prefetch(typing_context: Any, address: Any) -> Any:
+    """Ask for a cache line without waiting for it. Any address is safe."""
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        pointer, integer = ir.IntType(8).as_pointer(), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [pointer, integer, integer, integer])
+        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
+        line = builder.inttoptr(arguments[0], pointer)
+        builder.call(function, [line, integer(0), integer(2), integer(1)])  # read, into L2, data
+
+    return types.void(types.int64), generate
+
+
+@njit(inline="always")
+def _exp(x: float) -> float:
+    """exp(x) = 2**k exp(t), with |t| at most log(2) / 2."""
+    x = min(max(x, -708.0), 709.0)
+    k = np.floor(x * (1 / math.log(2)) + 0.5)
+    t = x - k * _LOG2_HIGH - k * _LOG2_LOW
+    series = 0.0
+    for i in range(14):
+        series = series * t + _EXP_SERIES[i]
+    return series * _float_from_bits((np.int64(k) + 1023) << 52)
+
+
+@njit(inline="always")
+def _log1p(x: float) -> float:
+    """log(1 + x) = 2 atanh(x / (2 + x)), for x between 0 and 1."""
+    s = x / (2 + x)
+    square, series = s * s, 0.0
+    for i in range(17):
+        series = series * square + _ATANH_SERIES[i]
+    return series * s
+
+
+@njit(cache=True, fastmath={"contract"}, error_model="numpy")
+def losses_and_residuals(
+    family: int, z: np.ndarray, y: np.ndarray, loss: np.ndarray, residual: np.ndarray
+) -> None:
+    """Fill the first `len(y)` entries of `loss` and `residual`."""
+    if family == BERNOULLI:
+        for i in range(len(y)):
+            odds = _exp(-abs(z[i]))  # of the less likely class
+            unlikely = odds / (1 + odds)
+            predicted = 1.0 if z[i] > 0 else 0.0
+            loss[i] = (predicted - y[i]) * z[i] + _log1p(odds)
+            residual[i] = (predicted - y[i]) + (-unlikely if z[i] > 0 else unlikely)
+    elif family == POISSON:
+        for i in range(len(y)):
+            mean = _exp(z[i])
+            loss[i] = mean - y[i] * z[i]
+            residual[i] = mean - y[i]
+    else:
+        for i in range(len(y)):
+            residual[i] = z[i] - y[i]
+            loss[i] = (z[i] - y[i]) ** 2 / 2

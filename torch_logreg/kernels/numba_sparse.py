@@ -1,0 +1,239 @@
+"""Threaded operations on compressed sparse rows. Sums are float64."""
+
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from numba import njit, uint64
+from torch import Tensor
+
+from torch_logreg.kernels.numba_dense import combine_moments
+from torch_logreg.kernels.threads import over_ranges
+
+# Indices are cast to unsigned, which spares a check for negative ones on every access.
+_kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"})
+
+
+class Csr(NamedTuple):
+    """Row i holds `values[starts[i]:starts[i + 1]]`, in ascending `columns`."""
+
+    starts: np.ndarray
+    columns: np.ndarray
+    values: np.ndarray
+    width: int
+
+    @property
+    def height(self) -> int:
+        return len(self.starts) - 1
+
+
+def product(X: Csr, slopes: Tensor) -> Tensor:
+    """`X @ slopes.T`."""
+    right, out = slopes.T.contiguous().numpy(), np.zeros((X.height, len(slopes)))
+    over_ranges(lambda a, b: _product(*X[:3], right, out, a, b), X.height, per_thread=4)
+    return torch.from_numpy(out)
+
+
+def transposed_product(X: Csr, left: Tensor, squared: bool) -> Tensor:
+    """`left.T @ X`, or with X's entries squared."""
+    rows = left.contiguous().numpy()
+    parts = over_ranges(lambda a, b: _transposed_product(*X, rows, squared, a, b), X.height)
+    return torch.from_numpy(sum(parts[1:], parts[0])).T
+
+
+def gram(X: Csr, weight: Tensor) -> Tensor:
+    """`X.T @ (weight * X)`."""
+    weights = weight.contiguous().numpy().ravel()
+    parts = over_ranges(lambda a, b: _lower_gram(*X, weights, a, b), X.height)
+    lower = torch.from_numpy(sum(parts[1:], parts[0]))
+    return lower + lower.tril(-1).T
+
+
+def moments(X: Csr, weight: Tensor | None) -> Tensor:
+    """For each column: the weighted sum, weighted sum of squares, minimum and maximum."""
+    weights = np.ones(X.height) if weight is None else weight.numpy().ravel()
+    return combine_moments(over_ranges(lambda a, b: _moments(*X, weights, a, b), X.height))
+
+
+def select_columns(X: Csr, position: np.ndarray, width: int) -> Csr:
+    """Move column j to `position[j]`, or leave it out where that is negative."""
+    counts = np.zeros(X.height + 1, np.int64)
+    over_ranges(lambda a, b: _count_kept(X.starts, X.columns, position, counts, a, b), X.height)
+    kept = _allocate(counts, X.values.dtype, width)
+    over_ranges(lambda a, b: _copy_kept(*X[:3], position, *kept[:3], a, b), X.height)
+    return kept
+
+
+def pack(dense: np.ndarray, most: int) -> Csr | None:
+    """The non-zero entries of a dense matrix, unless there are more than `most`."""
+    counts = np.zeros(len(dense) + 1, np.int64)
+    over_ranges(lambda a, b: _count_non_zero(dense, counts, a, b), len(dense), per_thread=4)
+    if counts.sum() > most:
+        return None
+    packed = _allocate(counts, dense.dtype, dense.shape[1])
+    over_ranges(lambda a, b: _copy_non_zero(dense, *packed[:3], a, b), len(dense), per_thread=4)
+    return packed
+
+
+def _allocate(counts: np.ndarray, dtype: np.dtype, width: int) -> Csr:
+    starts = np.cumsum(counts)
+    return Csr(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], dtype), width)
+
+
+@_kernel
+def _product(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    right: np.ndarray,
+    out: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    outputs, flat = right.shape[1], right.ravel()
+    for i in range(start, stop):
+        if outputs == 1:
+            total = 0.0
+            for at in range(uint64(starts[i]), uint64(starts[i + 1])):
+                total += values[at] * flat[uint64(columns[at])]
+            out[i, 0] = total
+        else:
+            for at in range(uint64(starts[i]), uint64(starts[i + 1])):
+                value, j = values[at], uint64(columns[at])
+                for k in range(outputs):
+                    out[i, k] += value * right[j, k]
+
+
+@_kernel
+def _transposed_product(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    width: int,
+    left: np.ndarray,
+    squared: bool,
+    start: int,
+    stop: int,
+) -> np.ndarray:
+    outputs = left.shape[1]
+    out = np.zeros((width, outputs))
+    flat = out.ravel()
+    for i in range(start, stop):
+        first = left[i, 0]
+        for at in range(uint64(starts[i]), uint64(starts[i + 1])):
+            value, j = np.float64(values[at]), uint64(columns[at])
+            if squared:
+                value *= value
+            if outputs == 1:
+                flat[j] += value * first
+            else:
+                for k in range(outputs):
+                    out[j, k] += value * left[i, k]
+    return out
+
+
+@_kernel
+def _lower_gram(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    width: int,
+    weight: np.ndarray,
+    start: int,
+    stop: int,
+) -> np.ndarray:
+    out = np.zeros((width, width))
+    for i in range(start, stop):
+        first = uint64(starts[i])
+        for at in range(first, uint64(starts[i + 1])):
+            weighted, j = weight[i] * values[at], uint64(columns[at])
+            for other in range(first, at + uint64(1)):
+                out[j, uint64(columns[other])] += weighted * values[other]
+    return out
+
+
+@_kernel
+def _moments(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    width: int,
+    weight: np.ndarray,
+    start: int,
+    stop: int,
+) -> np.ndarray:
+    found = np.zeros((width, 5))  # a column's figures, and its count, share a cache line
+    found[:, 2], found[:, 3] = np.inf, -np.inf
+    for i in range(start, stop):
+        for at in range(uint64(starts[i]), uint64(starts[i + 1])):
+            value, j = np.float64(values[at]), uint64(columns[at])
+            found[j, 0] += weight[i] * value
+            found[j, 1] += weight[i] * value * value
+            found[j, 2], found[j, 3] = min(found[j, 2], value), max(found[j, 3], value)
+            found[j, 4] += 1
+    for j in range(width):
+        if found[j, 4] < stop - start:  # it holds zeros too
+            found[j, 2], found[j, 3] = min(found[j, 2], 0.0), max(found[j, 3], 0.0)
+    return found[:, :4].T.copy()
+
+
+@_kernel
+def _count_kept(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    position: np.ndarray,
+    counts: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    for i in range(start, stop):
+        count = 0
+        for at in range(uint64(starts[i]), uint64(starts[i + 1])):
+            count += position[uint64(columns[at])] >= 0
+        counts[i + 1] = count
+
+
+@_kernel
+def _copy_kept(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    position: np.ndarray,
+    new_starts: np.ndarray,
+    new_columns: np.ndarray,
+    new_values: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    to = new_starts[start]
+    for at in range(uint64(starts[start]), uint64(starts[stop])):
+        j = position[uint64(columns[at])]
+        if j >= 0:
+            new_columns[to], new_values[to] = j, values[at]
+            to += 1
+
+
+@_kernel
+def _count_non_zero(dense: np.ndarray, counts: np.ndarray, start: int, stop: int) -> None:
+    for i in range(start, stop):
+        count = 0
+        for j in range(dense.shape[1]):
+            count += dense[i, j] != 0
+        counts[i + 1] = count
+
+
+@_kernel
+def _copy_non_zero(
+    dense: np.ndarray,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    start: int,
+    stop: int,
+) -> None:
+    to = starts[start]
+    for i in range(start, stop):
+        for j in range(dense.shape[1]):
+            if dense[i, j] != 0:
+                columns[to], values[to] = j, dense[i, j]
+                to += 1

@@ -1,0 +1,190 @@
+"""Fused passes over a dense matrix on a GPU, which is read in the precision it is stored in.
+
+The kernels are persistent: a few programs per multiprocessor each walk many tiles of rows and
+keep their sums in registers. Their partial sums are added in float64, in a fixed order.
+"""
+
+import torch
+import triton
+import triton.language as tl
+from torch import Tensor
+
+from torch_logreg.kernels import backend
+
+_BERNOULLI = tl.constexpr(backend.BERNOULLI)
+_POISSON = tl.constexpr(backend.POISSON)
+
+_TILE_VALUES = 4096
+_WIDEST_TILE = 4096  # wider rows do not fit in registers, and are read again from cache
+_PROGRAMS_PER_MULTIPROCESSOR = 4
+_WARPS = 4
+_STAGES = 3
+
+
+def loss_and_gradient(
+    family: int,
+    X: Tensor,
+    shift: Tensor | None,
+    y: Tensor,
+    weight: Tensor | None,
+    offset: Tensor | None,
+    slopes: Tensor,
+    intercept: Tensor,
+) -> tuple[Tensor, Tensor]:
+    """The summed loss, and its (1, d + 1) gradient, at `(X - shift) @ slopes + intercept`."""
+    n, d = X.shape
+    real = torch.promote_types(X.dtype, torch.float32)
+    fits = d <= _WIDEST_TILE
+    columns = triton.next_power_of_2(max(d, 1)) if fits else 1024
+    rows = min(max(_TILE_VALUES // columns, 1), 512)
+    programs = _programs(X, triton.cdiv(n, rows))
+    partial = torch.zeros(programs, d + 2, dtype=torch.float64, device=X.device)
+    with torch.cuda.device_of(X):
+        (_pass_in_registers if fits else _pass_in_two_sweeps)[(programs,)](
+            X, shift, y, weight, offset, slopes.to(real), intercept, partial, n, d, *X.stride(),
+            FAMILY=family, ROWS=rows, COLUMNS=columns, STAGES=_STAGES, num_warps=_WARPS,
+        )  # fmt: skip
+    total = partial.sum(0)
+    return total[-1], total[None, :-1]
+
+
+def moments(X: Tensor, weight: Tensor | None) -> Tensor:
+    """For each column: the weighted sum, weighted sum of squares, minimum and maximum."""
+    n, d = X.shape
+    real = torch.promote_types(X.dtype, torch.float32)
+    columns = min(triton.next_power_of_2(d), 256)
+    rows, strips = 2048 // columns, triton.cdiv(d, columns)
+    programs = triton.cdiv(4 * _programs(X, triton.cdiv(n, rows)), strips)
+    partial = torch.empty(programs, 4, d, dtype=real, device=X.device)
+    with torch.cuda.device_of(X):
+        _moments[(strips, programs)](X, weight, partial, n, d, *X.stride(), rows, columns)
+    sums = partial[:, :2].sum(0, dtype=torch.float64)
+    return torch.cat([sums, partial[:, 2:3].amin(0), partial[:, 3:].amax(0)])
+
+
+def _programs(X: Tensor, tiles: int) -> int:
+    if not X.is_cuda:  # Triton's interpreter
+        return min(tiles, 3)
+    multiprocessors = torch.cuda.get_device_properties(X.device).multi_processor_count
+    return min(tiles, multiprocessors * _PROGRAMS_PER_MULTIPROCESSOR)
+
+
+@triton.jit
+def _tile(  # type: ignore[no-untyped-def]
+    X, shift, i, j, n, d, row_stride, column_stride, real: tl.constexpr
+):
+    inside = (i < n)[:, None] & (j < d)[None, :]
+    at = i[:, None] * row_stride + j[None, :].to(tl.int64) * column_stride
+    x = tl.load(X + at, mask=inside, other=0).to(real)
+    if shift is not None:
+        x -= tl.load(shift + j, mask=j < d, other=0).to(real)[None, :]
+    return x
+
+
+@triton.jit
+def _finish_rows(  # type: ignore[no-untyped-def]
+    products, intercept, y, weight, offset, i, n, FAMILY: tl.constexpr
+):
+    """From `x @ slopes` to each row's weighted loss and residual."""
+    real: tl.constexpr = products.dtype
+    target = tl.load(y + i, mask=i < n, other=0)
+    rest = intercept
+    if offset is not None:
+        rest += tl.load(offset + i, mask=i < n, other=0)
+    if FAMILY == _BERNOULLI:
+        z = products + rest.to(real)
+        odds = tl.exp(-tl.abs(z))  # of the less likely class
+        unlikely = odds / (1 + odds)
+        miss = tl.where(z > 0, 1.0, 0.0) - target.to(real)
+        # log1p(odds): the second term restores what rounding 1 + odds loses.
+        loss = miss * z + tl.log(1 + odds) + (odds - ((1 + odds) - 1)) / (1 + odds)
+        residual = miss + tl.where(z > 0, -unlikely, unlikely)
+    elif FAMILY == _POISSON:
+        z = products + rest.to(real)
+        loss = tl.exp(z) - target.to(real) * z
+        residual = tl.exp(z) - target.to(real)
+    else:
+        residual = products + (rest - target).to(real)  # a large mean cancels in float64
+        loss = residual * residual / 2
+    if weight is not None:
+        scale = tl.load(weight + i, mask=i < n, other=0).to(real)
+        loss, residual = loss * scale, residual * scale
+    return tl.where(i < n, loss, 0), tl.where(i < n, residual, 0)
+
+
+@triton.jit
+def _pass_in_registers(  # type: ignore[no-untyped-def]
+    X, shift, y, weight, offset, slopes, intercept, partial, n, d, row_stride, column_stride,
+    FAMILY: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, STAGES: tl.constexpr,
+):  # fmt: skip
+    real: tl.constexpr = slopes.dtype.element_ty
+    j = tl.arange(0, COLUMNS)
+    w, b = tl.load(slopes + j, mask=j < d, other=0), tl.load(intercept)
+    gradient = tl.zeros((ROWS, COLUMNS), real)
+    losses, residuals = tl.zeros((ROWS,), tl.float64), tl.zeros((ROWS,), real)
+    for tile in tl.range(tl.program_id(0), tl.cdiv(n, ROWS), tl.num_programs(0), STAGES):
+        i = tl.arange(0, ROWS).to(tl.int64) + tl.cast(tile, tl.int64) * ROWS
+        x = _tile(X, shift, i, j, n, d, row_stride, column_stride, real)
+        loss, residual = _finish_rows(tl.sum(x * w[None, :], 1), b, y, weight, offset, i, n, FAMILY)
+        gradient += residual[:, None] * x
+        losses += loss
+        residuals += residual
+    out = partial + tl.program_id(0).to(tl.int64) * (d + 2)
+    tl.store(out + j, tl.sum(gradient, 0), mask=j < d)
+    tl.store(out + d, tl.sum(residuals))
+    tl.store(out + d + 1, tl.sum(losses))
+
+
+@triton.jit
+def _pass_in_two_sweeps(  # type: ignore[no-untyped-def]
+    X, shift, y, weight, offset, slopes, intercept, partial, n, d, row_stride, column_stride,
+    FAMILY: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, STAGES: tl.constexpr,
+):  # fmt: skip
+    real: tl.constexpr = slopes.dtype.element_ty
+    b = tl.load(intercept)
+    out = partial + tl.program_id(0).to(tl.int64) * (d + 2)
+    losses, residuals = tl.zeros((ROWS,), tl.float64), tl.zeros((ROWS,), real)
+    for tile in range(tl.program_id(0), tl.cdiv(n, ROWS), tl.num_programs(0)):
+        i = tl.arange(0, ROWS).to(tl.int64) + tl.cast(tile, tl.int64) * ROWS
+        products = tl.zeros((ROWS, COLUMNS), real)
+        for first in range(0, d, COLUMNS):
+            j = first + tl.arange(0, COLUMNS)
+            x = _tile(X, shift, i, j, n, d, row_stride, column_stride, real)
+            products += x * tl.load(slopes + j, mask=j < d, other=0)[None, :]
+        loss, residual = _finish_rows(tl.sum(products, 1), b, y, weight, offset, i, n, FAMILY)
+        losses += loss
+        residuals += residual
+        for first in range(0, d, COLUMNS):
+            j = first + tl.arange(0, COLUMNS)
+            x = _tile(X, shift, i, j, n, d, row_stride, column_stride, real)
+            so_far = tl.load(out + j, mask=j < d, other=0)
+            tl.store(out + j, so_far + tl.sum(residual[:, None] * x, 0), mask=j < d)
+        tl.debug_barrier()  # the next tile reads these sums
+    tl.store(out + d, tl.sum(residuals))
+    tl.store(out + d + 1, tl.sum(losses))
+
+
+@triton.jit
+def _moments(  # type: ignore[no-untyped-def]
+    X, weight, partial, n, d, row_stride, column_stride, ROWS: tl.constexpr, COLUMNS: tl.constexpr
+):
+    real: tl.constexpr = partial.dtype.element_ty
+    j = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
+    sums, squares = tl.zeros((ROWS, COLUMNS), real), tl.zeros((ROWS, COLUMNS), real)
+    low = tl.full((ROWS, COLUMNS), float("inf"), real)
+    high = tl.full((ROWS, COLUMNS), -float("inf"), real)
+    for tile in range(tl.program_id(1), tl.cdiv(n, ROWS), tl.num_programs(1)):
+        i = tl.arange(0, ROWS).to(tl.int64) + tl.cast(tile, tl.int64) * ROWS
+        x = _tile(X, None, i, j, n, d, row_stride, column_stride, real)
+        weighted = x
+        if weight is not None:
+            weighted *= tl.load(weight + i, mask=i < n, other=0).to(real)[:, None]
+        sums += weighted
+        squares += weighted * x
+        low = tl.where((i < n)[:, None], tl.minimum(low, x), low)
+        high = tl.where((i < n)[:, None], tl.maximum(high, x), high)
+    out = partial + tl.program_id(1).to(tl.int64) * 4 * d + j
+    tl.store(out, tl.sum(sums, 0), mask=j < d)
+    tl.store(out + d, tl.sum(squares, 0), mask=j < d)
+    tl.store(out + 2 * d, tl.min(low, 0), mask=j < d)
+    tl.store(out + 3 * d, tl.max(high, 0), mask=j < d)

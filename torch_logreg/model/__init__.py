@@ -1,0 +1,1 @@
+"""The module, and the fit that turns rows into coefficients."""

@@ -1,0 +1,107 @@
+"""The fit on a dataset: its problems solved, and put together as one set of coefficients."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from torch_logreg.core.errors import InputError
+from torch_logreg.model.dataset import Dataset
+from torch_logreg.model.methods import with_checked_init
+from torch_logreg.model.options import Options
+from torch_logreg.model.problem import Problem, Problems, pose
+from torch_logreg.model.solve import Solved, solve
+from torch_logreg.solvers.driver import Record
+
+
+@dataclass(frozen=True)
+class Progress:
+    """One iteration, as a callback sees it."""
+
+    record: Record
+    output: int | None  # which class is being fitted against the rest, if that is what is done
+    problem: Problem
+    theta: Tensor
+
+    def coefficients(self) -> tuple[Tensor, Tensor]:
+        """The slopes and intercepts so far, in the data's units."""
+        return self.problem.scaling.to_coefficients(self.theta)
+
+
+Callback = Callable[[Progress], None]
+
+
+@dataclass(frozen=True)
+class Estimate:
+    coef: Tensor
+    intercept: Tensor
+    parts: list[Solved]  # one, or one for each class against the rest
+    outputs: list[list[int]]  # the rows of `coef` that each part gave
+    absent: list[int]  # classes with no rows
+
+
+class Estimator:
+    """Fits one dataset, as often as asked. Each penalised fit starts from the one before."""
+
+    def __init__(self, dataset: Dataset) -> None:
+        self.dataset, self.problems = dataset, pose(dataset)
+        self._previous: list[Solved] = []
+
+    def fit(self, options: Options, callback: Callback | None = None) -> Estimate:
+        outcome, X = self.dataset.outcome, self.dataset.rows.like
+        if options.firth and outcome.name != "binomial":
+            raise InputError(f"Firth's method is for two classes, not the {outcome.name} family.")
+        if options.target_log_likelihood is not None and outcome.one_vs_rest:
+            raise InputError("A target log-likelihood needs one fit, and ovr makes one per class.")
+        shape = outcome.family.outputs, X.shape[1]
+        options = with_checked_init(options, shape, X.device)
+
+        outputs, parts = self._outputs(), []
+        for at, (problem, rows) in enumerate(zip(self.problems.each, outputs)):
+            own = options
+            if isinstance(options.init, tuple):
+                own = replace(options, init=tuple(part[rows] for part in options.init))
+            output = rows[0] if outcome.one_vs_rest else None
+            observer = callback and partial(_report, callback, output, problem)
+            previous = self._previous[at] if self._previous else None
+            parts.append(solve(problem, self.dataset, own, observer, previous))
+        if options.alpha:
+            self._previous = parts
+
+        coef = torch.zeros(shape, dtype=torch.float64, device=X.device)
+        intercept = coef.new_zeros(len(coef))
+        for part, rows in zip(parts, outputs):
+            coef[rows], intercept[rows] = part.coefficients()
+        absent = _place_absent_classes(intercept, self.problems, self.dataset.rows.count)
+        return Estimate(coef, intercept, parts, outputs, absent)
+
+    def _outputs(self) -> list[list[int]]:
+        present, outcome = self.problems.present, self.dataset.outcome
+        if not self.problems.each:
+            return []
+        if present is None or outcome.family.outputs == 1:
+            return [[0]]
+        kept = present.nonzero()[:, 0].tolist()
+        return [[k] for k in kept] if outcome.one_vs_rest else [kept]
+
+
+def _report(
+    callback: Callback, output: int | None, problem: Problem, record: Record, theta: Tensor
+) -> None:
+    callback(Progress(record, output, problem, theta))
+
+
+def _place_absent_classes(intercept: Tensor, problems: Problems, n_rows: int) -> list[int]:
+    """Make each class without rows about as likely as half a row would."""
+    present = problems.present
+    if present is None or present.all():
+        return []
+    low = -math.log(2 * max(problems.totals.observations, n_rows) + 1)
+    if len(intercept) == 1:
+        intercept[0] = -low if present[1] else low
+    else:
+        intercept[~present] = low
+    return (~present).nonzero()[:, 0].tolist()

@@ -1,0 +1,195 @@
+"""Whether an unpenalised fit has one finite answer, and if not, which columns are to blame.
+
+The test is the fit itself, watched (see `margins`), so on ordinary data it costs next to nothing.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from itertools import chain, islice
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from torch_logreg.data.rows import Block
+from torch_logreg.model.margins import read_margins, undetermined
+from torch_logreg.model.problem import Problem
+from torch_logreg.model.redundancy import find_redundant, is_well_conditioned
+from torch_logreg.objective.glm import GlmObjective
+from torch_logreg.solvers.auto import choose_method
+from torch_logreg.solvers.iterate import Iterate, Stopping, relative_gap
+from torch_logreg.solvers.newton import newton, newton_step
+from torch_logreg.solvers.newton_cg import newton_cg
+from torch_logreg.solvers.sampled import sampled_newton, warm_start
+
+Separation = Literal["none", "quasi", "complete"]
+
+# The exact test forms Hessians. Past these sizes, conjugate gradients stand in for them.
+_MOST_EXACT_PARAMETERS = 2500
+_MOST_EXACT_WORK = {"cpu": 5e10, "cuda": 2e12}
+_MOST_NEWTON_STEPS = 80
+_MOST_CG_STEPS = 25
+
+
+@dataclass(frozen=True)
+class Diagnosis:
+    separation: Separation
+    redundant: Tensor  # a mask of columns
+    responsible: Tensor  # a mask of columns, with the intercept last
+    # Where the estimate exists: the fit that showed it, to be carried on.
+    under_way: tuple[GlmObjective, Iterator[Iterate]] | None = None
+
+
+def diagnose(problem: Problem, stopping: Stopping) -> Diagnosis:
+    objective, start = problem.objective(problem.penalty(0.0)), problem.null_start()
+    method = choose_method(objective, start)
+    if method == "sampled-newton" and (warm := warm_start(objective, start)):
+        # Rows of full rank that are not separated prove that the whole is not.
+        assert isinstance(warm.sample, GlmObjective)
+        if _proves_existence(warm.sample, warm.theta, warm.last_step, warm.hessian):
+            return _exists(problem, problem.constant, objective, sampled_newton(objective, warm))
+
+    if problem.family.has_dispersion:  # least squares always has a minimum
+        return Diagnosis("none", find_redundant(problem), _no_columns(problem))
+    affordable = (
+        start.numel() <= _MOST_EXACT_PARAMETERS
+        and objective.costs.hessian_work <= _MOST_EXACT_WORK[start.device.type]
+    )
+    if method != "newton-cg" and affordable:
+        return _by_newton(problem)
+
+    verdict, seen, rest = _watch_cg(objective, start, stopping)
+    if verdict == "complete":
+        return _complete(problem)
+    if not affordable:
+        return _by_drift(problem, objective, verdict, seen, rest, stopping)
+    if verdict == "none":
+        point = seen[-1].point
+        hessian = objective.hessian(point.theta)
+        if _proves_existence(objective, point.theta, newton_step(point, hessian).direction, hessian):
+            return _exists(problem, problem.constant, objective, chain(seen, rest))
+    return _by_newton(problem)
+
+
+def _proves_existence(
+    objective: GlmObjective, theta: Tensor, step: Tensor, hessian: Tensor
+) -> bool:
+    curvature = hessian.diagonal().view(theta.shape)
+    if not (curvature > 1e-3 * curvature[:, -1:]).all():
+        return False
+    if not is_well_conditioned(hessian, objective.rows.like.dtype):
+        return False
+    return objective.family.has_dispersion or read_margins(objective, theta, step).settled
+
+
+def _by_newton(problem: Problem) -> Diagnosis:
+    redundant = find_redundant(problem)
+    objective = problem.objective(problem.penalty(0.0), redundant).in_float64()
+    iterates = newton(objective, objective.evaluate(problem.null_start()), objective.hessian)
+    seen = []
+    for iterate in islice(iterates, _MOST_NEWTON_STEPS):
+        seen.append(iterate)
+        assert iterate.step is not None
+        theta, step = iterate.point.theta, iterate.step.direction
+        if not _worth_reading(objective, iterate, below=1e-4):
+            continue
+        margins = read_margins(objective, theta, step)
+        if margins.all_positive:
+            return _complete(problem)
+        if margins.settled and not margins.saturated:
+            return _exists(problem, redundant, objective, chain(seen, iterates))
+        if margins.settled:
+            break
+        if margins.receding and (free := undetermined(objective, theta, step))[:-1].any():
+            return Diagnosis("quasi", redundant, free)
+
+    if (free := undetermined(objective, theta, step))[:-1].any():
+        return Diagnosis("quasi", redundant, free)
+    return _exists(problem, redundant, objective, chain(seen, iterates))
+
+
+def _watch_cg(
+    objective: GlmObjective, start: Tensor, stopping: Stopping
+) -> tuple[Separation, list[Iterate], Iterator[Iterate]]:
+    """Here "quasi" means only that the margins did not settle."""
+    stopping = replace(stopping, tolerance=min(stopping.tolerance, 1e-8))
+    point, seen = objective.evaluate(start), []
+    iterates = newton_cg(objective, point, stopping, most_products=60, renew_after=1e-4)
+    for iterate in islice(iterates, _MOST_CG_STEPS):
+        seen.append(iterate)
+        assert iterate.step is not None
+        if _worth_reading(objective, iterate, below=1e-6):
+            margins = read_margins(objective, iterate.point.theta, iterate.step.direction)
+            if margins.all_positive or margins.settled:
+                return "complete" if margins.all_positive else "none", seen, iterates
+    return "quasi", seen, iterates
+
+
+def _by_drift(
+    problem: Problem,
+    objective: GlmObjective,
+    verdict: Separation,
+    seen: list[Iterate],
+    rest: Iterator[Iterate],
+    stopping: Stopping,
+) -> Diagnosis:
+    """Without a Hessian: penalise the columns that keep moving, until the others come to rest."""
+    redundant = find_redundant(problem)
+    blamed = _separating_alone(problem)
+    if verdict == "none" and not blamed.any():
+        if redundant.equal(problem.constant):
+            return _exists(problem, redundant, objective, chain(seen, rest))
+        return Diagnosis("none", redundant, _no_columns(problem))
+
+    for _ in range(3):
+        if verdict != "none":
+            moved = seen[-1].point.theta - seen[max(len(seen) - 6, 0)].point.theta
+            blamed |= (moved.abs().amax(0) * problem.reach)[:-1] > 0.1
+        objective = problem.objective(problem.fallback_penalty(blamed), redundant)
+        verdict, seen, _ = _watch_cg(objective, problem.null_start(), stopping)
+        if verdict == "none":
+            break
+    else:
+        blamed = ~redundant
+    blamed &= ~redundant
+    kind: Separation = "quasi" if blamed.any() else "none"
+    return Diagnosis(kind, redundant, torch.nn.functional.pad(blamed, (0, 1)))
+
+
+def _separating_alone(problem: Problem) -> Tensor:
+    """Columns of one sign whose non-zero rows never show some outcome, such as a rare word."""
+    family, columns = problem.family, problem.columns
+
+    def evidence(block: Block) -> tuple[Tensor]:
+        if family.outputs > 1:
+            shows = torch.nn.functional.one_hot(block.y[:, 0], family.outputs)
+        else:
+            up = torch.ones_like(block.y)
+            shows = torch.cat([family.margins(z, block.y) < 0 for z in (up, -up)], 1)
+        return (block.X.transposed_product(shows.to(block.X.dtype)),)
+
+    shown = problem.rows.total(map(evidence, problem.rows.blocks(family.outputs)))[0]
+    one_sign = ((columns.low >= 0) | (columns.high <= 0)) & (columns.shift == 0)
+    return one_sign & (shown == 0).any(0) & ~problem.constant
+
+
+def _worth_reading(objective: GlmObjective, iterate: Iterate, below: float) -> bool:
+    """Margins tell something only near a minimum, or where the loss is heading for zero."""
+    assert iterate.step is not None
+    point = iterate.point
+    return point.value < 0.05 or relative_gap(objective, point, iterate.step) < below
+
+
+def _no_columns(problem: Problem) -> Tensor:
+    return torch.zeros_like(problem.reach, dtype=torch.bool)
+
+
+def _exists(
+    problem: Problem, redundant: Tensor, objective: GlmObjective, iterates: Iterator[Iterate]
+) -> Diagnosis:
+    return Diagnosis("none", redundant, _no_columns(problem), (objective, iterates))
+
+
+def _complete(problem: Problem) -> Diagnosis:
+    responsible = torch.nn.functional.pad(~problem.constant, (0, 1), value=True)
+    return Diagnosis("complete", problem.constant, responsible)

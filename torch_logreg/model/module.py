@@ -1,0 +1,129 @@
+"""The modules: a linear layer, and the mean function of a family."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from torch_logreg.core.errors import InputError
+from torch_logreg.core.families import Bernoulli, Categorical, Family
+from torch_logreg.data.polynomial import Polynomial
+
+
+class GeneralizedLinearModel(nn.Module):
+    """`linear(x)` gives logits; the family turns them into means and losses."""
+
+    l1: Tensor
+    l2: Tensor
+
+    def __init__(
+        self,
+        in_features: int,
+        family: Family,
+        *,
+        outputs: int | None = None,
+        polynomial: Polynomial | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        super().__init__()
+        self.in_features, self.family, self.polynomial = in_features, family, polynomial
+        terms = in_features if polynomial is None else polynomial.out_features
+        self.linear = nn.Linear(terms, outputs or family.outputs, device=device, dtype=dtype)
+        # The penalty of the last fit: a strength for each coefficient, in the data's units.
+        shape = (outputs or 1, terms)
+        self.register_buffer("l1", torch.zeros(shape, device=device, dtype=dtype))
+        self.register_buffer("l2", torch.zeros(shape, device=device, dtype=dtype))
+
+    def forward(self, x: Tensor) -> Tensor:
+        """Logits: shape (...,) with one output, and (..., K) with more."""
+        z = self._logits(x)
+        return z.squeeze(-1) if self.linear.out_features == 1 else z
+
+    def predict(self, x: Tensor, offset: Tensor | None = None) -> Tensor:
+        """The mean of the target."""
+        z = self(x)
+        return self.family.mean(z if offset is None else z + offset)
+
+    def loss(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> Tensor:
+        """The weighted mean negative log-likelihood. Add `penalty()` for the fitted objective."""
+        z = self(x)
+        z = z.to(torch.promote_types(z.dtype, torch.float32)).reshape(-1, self.linear.out_features)
+        if y.numel() != len(z):
+            raise InputError(f"x has {len(z):,} rows but y has {y.numel():,}.")
+        losses = self._row_losses(z, y.reshape(-1, 1))
+        if sample_weight is None:
+            return losses.mean()
+        return (losses * sample_weight.reshape(-1, 1)).sum() / sample_weight.sum()
+
+    def penalty(self) -> Tensor:
+        """The penalty that the last fit used, at the present weights."""
+        weight = self.linear.weight
+        return (self.l1 * weight.abs() + self.l2 / 2 * weight * weight).sum()
+
+    def _logits(self, x: Tensor) -> Tensor:
+        if self.polynomial is not None:
+            x = self.polynomial(x)
+        return self.linear(x.to(self.linear.weight.dtype))
+
+    def _row_losses(self, z: Tensor, y: Tensor) -> Tensor:
+        y = y.to(z.dtype)
+        constant = self.family.log_base_measure(y, None)
+        return self.family.loss(z, y) if constant is None else self.family.loss(z, y) - constant
+
+    def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        for name in ("l1", "l2"):  # weights from a plain linear layer come with no penalty
+            state.setdefault(prefix + name, getattr(self, name))
+        super()._load_from_state_dict(state, prefix, *rest)
+
+
+class Classifier(GeneralizedLinearModel):
+    """A linear layer plus sigmoid or softmax. `torch_logreg.LogisticRegression` adds `fit`."""
+
+    def __init__(
+        self,
+        in_features: int,
+        num_classes: int = 2,
+        *,
+        one_vs_rest: bool = False,
+        polynomial: Polynomial | None = None,
+        device: torch.device | str | None = None,
+        dtype: torch.dtype | None = None,
+    ) -> None:
+        if num_classes < 2:
+            raise InputError(f"num_classes must be 2 or more, not {num_classes}.")
+        one_vs_rest = one_vs_rest and num_classes > 2
+        super().__init__(
+            in_features,
+            Bernoulli() if num_classes == 2 or one_vs_rest else Categorical(num_classes),
+            outputs=num_classes if one_vs_rest else None,
+            polynomial=polynomial,
+            device=device,
+            dtype=dtype,
+        )
+        self.num_classes, self.one_vs_rest = num_classes, one_vs_rest
+
+    def predict_proba(self, x: Tensor) -> Tensor:
+        """Shape (..., K), also for two classes."""
+        z = self(x)
+        if self.num_classes == 2:
+            return torch.sigmoid(torch.stack([-z, z], -1))
+        # One-vs-rest divides the sigmoids by their sum.
+        return torch.softmax(F.logsigmoid(z) if self.one_vs_rest else z, -1)
+
+    def predict(self, x: Tensor, threshold: float = 0.5) -> Tensor:  # type: ignore[override]
+        """Class indices. `threshold` is for two classes: the probability that 1 must exceed."""
+        z = self(x)
+        if self.num_classes > 2:
+            return z.argmax(-1)
+        return (z > 0 if threshold == 0.5 else torch.sigmoid(z) > threshold).long()
+
+    def extra_repr(self) -> str:
+        return f"num_classes={self.num_classes}" + (", one_vs_rest=True" * self.one_vs_rest)
+
+    def _row_losses(self, z: Tensor, y: Tensor) -> Tensor:
+        if self.one_vs_rest:
+            is_class = y == torch.arange(self.num_classes, device=y.device)
+            return self.family.loss(z, is_class.to(z.dtype)).sum(1, keepdim=True)
+        return self.family.loss(z, y.long() if self.num_classes > 2 else y.to(z.dtype))

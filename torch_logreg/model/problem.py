@@ -1,0 +1,170 @@
+"""A dataset as one or more measured, conditioned minimisation problems."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_logreg.core.errors import InputError
+from torch_logreg.core.families import Bernoulli, Categorical, Family
+from torch_logreg.core.penalty import Penalty
+from torch_logreg.data.convert import as_tensor
+from torch_logreg.data.rows import Block, Rows
+from torch_logreg.data.scaling import ColumnStatistics, Scaling, UnusableColumn, measure_columns
+from torch_logreg.model.dataset import Dataset
+from torch_logreg.model.labels import find_class
+from torch_logreg.objective.fused import fastest_passes
+from torch_logreg.objective.glm import GlmObjective, Meter, values_per_pass
+from torch_logreg.objective.targets import TargetTotals
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Everything about one minimisation except its penalty."""
+
+    rows: Rows
+    family: Family
+    totals: TargetTotals
+    columns: ColumnStatistics
+    scaling: Scaling
+    meter: Meter
+    dtype: torch.dtype  # that X came in
+
+    @cached_property
+    def constant(self) -> Tensor:
+        return self.scaling.multiplier == 0
+
+    @cached_property
+    def reach(self) -> Tensor:
+        centre, columns = self.scaling.centre, self.columns
+        farthest = torch.maximum(columns.high - centre, centre - columns.low)
+        return torch.nn.functional.pad(farthest * self.scaling.multiplier, (0, 1), value=1.0)
+
+    @property
+    def fallback_alpha(self) -> float:
+        return 1 / max(self.totals.observations, self.rows.count)
+
+    @property
+    def precise(self) -> bool:
+        """Whether the default tolerance goes on until the coefficients stop moving."""
+        small_copy = self.rows.like.backend == "torch" and self.rows.like.dtype == torch.float64
+        return self.dtype == torch.float64 or small_copy
+
+    def objective(self, penalty: Penalty, left_out: Tensor | None = None) -> GlmObjective:
+        scaling = self.scaling if left_out is None else self.scaling.without(left_out)
+        # A column that is left out has no gradient; a ridge holds it at zero.
+        dead = torch.nn.functional.pad(scaling.multiplier == 0, (0, 1))
+        penalty = replace(penalty, l2=penalty.l2.masked_fill(dead, 1.0))
+        sums = fastest_passes(self.rows, self.family, scaling)
+        return GlmObjective(sums, penalty, self.totals, self.reach, self.meter)
+
+    def penalty(self, alpha: float, l1_ratio: float = 0.0, standardize: bool = True) -> Penalty:
+        units = (~self.constant).double() if standardize else self.scaling.multiplier
+        return Penalty.elastic_net(alpha, l1_ratio, units)
+
+    def fallback_penalty(self, columns: Tensor) -> Penalty:
+        """The ridge on the columns behind a separation."""
+        # A rare flag has a tiny standard deviation, and would buy near-certainty from one row.
+        span = (self.columns.high - self.columns.low) * self.scaling.multiplier
+        units = torch.where(self.columns.two_valued(self.rows.like.dtype), span, 1.0)
+        return Penalty.elastic_net(self.fallback_alpha, 0.0, units * columns)
+
+    def null_start(self) -> Tensor:
+        """Zero slopes, and the intercept that gives the mean target."""
+        theta = self.reach.new_zeros(self.family.outputs, len(self.reach))
+        theta[:, -1] = self.family.link(self.totals.mean) - self.totals.mean_offset
+        return theta
+
+
+@dataclass(frozen=True)
+class Problems:
+    """One problem, or one for each class against the rest. Classes with no rows are left out."""
+
+    each: list[Problem]
+    present: Tensor | None  # which classes have rows
+    totals: TargetTotals
+    class_weights: Tensor | None
+
+
+def pose(dataset: Dataset) -> Problems:
+    rows, outcome, family = dataset.rows, dataset.outcome, dataset.outcome.family
+    totals, class_weights, present = TargetTotals.of(rows, family), None, None
+    if outcome.classes is not None:
+        if dataset.class_weight is not None:
+            class_weights = _class_weights(dataset.class_weight, outcome.classes, _shares(totals))
+            rows = rows.map(partial(_weigh_classes, class_weights))
+            totals = TargetTotals.of(rows, family)
+        present = _shares(totals) > 0
+    elif not family.link(totals.mean).isfinite().all():
+        what = "count is zero" if family.name == "poisson" else "trial has the same outcome"
+        raise InputError(f"Every {what}, so there is no estimate.")
+
+    try:
+        rows, columns = measure_columns(rows, totals.weight)
+    except UnusableColumn as fault:
+        raise InputError(_describe(fault, dataset)) from None
+    scaling = Scaling.standardising(columns, rows.count)
+    meter = Meter(values_per_pass(rows), values_read=values_per_pass(rows))
+    whole = Problem(rows, family, totals, columns, scaling, meter, dataset.dtype)
+
+    def recast(change: Any, family: Family) -> Problem:
+        changed = rows.map(change)
+        return replace(whole, rows=changed, family=family, totals=TargetTotals.of(changed, family))
+
+    kept = [] if present is None else present.nonzero()[:, 0].tolist()
+    if len(kept) == 1:
+        each = []
+    elif outcome.one_vs_rest:
+        each = [recast(partial(_against_the_rest, k), Bernoulli()) for k in kept]
+    elif present is not None and len(kept) < len(present):
+        each = [recast(partial(_among, present), Categorical(len(kept)))]
+    else:
+        each = [whole]
+    return Problems(each, present, totals, class_weights)
+
+
+def _shares(totals: TargetTotals) -> Tensor:
+    return totals.mean if len(totals.mean) > 1 else torch.cat([1 - totals.mean, totals.mean])
+
+
+def _class_weights(given: Any, classes: list[Any], shares: Tensor) -> Tensor:
+    if isinstance(given, str):
+        if given != "balanced":
+            raise InputError(f"class_weight must be 'balanced' or weights, not {given!r}.")
+        return torch.where(shares > 0, 1 / (shares * (shares > 0).sum()), 1.0)
+    if isinstance(given, Mapping):
+        by_index = {find_class(label, classes, "class_weight"): w for label, w in given.items()}
+        given = [by_index.get(at, 1.0) for at in range(len(classes))]
+    weights = as_tensor(given, "class_weight").to(shares)
+    if weights.shape != shares.shape:
+        raise InputError(f"class_weight needs one weight for each of the {len(classes)} classes.")
+    if not (weights.isfinite() & (weights > 0)).all():
+        raise InputError(f"Class weights must be positive and finite, not {weights.tolist()}.")
+    return weights
+
+
+def _weigh_classes(class_weights: Tensor, block: Block) -> Block:
+    weight = class_weights[block.y.long()]
+    return replace(block, weight=weight if block.weight is None else weight * block.weight)
+
+
+def _against_the_rest(k: int, block: Block) -> Block:
+    offset = None if block.offset is None else block.offset[:, k, None].contiguous()
+    return replace(block, y=(block.y == k).double(), offset=offset)
+
+
+def _among(present: Tensor, block: Block) -> Block:
+    offset = None if block.offset is None else block.offset[:, present]
+    return replace(block, y=(present.cumsum(0) - 1)[block.y], offset=offset)
+
+
+def _describe(fault: UnusableColumn, dataset: Dataset) -> str:
+    column = fault.column if dataset.names is None else repr(dataset.names[fault.column])
+    if fault.row is None:
+        return f"Column {column} holds values that are not finite, or too large to square."
+    row = fault.row if dataset.source_rows is None else int(dataset.source_rows[fault.row])
+    value = str(fault.value).replace("nan", "NaN")
+    return f"X holds {value} in row {row}, column {column}; features must be finite."

@@ -1,0 +1,64 @@
+"""Passes that hand the work to compiled kernels, and the choice among them."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from types import ModuleType
+
+import torch
+from torch import Tensor
+
+from torch_logreg.core.families import Categorical, Family
+from torch_logreg.core.objective import LinearMap
+from torch_logreg.data.dense import DenseMatrix
+from torch_logreg.data.rows import Block, Rows
+from torch_logreg.data.scaling import Scaling
+from torch_logreg.kernels.backend import FUSED_FAMILIES, GAUSSIAN
+from torch_logreg.objective.passes import Passes
+
+
+def fastest_passes(rows: Rows, family: Family, scaling: Scaling) -> Passes:
+    X = rows.like
+    if isinstance(X, DenseMatrix):
+        if type(family) in FUSED_FAMILIES and (kernels := X.kernels()):
+            return FusedPasses(rows, family, scaling, kernels)
+        if type(family) is Categorical and X.backend == "triton" and X.dtype == torch.float32:
+            from torch_logreg.objective.gpu_softmax import MOST_CLASSES, GpuSoftmaxPasses
+
+            if family.outputs <= MOST_CLASSES and X.stored:
+                return GpuSoftmaxPasses(rows, family, scaling)
+    return Passes(rows, family, scaling)
+
+
+class FusedPasses(Passes):
+    """One output on dense rows: logits, loss and gradient from a single read of X."""
+
+    def __init__(self, rows: Rows, family: Family, scaling: Scaling, kernels: ModuleType) -> None:
+        super().__init__(rows, family, scaling)
+        self.kernels = kernels
+
+    @property
+    def path(self) -> str:
+        return self.rows.like.backend
+
+    def loss_and_gradient(self, theta: Tensor, rough: bool = False) -> tuple[Tensor, Tensor]:
+        return self._fused(FUSED_FAMILIES[type(self.family)], self.rows.chunks(), theta)
+
+    def hessian_product(self, theta: Tensor) -> LinearMap:
+        if not self.rows.resident:
+            return super().hessian_product(theta)
+        # X'W(Xv) is the gradient at v of least squares with weights W and targets of zero.
+        weight = torch.cat([self.curvature(block, z).scale for block, z in self.logits(theta)])
+        chunk = next(self.rows.chunks())
+        chunk = replace(chunk, y=torch.zeros_like(weight), weight=weight, offset=None)
+        return lambda vector: self._fused(GAUSSIAN, iter([chunk]), vector)[1]
+
+    def _fused(self, family: int, chunks: Iterator[Block], theta: Tensor) -> tuple[Tensor, Tensor]:
+        slopes, intercept = self.scaling.unscale(theta)
+
+        def sums(chunk: Block) -> tuple[Tensor, Tensor]:
+            assert isinstance(chunk.X, DenseMatrix)
+            columns = chunk.X.values, chunk.X.shift, chunk.y, chunk.weight, chunk.offset
+            return self.kernels.loss_and_gradient(family, *columns, slopes, intercept)
+
+        loss, gradient = self.rows.total(map(sums, chunks))
+        return loss, self.scaling.pull_back(gradient)

@@ -1,0 +1,199 @@
+"""The objective: weighted mean loss plus penalty, in standardised coordinates.
+
+The loss is measured from that of a perfect prediction, so it is half the mean deviance.
+"""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from torch_logreg.core.families import Family
+from torch_logreg.core.objective import Costs, LinearMap, Point
+from torch_logreg.core.penalty import Penalty
+from torch_logreg.core.runtime import require_memory
+from torch_logreg.data.rows import ResidentRows, Rows
+from torch_logreg.data.scaling import Scaling
+from torch_logreg.objective import autograd
+from torch_logreg.objective.fused import fastest_passes
+from torch_logreg.objective.passes import CurvatureRule, Passes
+from torch_logreg.objective.preconditioner import diagonal_preconditioner, kronecker_preconditioner
+from torch_logreg.objective.targets import TargetTotals
+
+# A sparse multiply-add costs about this many dense ones.
+_SPARSE_COST = 16
+_AUTOGRAD_CHECK_VALUES = 2**20
+
+
+@dataclass
+class Meter:
+    """Counts values of X read, by an objective and by all that are derived from it."""
+
+    values_per_pass: float
+    values_read: float = 0.0
+
+
+@dataclass(frozen=True, eq=False)
+class GlmObjective:
+    """Implements `core.objective.Objective`, whose docstrings apply."""
+
+    sums: Passes
+    penalty: Penalty
+    totals: TargetTotals
+    reach: Tensor
+    meter: Meter = field(repr=False)
+
+    @property
+    def rows(self) -> Rows:
+        return self.sums.rows
+
+    @property
+    def family(self) -> Family:
+        return self.sums.family
+
+    @property
+    def scaling(self) -> Scaling:
+        return self.sums.scaling
+
+    @cached_property
+    def unit(self) -> float:
+        if not self.family.has_dispersion:
+            return 1.0
+        return max(self.totals.variance**0.5, 1e-8 * abs(float(self.totals.mean))) or 1.0
+
+    @property
+    def has_rough_pass(self) -> bool:
+        return self.sums.has_rough_pass
+
+    @property
+    def passes(self) -> float:
+        return self.meter.values_read / self.meter.values_per_pass
+
+    @cached_property
+    def costs(self) -> Costs:
+        X, n, k = self.rows.like, self.rows.count, self.family.outputs
+        size = k * (X.shape[1] + 1)
+        per_row = X.stored / len(X) + 1
+        cost = _SPARSE_COST if X.sparse else 1
+        compiled_gram = X.sparse and X.backend == "numba" and k == 1
+        hessian = n * (cost * per_row**2 / 2 if compiled_gram else size**2)
+        return Costs(n, 2 * n * k * per_row * cost, hessian + size**3 / 3)
+
+    def evaluate(self, theta: Tensor, rough: bool = False) -> Point:
+        self._count_pass()
+        loss, gradient = self.sums.loss_and_gradient(theta, rough)
+        value = float(loss / self.totals.weight + self.penalty(theta)) - self.totals.least_loss
+        gradient = torch.addcmul(gradient / self.totals.weight, self.penalty.l2, theta)
+        return Point(theta, value, gradient)
+
+    def rounding(self, point: Point) -> float:
+        digits = 1e-12 if self.rows.like.dtype == torch.float64 else 1e-6
+        return digits * (abs(point.value) + abs(self.totals.least_loss) + 1e-2 * self.unit**2)
+
+    def hessian(self, theta: Tensor, rule: CurvatureRule | None = None) -> Tensor:
+        self._require_hessian_memory(theta)
+        self._count_pass()
+        return self._with_penalty(self.sums.hessian(theta, rule) / self.totals.weight)
+
+    def autograd_hessian(self, theta: Tensor) -> Tensor:
+        self._require_hessian_memory(theta)
+        self._count_pass(theta.numel())
+        total = autograd.hessian(self.rows, self.family, self.scaling, theta)
+        return self._with_penalty(total / self.totals.weight)
+
+    def hessian_product(self, theta: Tensor) -> LinearMap:
+        summed = self.sums.hessian_product(theta)
+
+        def product(vector: Tensor) -> Tensor:
+            self._count_pass()
+            result = torch.addcmul(summed(vector) / self.totals.weight, self.penalty.l2, vector)
+            return result if len(vector) == 1 else result + self._anchor * vector.sum(0)
+
+        return product
+
+    def hessian_diagonal(self, theta: Tensor) -> Tensor:
+        self._count_pass()
+        diagonal = self.sums.hessian_diagonal(theta) / self.totals.weight
+        return (diagonal + self.penalty.l2 + self._anchor).clamp_min(1e-30)
+
+    def preconditioner(self, theta: Tensor) -> LinearMap:
+        X, (k, width) = self.rows.like, theta.shape
+        if X.sparse or width > min(4096, self.rows.count):
+            return diagonal_preconditioner(self.hessian_diagonal(theta))
+        sample = self.sample(max(20 * width, 50 * k))
+        sample._count_pass()
+        damping = 0.0 if sample.rows is self.rows else 1 / sample.rows.count
+        return kronecker_preconditioner(
+            sample.sums, theta, sample.totals.weight, self.penalty.l2, damping
+        )
+
+    def autograd_difference(self, theta: Tensor) -> float:
+        sample = self._autograd_check_sample
+        analytic = sample.sums.loss_and_gradient(theta)[1]
+        automatic = autograd.gradient(sample.rows, self.family, self.scaling, theta)
+        return float((analytic - automatic).abs().max()) / sample.totals.weight
+
+    def sample(self, size: int, seed: int = 0) -> Self:
+        rows = self.rows.sample(size, seed)
+        return self if rows is self.rows else self.on(rows, TargetTotals.of(rows, self.family))
+
+    def batches(self, size: int, generator: torch.Generator) -> Iterator[Self]:
+        # Dividing by a batch's expected weight, not its own, keeps its gradient unbiased.
+        size = min(size, self.rows.count)
+        totals = replace(self.totals, weight=self.totals.weight * size / self.rows.count)
+        return (self.on(ResidentRows(b), totals) for b in self.rows.batches(size, generator))
+
+    def restrict(self, columns: Tensor) -> Self:
+        features = columns[:-1]
+        rows = self.rows.map_matrix(lambda X: X.select(features))
+        sums = fastest_passes(rows, self.family, self.scaling.select(features))
+        return replace(
+            self, sums=sums, penalty=self.penalty.select(columns), reach=self.reach[columns]
+        )
+
+    def on(self, rows: Rows, totals: TargetTotals) -> Self:
+        """The same objective on other rows with the same columns."""
+        return replace(self, sums=fastest_passes(rows, self.family, self.scaling), totals=totals)
+
+    def in_float64(self) -> Self:
+        if self.rows.like.dtype == torch.float64:
+            return self
+        return self.on(self.rows.map_matrix(lambda X: X.in_float64()), self.totals)
+
+    @cached_property
+    def _autograd_check_sample(self) -> Self:
+        return self.sample(max(_AUTOGRAD_CHECK_VALUES // len(self.reach), 8))
+
+    @cached_property
+    def _anchor(self) -> Tensor:
+        """Curvature for the directions in which softmax has none.
+
+        Adding the same number to an unpenalised column of every class changes nothing. The
+        gradient has no part that way, so curvature there alters no step and makes H invertible.
+        """
+        k = self.family.outputs
+        return self.penalty.unpenalised().double() * (0.0 if k == 1 else 1 / k**2)
+
+    def _with_penalty(self, hessian: Tensor) -> Tensor:
+        k, width = self.family.outputs, len(self.reach)
+        hessian = hessian.contiguous()
+        hessian.diagonal().view(k, width).add_(self.penalty.l2)
+        if k > 1:
+            hessian.view(k, width, k, width).diagonal(dim1=1, dim2=3).add_(self._anchor)
+        return hessian
+
+    def _require_hessian_memory(self, theta: Tensor) -> None:
+        size = theta.numel()
+        way_out = "Solvers auto and lbfgs never form it."
+        what = f"Working with the {size:,} x {size:,} Hessian"
+        require_memory(4 * 8.0 * size**2, theta.device, what, way_out)
+
+    def _count_pass(self, times: int = 1) -> None:
+        self.meter.values_read += times * values_per_pass(self.rows)
+
+
+def values_per_pass(rows: Rows) -> float:
+    return max(rows.like.stored, 1) * rows.count / len(rows.like)

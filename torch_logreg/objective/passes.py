@@ -1,0 +1,163 @@
+"""The analytic derivatives as sums over rows, in plain torch. Every fast pass is held to these.
+
+With residuals r = p - y and curvatures W, the sums are X'r, X'WX and X'W(Xv).
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from torch_logreg.core.curvature import Curvature
+from torch_logreg.core.families import Family
+from torch_logreg.core.objective import LinearMap
+from torch_logreg.data.matrix import Matrix
+from torch_logreg.data.rows import Block, Rows
+from torch_logreg.data.scaling import Scaling
+from torch_logreg.kernels.matmul import row_products
+
+CurvatureRule = Callable[[Block, Tensor], Curvature]
+
+# Logits are kept from one pass to the next only while they are small, or small beside X.
+_KEPT_LOGITS = 2**24
+_KEPT_SHARE_OF_X = 0.1
+_OUTER_PRODUCT_VALUES = 2**21
+
+
+class Passes:
+    """Weighted sums over all rows, as functions of the standardised coefficients theta."""
+
+    has_rough_pass = False
+
+    def __init__(self, rows: Rows, family: Family, scaling: Scaling) -> None:
+        self.rows, self.family, self.scaling = rows, family, scaling
+        most = max(_KEPT_LOGITS, _KEPT_SHARE_OF_X * rows.like.stored)
+        self.keeps_logits = rows.resident and rows.count * family.outputs <= most
+        self._kept: tuple[Tensor, list[Tensor]] | None = None
+
+    @property
+    def path(self) -> str:
+        """Which kernels do the work."""
+        return self.rows.like.backend if self.rows.like.sparse else "torch"
+
+    def loss_and_gradient(self, theta: Tensor, rough: bool = False) -> tuple[Tensor, Tensor]:
+        def sums(block: Block, z: Tensor) -> tuple[Tensor, Tensor]:
+            residual = self.family.residual(z, block.y)
+            if block.weight is not None:
+                residual = residual * block.weight.to(z.dtype)
+            return block.weighted_sum(self.family.loss(z, block.y)), spread(block.X, residual)
+
+        loss, gradient = self.rows.total(sums(block, z) for block, z in self.logits(theta))
+        return loss, self.scaling.pull_back(gradient)
+
+    def hessian(self, theta: Tensor, rule: CurvatureRule | None = None) -> Tensor:
+        """X'WX, for theta flattened. `rule` puts other row weights in the place of W."""
+        rule = rule or self.curvature
+        parts = ((_block_hessian(b.X, rule(b, z)),) for b, z in self.logits(theta))
+        hessian = self.rows.total(parts)[0]
+        for _ in range(2):  # once for its columns, once for its rows
+            hessian = self.scaling.pull_back(hessian.view(-1, *theta.shape)).flatten(1).T
+        return hessian
+
+    def hessian_product(self, theta: Tensor) -> LinearMap:
+        kept = [self.curvature(b, z) for b, z in self.logits(theta)] if self.keeps_logits else None
+
+        def curvatures() -> Iterator[tuple[Block, Curvature]]:
+            if kept is None:
+                return ((block, self.curvature(block, z)) for block, z in self.logits(theta))
+            return zip(self.blocks(), kept)
+
+        def product(vector: Tensor) -> Tensor:
+            slopes, intercept = self._unscale(vector)
+            parts = (
+                (spread(block.X, curvature.times(_logits(block.X, slopes, intercept))),)
+                for block, curvature in curvatures()
+            )
+            return self.scaling.pull_back(self.rows.total(parts)[0])
+
+        return product
+
+    def hessian_diagonal(self, theta: Tensor) -> Tensor:
+        def sums(block: Block, z: Tensor) -> tuple[Tensor, Tensor]:
+            variance = self.curvature(block, z).diagonal()
+            return spread(block.X, variance), block.X.transposed_product(variance, squared=True)
+
+        first, second = self.rows.total(sums(block, z) for block, z in self.logits(theta))
+        centre, total = self.scaling.remainder, first[:, -1:]
+        centred = second - centre * (2 * first[:, :-1] - centre * total)
+        return torch.cat([centred.clamp_min(0) * self.scaling.multiplier**2, total], 1)
+
+    def curvature(self, block: Block, z: Tensor) -> Curvature:
+        return self.family.curvature(z, block.y).weighted(block.weight)
+
+    def blocks(self) -> Iterator[Block]:
+        for block in self.rows.blocks(self.family.outputs):
+            loaded = block.X.loaded()
+            yield block if loaded is block.X else replace(block, X=loaded)
+
+    def logits(self, theta: Tensor) -> Iterator[tuple[Block, Tensor]]:
+        """Each block of rows with its logits, offset included, which must not be written to."""
+        if self._kept is not None and self._kept[0] is theta:
+            yield from zip(self.blocks(), self._kept[1])
+            return
+        self._kept, kept = None, []
+        slopes, intercept = self._unscale(theta)
+        for block in self.blocks():
+            z = _logits(block.X, slopes, intercept)
+            if block.offset is not None:
+                z += block.offset
+            if self.keeps_logits:
+                kept.append(z)
+            yield block, z
+        if self.keeps_logits:
+            self._kept = theta, kept
+
+    def forget(self) -> None:
+        """Free the kept logits."""
+        self._kept = None
+
+    def change_in_logits(self, block: Block, step: Tensor) -> Tensor:
+        return _logits(block.X, *self._unscale(step))
+
+    def _unscale(self, theta: Tensor) -> tuple[Tensor, Tensor]:
+        slopes, intercept = self.scaling.unscale(theta)
+        return slopes.to(self.rows.like.dtype), intercept
+
+
+def _logits(X: Matrix, slopes: Tensor, intercept: Tensor) -> Tensor:
+    z = X.product(slopes)
+    # One logit per row is cheap in float64. Many are not.
+    return z.double().add_(intercept) if len(slopes) == 1 else z.add_(intercept.to(z.dtype))
+
+
+def spread(X: Matrix, per_row: Tensor) -> Tensor:
+    """`per_row.T @ [X, 1]`."""
+    return torch.cat([X.transposed_product(per_row), per_row.sum(0)[:, None]], 1)
+
+
+def bordered_gram(X: Matrix, weight: Tensor) -> Tensor:
+    """`[X, 1].T @ (weight * [X, 1])`."""
+    border = spread(X, weight)
+    return torch.cat([torch.cat([X.gram(weight), border[:, :-1].T], 1), border])
+
+
+def _block_hessian(X: Matrix, curvature: Curvature) -> Tensor:
+    p = curvature.probabilities
+    if p is None:
+        return bordered_gram(X, curvature.scale)
+
+    # The block for classes (a, b) is -X'(p_a p_b)X, and for (a, a) it is X'(p_a (1 - p_a))X.
+    classes, width = p.shape[1], X.shape[1] + 1
+    variance, hessian = curvature.diagonal(), p.new_zeros(classes * width, classes * width)
+    own = p.new_zeros(classes * width, width)
+    size = max(_OUTER_PRODUCT_VALUES // len(hessian), 256)
+    for start in range(0, len(X), size):
+        rows = slice(start, start + size)
+        x = torch.nn.functional.pad(X.take(rows).dense(), (0, 1), value=1.0).T.contiguous()
+        outer = ((p[rows] * curvature.scale[rows].sqrt()).T[:, None] * x).flatten(0, 1)
+        hessian -= row_products(outer, outer)
+        own += row_products((variance[rows].T[:, None] * x).flatten(0, 1), x)
+    by_class = hessian.view(classes, width, classes, width).diagonal(dim1=0, dim2=2)
+    by_class.copy_(own.view(classes, width, width).permute(1, 2, 0))
+    return hessian

@@ -1,0 +1,64 @@
+"""Totals over the targets, which need no features."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torch_logreg.core.families import Family
+from torch_logreg.data.rows import Block, Rows
+
+
+@dataclass(frozen=True)
+class TargetTotals:
+    weight: float  # what the objective's mean divides by
+    observations: float  # the sum of row weights times trials, without class weights
+    frequency: float  # the sum of row weights
+    mean: Tensor  # of y, or each class's share
+    variance: float  # of y, where the family has a dispersion
+    mean_offset: Tensor
+    least_loss: float  # mean over rows, as is the next
+    log_base_measure: float
+
+    @staticmethod
+    def of(rows: Rows, family: Family) -> "TargetTotals":
+        scalars, target, offset = rows.total(_sums(chunk, family) for chunk in rows.chunks())
+        weight, observations, frequency, least_loss, log_base_measure = scalars.tolist()
+        mean, variance = target / weight, 0.0
+        if family.has_dispersion:
+            squares = ((chunk.weighted_sum((chunk.y - mean) ** 2),) for chunk in rows.chunks())
+            variance = float(rows.total(squares)[0]) / weight
+        return TargetTotals(
+            weight,
+            observations,
+            frequency,
+            mean,
+            variance,
+            offset / weight,
+            least_loss / weight,
+            log_base_measure / weight,
+        )
+
+
+def _sums(chunk: Block, family: Family) -> tuple[Tensor, Tensor, Tensor]:
+    y, weight, frequency, trials = chunk.y, chunk.weight, chunk.frequency, chunk.trials
+    scalars = torch.zeros(5, dtype=torch.float64, device=y.device)
+    scalars[:3] = len(chunk)
+    if weight is not None:
+        scalars[0] = weight.sum()
+    if frequency is not None:
+        scalars[1:3] = frequency.sum()
+    if trials is not None:
+        scalars[1] = (trials if frequency is None else trials * frequency).sum()
+    for at, term in enumerate([family.least_loss(y, trials), family.log_base_measure(y, trials)]):
+        if term is not None:
+            scalars[3 + at] = chunk.weighted_sum(term)
+
+    if family.outputs == 1:
+        target = chunk.weighted_sum(y)[None]
+    else:
+        target = torch.bincount(y[:, 0], None if weight is None else weight[:, 0], family.outputs)
+    offset = scalars.new_zeros(family.outputs)
+    if chunk.offset is not None:
+        offset = (chunk.offset if weight is None else chunk.offset * weight).sum(0)
+    return scalars, target, offset

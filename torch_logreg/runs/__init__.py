@@ -1,0 +1,1 @@
+"""What a run leaves behind: model file, summary, figures and TensorBoard events."""

@@ -1,0 +1,53 @@
+"""The choice of method, from the problem's shape and penalty."""
+
+from typing import Literal
+
+from torch import Tensor
+
+from torch_logreg.core.objective import Objective, Point
+from torch_logreg.solvers.iterate import Step, Stopping
+from torch_logreg.solvers.newton import newton_step
+from torch_logreg.solvers.newton_cg import conjugate_gradients
+from torch_logreg.solvers.proximal_newton import lasso_step
+from torch_logreg.solvers.sampled import sample_size
+
+Method = Literal["proximal-newton", "sampled-newton", "newton", "newton-cg"]
+
+# A Hessian is worth this many passes, since it is compute-bound and a pass is memory-bound.
+_PASSES_PER_HESSIAN = 80
+_TRIVIAL_WORK = 5e7
+_MOST_SAMPLED_PARAMETERS = 600
+
+
+def choose_method(objective: Objective, theta: Tensor) -> Method:
+    if objective.penalty.l1 is not None:
+        return "proximal-newton"
+    costs = objective.costs
+    if (
+        costs.hessian_work > max(_TRIVIAL_WORK, 4 * costs.pass_work)
+        and costs.rows >= 4 * sample_size(objective, theta)
+        and theta.numel() <= _MOST_SAMPLED_PARAMETERS
+    ):
+        return "sampled-newton"
+    return "newton" if hessian_is_cheap(objective) else "newton-cg"
+
+
+def hessian_is_cheap(objective: Objective) -> bool:
+    costs = objective.costs
+    return costs.hessian_work <= max(_TRIVIAL_WORK, _PASSES_PER_HESSIAN * costs.pass_work)
+
+
+def measuring_step(objective: Objective, point: Point, stopping: Stopping) -> Step:
+    """Newton's step, taken only to learn the gap for a method that cannot tell it."""
+    if objective.penalty.l1 is not None:
+        return lasso_step(objective, point, stopping, compiled=False)
+    if hessian_is_cheap(objective):
+        return newton_step(point, objective.hessian(point.theta))
+    return conjugate_gradients(
+        objective.hessian_product(point.theta),
+        objective.preconditioner(point.theta),
+        point.gradient,
+        share_left=0.1,
+        goal=0.0,
+        most_products=250,
+    )

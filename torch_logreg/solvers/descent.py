@@ -1,0 +1,80 @@
+"""Gradient descent, on all rows or on minibatches."""
+
+import math
+from collections.abc import Iterator
+
+import torch
+from torch import Tensor
+
+from torch_logreg.core.errors import InputError
+from torch_logreg.core.objective import Objective, Point, dot
+from torch_logreg.solvers.iterate import Iterate
+
+
+def gradient_descent(
+    objective: Objective, point: Point, learning_rate: float, adjustable: bool
+) -> Iterator[Iterate]:
+    yield Iterate(point)
+    while True:
+        moved = objective.evaluate(_descend(objective, point, learning_rate))
+        if adjustable and not moved.value <= point.value + objective.rounding(point):
+            learning_rate /= 2  # the curvature has grown since the rate was chosen
+            continue
+        point = _finite(moved, learning_rate)
+        yield Iterate(point, step_size=learning_rate)
+
+
+def stochastic_gradient_descent(
+    objective: Objective,
+    point: Point,
+    learning_rate: float,
+    adjustable: bool,
+    batch_size: int,
+    epochs: int,
+    generator: torch.Generator,
+) -> Iterator[Iterate]:
+    """One iterate for each epoch. The rate falls linearly, so that the noise dies down."""
+    yield Iterate(point)
+    ceiling = 2 * abs(point.value)
+    for epoch in range(epochs):
+        rate = learning_rate * (1 - epoch / epochs)
+        theta = point.theta
+        for batch in objective.batches(batch_size, generator):
+            theta = _descend(batch, batch.evaluate(theta), rate)
+
+        moved = objective.evaluate(theta)
+        if adjustable and not moved.value <= ceiling:
+            learning_rate /= 4  # some rows are far more curved than the average
+        else:
+            point = _finite(moved, learning_rate)
+        yield Iterate(point, step_size=rate)
+
+
+def _descend(objective: Objective, point: Point, learning_rate: float) -> Tensor:
+    """`theta - learning_rate * gradient`, shortened where a strong ridge would overshoot."""
+    rate = learning_rate / (1 + learning_rate * objective.penalty.l2)
+    return objective.penalty.shrink(point.theta - rate * point.gradient, rate)
+
+
+def safe_learning_rate(objective: Objective, theta: Tensor, batch_size: int | None) -> float:
+    """One over the loss's largest curvature at `theta`, found by power iteration."""
+    product, l2 = objective.hessian_product(theta), objective.penalty.l2
+    generator = torch.Generator().manual_seed(0)
+    vector = torch.randn(theta.shape, generator=generator, dtype=theta.dtype).to(theta.device)
+    for _ in range(12):
+        vector = vector / math.sqrt(dot(vector, vector))
+        vector = product(vector) - l2 * vector
+    curvature = math.sqrt(dot(vector, vector))
+    if batch_size is not None:
+        # A single row's curvature is, on average, the trace of the Hessian.
+        curvature += float((objective.hessian_diagonal(theta) - l2).sum()) / batch_size
+    return 1 / curvature
+
+
+def _finite(point: Point, learning_rate: float) -> Point:
+    if not math.isfinite(point.value):
+        raise InputError(
+            f"Training diverged with learning rate {learning_rate:g}. Lower it, or leave it "
+            "out for a safe one."
+        )
+    return point

@@ -1,0 +1,47 @@
+"""What a method reports, and the rule for stopping."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from torch_logreg.core.objective import Objective, Point
+
+DEFAULT_TOLERANCE = 1e-7
+# The gap is relative to the objective, or to this where the fit is nearly perfect.
+_LEAST_OBJECTIVE = 1e-6
+
+
+@dataclass(frozen=True)
+class Step:
+    """The way from a point to the minimum of the objective's quadratic model there."""
+
+    direction: Tensor
+    decrease: float  # predicted; half the squared Newton decrement
+    exact: bool = False  # from the true Hessian, so that it is right to second order
+
+
+@dataclass(frozen=True)
+class Iterate:
+    point: Point
+    step: Step | None = None  # where the method has no model, the driver measures the gap
+    step_size: float = 0.0  # of the move that led here
+
+
+@dataclass(frozen=True)
+class Stopping:
+    tolerance: float = DEFAULT_TOLERANCE
+    max_iter: int = 200
+    settle: bool = False  # whether to go on until the coefficients stop moving
+    target_loss: float | None = None
+
+    def goal(self, objective: Objective, point: Point) -> float:
+        """The decrease that is no longer worth working for."""
+        return (1e-17 if self.settle else self.tolerance) * gap_scale(objective, point)
+
+
+def gap_scale(objective: Objective, point: Point) -> float:
+    return max(abs(point.value), _LEAST_OBJECTIVE * objective.unit**2)
+
+
+def relative_gap(objective: Objective, point: Point, step: Step) -> float:
+    return max(step.decrease, 0.0) / gap_scale(objective, point)

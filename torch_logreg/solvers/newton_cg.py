@@ -1,0 +1,95 @@
+"""Newton's method with steps from conjugate gradients, for a Hessian too large to form."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_logreg.core.objective import LinearMap, Objective, Point, dot
+from torch_logreg.solvers.iterate import Iterate, Step, Stopping, relative_gap
+from torch_logreg.solvers.line_search import line_search
+
+# Until the gap is this small, gradients in lower precision steer just as well.
+_ROUGH_ABOVE = 1e-3
+
+
+def newton_cg(
+    objective: Objective,
+    point: Point,
+    stopping: Stopping,
+    most_products: int = 250,
+    renew_after: float = 0.05,
+) -> Iterator[Iterate]:
+    size, gap, travelled, rough = 0.0, 1.0, np.inf, False
+    while True:
+        # The preconditioner is renewed while the curvature is still changing.
+        if travelled >= renew_after:
+            precondition, travelled = objective.preconditioner(point.theta), 0.0
+        step = conjugate_gradients(
+            objective.hessian_product(point.theta),
+            precondition,
+            point.gradient,
+            share_left=min(0.1, max(gap**0.5, 1e-3)),
+            goal=stopping.goal(objective, point),
+            most_products=most_products,
+        )
+        gap = relative_gap(objective, point, step)
+        if rough and gap <= max(stopping.tolerance, _ROUGH_ABOVE / 100):
+            point, rough = objective.evaluate(point.theta), False  # too close to call roughly
+            continue
+        yield Iterate(point, step, size)
+
+        rough = gap > _ROUGH_ABOVE and objective.has_rough_pass
+        found = line_search(objective, point, step.direction, rough)
+        if found is None:
+            return
+        point, size = found
+        travelled += gap
+
+
+def conjugate_gradients(
+    product: LinearMap,
+    precondition: LinearMap,
+    gradient: Tensor,
+    share_left: float,
+    goal: float,
+    most_products: int,
+) -> Step:
+    """Solve `H direction = -gradient`, until at most `share_left` of the decrease is unclaimed.
+
+    Stopping early would understate the gap, so the step's decrease includes what is left. That is
+    at most `residual' P residual / 2` over the least eigenvalue of PH, which the iteration finds.
+    """
+    direction, residual = torch.zeros_like(gradient), -gradient
+    search = precondition(residual)
+    norm = dot(residual, search)
+    claimed, left, lengths, ratios = 0.0, norm / 2, [], []
+    while norm > 0 and len(lengths) < most_products:
+        curved = product(search)
+        curvature = dot(search, curved)
+        if not curvature > 0:
+            direction = direction if lengths else search
+            break
+        length = norm / curvature
+        direction.add_(search, alpha=length)
+        residual = residual.add(curved, alpha=-length)
+        claimed += length * norm / 2
+        preconditioned = precondition(residual)
+        norm, previous = dot(residual, preconditioned), norm
+        search = preconditioned.add(search, alpha=norm / previous)
+
+        lengths.append(length)
+        ratios.append(max(norm, 0.0) / previous)
+        left = max(norm, 0.0) / (2 * min(_least_eigenvalue(lengths, ratios), 1.0))
+        if left <= max(share_left * claimed, goal / 4) and len(lengths) > 1:
+            break
+    return Step(direction, claimed + left)
+
+
+def _least_eigenvalue(lengths: list[float], ratios: list[float]) -> float:
+    """From the Lanczos matrix that the coefficients of conjugate gradients spell out."""
+    a, b = np.array(lengths), np.array(ratios[:-1])
+    diagonal = 1 / a + np.append(0, b / a[:-1])
+    lanczos = np.diag(diagonal) + np.diag(np.sqrt(b) / a[:-1], -1)
+    return max(float(torch.linalg.eigvalsh(torch.from_numpy(lanczos))[0]), 1e-300)

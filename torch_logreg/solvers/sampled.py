@@ -1,0 +1,76 @@
+"""Many rows: Newton on a sample of them, then quasi-Newton on all, from the sample's Hessian."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from itertools import islice
+
+from torch import Tensor
+
+from torch_logreg.core.linalg import inverse_of, is_positive_definite
+from torch_logreg.core.objective import Objective
+from torch_logreg.solvers.iterate import Iterate, relative_gap
+from torch_logreg.solvers.lbfgs import lbfgs
+from torch_logreg.solvers.line_search import line_search
+from torch_logreg.solvers.newton import newton, newton_step
+
+ROWS_PER_PARAMETER = 200
+_MOST_SAMPLE_STEPS = 12
+_MOST_QUASI_NEWTON_STEPS = 16
+# Two samples' Hessians must agree to this factor in every direction.
+_AGREEMENT = 3.0
+
+
+@dataclass(frozen=True)
+class WarmStart:
+    """The fit to a sample that was found to resemble the whole."""
+
+    sample: Objective
+    theta: Tensor
+    last_step: Tensor
+    hessian: Tensor
+
+
+def sample_size(objective: Objective, theta: Tensor) -> int:
+    return max(ROWS_PER_PARAMETER * theta.numel(), objective.costs.rows // 100)
+
+
+def warm_start(objective: Objective, theta: Tensor) -> WarmStart | None:
+    """None where a sample misses what matters: a rare level, a rare class or an outlier."""
+    size = sample_size(objective, theta)
+    sample = objective.sample(size)
+    point = sample.evaluate(theta)
+    for _ in range(_MOST_SAMPLE_STEPS):
+        hessian = sample.hessian(point.theta)
+        step = newton_step(point, hessian)
+        # Columns have unit variance over all rows, so each should be about as curved as the
+        # intercept.
+        curvature = hessian.diagonal().view(theta.shape)
+        if not (curvature > 0.02 * curvature[:, -1:]).all():
+            return None
+        if relative_gap(sample, point, step) < 1e-4:
+            break
+        found = line_search(sample, point, step.direction)
+        if found is None:
+            return None
+        point = found[0]
+    else:
+        return None
+
+    theta = point.theta + step.direction
+    second = objective.sample(size, seed=1).hessian(theta)
+    pairs = (hessian, second), (second, hessian)
+    if not all(is_positive_definite(_AGREEMENT * a - b) for a, b in pairs):
+        return None
+    return WarmStart(sample, theta, step.direction, (hessian + second) / 2)
+
+
+def sampled_newton(objective: Objective, warm: WarmStart) -> Iterator[Iterate]:
+    """Hands over to exact Newton as soon as the sample's Hessian proves a poor guide."""
+    point = objective.evaluate(warm.theta)
+    iterates = lbfgs(objective, point, inverse_of(warm.hessian))
+    for iterate in islice(iterates, _MOST_QUASI_NEWTON_STEPS):
+        point = iterate.point
+        if 0 < iterate.step_size < 1:
+            break
+        yield iterate
+    yield from newton(objective, point, objective.hessian)
