@@ -28,6 +28,7 @@ class Costs:
     rows: int
     pass_work: float
     hessian_work: float
+    preconditioner_work: float
 
 
 class Objective(Protocol):
@@ -60,8 +61,8 @@ class Objective(Protocol):
     def rounding(self, point: Point) -> float:
         """The change in value that is too small to believe."""
 
-    def hessian(self, theta: Tensor) -> Tensor:
-        """The Hessian for theta flattened."""
+    def hessian(self, theta: Tensor, *, rough: bool = False) -> Tensor:
+        """The Hessian for theta flattened. `rough` allows float32."""
 
     def autograd_hessian(self, theta: Tensor) -> Tensor: ...
 

@@ -15,7 +15,7 @@ from torch_logreg.data.sparse import packed, sparse_matrix
 from torch_logreg.kernels.backend import choose_backend
 
 # Up to this size a private float64 copy costs less than it saves.
-_SMALL_VALUES = 250_000
+SMALL_VALUES = 250_000
 # A dense matrix with no more than this share of non-zeros is faster to read packed.
 _PACK_BELOW = 0.1
 
@@ -66,7 +66,7 @@ def as_matrix(X: Any, device: str | torch.device | None = None, backend: str = "
     _check_shape(values.shape)
     values = values.to(resolve_device(values.device if device is None else device))
     chosen = choose_backend(backend, values.device, values.numel())
-    if values.numel() <= _SMALL_VALUES and chosen == "torch":
+    if values.numel() <= SMALL_VALUES and chosen == "torch":
         return DenseMatrix(values.to(torch.float64, copy=True))
     if values.dtype == torch.bool:
         values = values.view(torch.uint8)

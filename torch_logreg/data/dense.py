@@ -63,7 +63,10 @@ class DenseMatrix(Matrix):
 
     def gram(self, weight: Tensor) -> Tensor:
         values = self.dense()
-        return row_products((values * weight.to(self.dtype)).T, values.T)
+        weighted = values * weight.to(self.dtype)
+        if values.is_contiguous() and values.shape[1] < 128:
+            return weighted.T @ values
+        return row_products(weighted.T, values.T)
 
     def moments(self, weight: Tensor | None) -> Tensor:
         if self.shift is None and (kernels := self.kernels()):
@@ -112,6 +115,9 @@ class DenseMatrix(Matrix):
 
     def in_float64(self) -> "DenseMatrix":
         return replace(self, least_dtype=torch.float64)
+
+    def in_float32(self) -> "DenseMatrix":
+        return DenseMatrix(self.dense().float(), self.backend)
 
     def loaded(self) -> "DenseMatrix":
         if self.shift is None and self.values.dtype == self.dtype:

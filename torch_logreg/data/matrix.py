@@ -73,6 +73,10 @@ class Matrix(ABC):
     def in_float64(self) -> "Matrix":
         return self
 
+    def in_float32(self) -> "Matrix":
+        """In lower precision, where that is faster. For blocks of rows only."""
+        return self
+
     def loaded(self) -> "Matrix":
         """The same matrix with any pending shift and conversion done. For blocks of rows only."""
         return self

@@ -16,7 +16,7 @@ from torch_logreg.data.dense import merge_moments
 from torch_logreg.data.rows import Block, Rows
 
 # From this many standard deviations, a column's mean would cancel away too many digits.
-_FAR_FROM_ZERO = 4.0
+_FAR_FROM_ZERO = 16.0
 _STANDARDISED_BLOCK_VALUES = 2**21
 
 
@@ -71,6 +71,11 @@ class Scaling:
         slopes = theta[..., :-1] * self.multiplier + 0.0  # no negative zeros
         return slopes, theta[..., -1] - slopes @ self.centre
 
+    def standardise(self, shifted: Tensor) -> Tensor:
+        """Rows of the shifted matrix in standardised units, with a last column of ones."""
+        values = (shifted - self.remainder).mul_(self.multiplier)
+        return torch.nn.functional.pad(values, (0, 1), value=1.0)
+
     def to_theta(self, slopes: Tensor, intercept: Tensor) -> Tensor:
         scaled = torch.where(self.multiplier > 0, slopes / self.multiplier, 0.0)
         return torch.cat([scaled, (intercept + slopes @ self.centre)[:, None]], 1)
@@ -93,8 +98,7 @@ def standardised_blocks(
     size = max(_STANDARDISED_BLOCK_VALUES // (outputs * (rows.like.shape[1] + 1)), 16)
     for chunk in rows.chunks():
         for block in chunk.split(size):
-            x = (block.X.in_float64().dense() - scaling.remainder) * scaling.multiplier
-            yield block, torch.nn.functional.pad(x, (0, 1), value=1.0)
+            yield block, scaling.standardise(block.X.in_float64().dense())
 
 
 @dataclass

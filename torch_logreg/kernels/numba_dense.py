@@ -12,7 +12,7 @@ from torch_logreg.kernels.numba_rows import losses_and_residuals, prefetch
 from torch_logreg.kernels.threads import over_ranges
 
 # Reordering sums is what allows vector instructions. NaN and infinity keep their meaning.
-_kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 _CACHE_LINE = 64
 _ROW_BLOCK_BYTES = 2**15
@@ -37,10 +37,10 @@ def loss_and_gradient(
     offsets = empty if offset is None else offset.numpy().ravel()
     w, b = slopes.to(X.dtype).numpy().ravel(), float(intercept)
     by_rows = X.is_contiguous()
-    kernel, matrix = (_pass_by_rows, values) if by_rows else (_pass_by_columns, values.T)
+    fused, matrix = (_pass_by_rows, values) if by_rows else (_pass_by_columns, values.T)
 
     def task(start: int, stop: int) -> np.ndarray:
-        return kernel(family, matrix, centre, targets, weights, offsets, w, b, start, stop)
+        return fused(family, matrix, centre, targets, weights, offsets, w, b, start, stop)
 
     per_thread = _RANGES_PER_THREAD if len(X) > 50_000 else 1
     total = torch.from_numpy(np.sum(over_ranges(task, len(X), per_thread), axis=0))
@@ -66,7 +66,7 @@ def combine_moments(parts: list[np.ndarray]) -> Tensor:
     return torch.from_numpy(total)
 
 
-@_kernel
+@kernel
 def _finish_rows(
     family: int,
     z: np.ndarray,
@@ -93,11 +93,11 @@ def _finish_rows(
 
 
 @njit(inline="always")
-def _centred(value: float, shift: np.ndarray | None, column: int) -> float:
+def centred(value: float, shift: np.ndarray | None, column: int) -> float:
     return value if shift is None else value - shift[column]
 
 
-@_kernel
+@kernel
 def _pass_by_rows(
     family: int,
     X: np.ndarray,
@@ -129,10 +129,10 @@ def _pass_by_rows(
             ahead += 2 * row_bytes
             z0 = z1 = z2 = z3 = real(0)
             for j in range(d):
-                z0 += _centred(x0[j], shift, j) * w[j]
-                z1 += _centred(x1[j], shift, j) * w[j]
-                z2 += _centred(x2[j], shift, j) * w[j]
-                z3 += _centred(x3[j], shift, j) * w[j]
+                z0 += centred(x0[j], shift, j) * w[j]
+                z1 += centred(x1[j], shift, j) * w[j]
+                z2 += centred(x2[j], shift, j) * w[j]
+                z3 += centred(x3[j], shift, j) * w[j]
             at = i - first
             z[at], z[at + 1] = z0 + intercept, z1 + intercept
             z[at + 2], z[at + 3] = z2 + intercept, z3 + intercept
@@ -152,10 +152,10 @@ def _pass_by_rows(
             r2, r3 = real(residual[at + 2]), real(residual[at + 3])
             for j in range(d):
                 gradient[j] += (
-                    r0 * _centred(x0[j], shift, j)
-                    + r1 * _centred(x1[j], shift, j)
-                    + r2 * _centred(x2[j], shift, j)
-                    + r3 * _centred(x3[j], shift, j)
+                    r0 * centred(x0[j], shift, j)
+                    + r1 * centred(x1[j], shift, j)
+                    + r2 * centred(x2[j], shift, j)
+                    + r3 * centred(x3[j], shift, j)
                 )
         for j in range(d):
             total[j] += gradient[j]
@@ -163,7 +163,7 @@ def _pass_by_rows(
     return total
 
 
-@_kernel
+@kernel
 def _pass_by_columns(
     family: int,
     columns: np.ndarray,
@@ -188,7 +188,7 @@ def _pass_by_columns(
             if w[j] != 0:  # under L1, most are
                 x, slope = columns[j, rows], w[j]
                 for i in range(size):
-                    narrow[i] += _centred(x[i], shift, j) * slope
+                    narrow[i] += centred(x[i], shift, j) * slope
         for i in range(size):
             z[i] = narrow[i] + intercept
 
@@ -202,10 +202,10 @@ def _pass_by_columns(
             x2, x3 = columns[j2, rows], columns[j3, rows]
             g0 = g1 = g2 = g3 = columns.dtype.type(0)
             for i in range(size):
-                g0 += _centred(x0[i], shift, j) * narrow[i]
-                g1 += _centred(x1[i], shift, j1) * narrow[i]
-                g2 += _centred(x2[i], shift, j2) * narrow[i]
-                g3 += _centred(x3[i], shift, j3) * narrow[i]
+                g0 += centred(x0[i], shift, j) * narrow[i]
+                g1 += centred(x1[i], shift, j1) * narrow[i]
+                g2 += centred(x2[i], shift, j2) * narrow[i]
+                g3 += centred(x3[i], shift, j3) * narrow[i]
             for lane, sum_ in enumerate((g0, g1, g2, g3)):
                 if j + lane < d:
                     total[j + lane] += sum_
@@ -222,7 +222,7 @@ def _greater(a: float, b: float) -> float:
     return a if a > b else b
 
 
-@_kernel
+@kernel
 def _moments_by_rows(X: np.ndarray, weight: np.ndarray) -> np.ndarray:
     n, d = X.shape
     sums, squares, low, high = np.zeros(d), np.zeros(d), X[0].copy(), X[0].copy()
@@ -242,7 +242,7 @@ def _moments_by_rows(X: np.ndarray, weight: np.ndarray) -> np.ndarray:
     return np.stack((sums, squares, low.astype(np.float64), high.astype(np.float64)))
 
 
-@_kernel
+@kernel
 def _moments_by_columns(columns: np.ndarray, weight: np.ndarray) -> np.ndarray:
     result = np.zeros((4, len(columns)))
     lanes = min(64, len(weight))

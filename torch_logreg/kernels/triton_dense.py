@@ -122,7 +122,7 @@ def _pass_in_registers(  # type: ignore[no-untyped-def]
     w, b = tl.load(slopes + j, mask=j < d, other=0), tl.load(intercept)
     gradient = tl.zeros((ROWS, COLUMNS), real)
     losses, residuals = tl.zeros((ROWS,), tl.float64), tl.zeros((ROWS,), real)
-    for tile in tl.range(tl.program_id(0), tl.cdiv(n, ROWS), tl.num_programs(0), STAGES):
+    for tile in tl.range(tl.program_id(0), tl.cdiv(n, ROWS), tl.num_programs(0), num_stages=STAGES):
         i = tl.arange(0, ROWS).to(tl.int64) + tl.cast(tile, tl.int64) * ROWS
         x = _tile(X, shift, i, j, n, d, row_stride, column_stride, real)
         loss, residual = _finish_rows(tl.sum(x * w[None, :], 1), b, y, weight, offset, i, n, FAMILY)

@@ -13,12 +13,18 @@ from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.data.rows import Block, Rows
 from torch_logreg.data.scaling import Scaling
 from torch_logreg.kernels.backend import FUSED_FAMILIES, GAUSSIAN
+from torch_logreg.objective.few_classes import FewClassPasses
 from torch_logreg.objective.passes import Passes
+from torch_logreg.objective.small import SmallPasses, is_small
 
 
 def fastest_passes(rows: Rows, family: Family, scaling: Scaling) -> Passes:
     X = rows.like
     if isinstance(X, DenseMatrix):
+        if is_small(rows):
+            return SmallPasses(rows, family, scaling)
+        if type(family) is Categorical and X.backend == "numba" and X.kernels():
+            return FewClassPasses(rows, family, scaling)
         if type(family) in FUSED_FAMILIES and (kernels := X.kernels()):
             return FusedPasses(rows, family, scaling, kernels)
         if type(family) is Categorical and X.backend == "triton" and X.dtype == torch.float32:
@@ -43,7 +49,7 @@ class FusedPasses(Passes):
     def loss_and_gradient(self, theta: Tensor, rough: bool = False) -> tuple[Tensor, Tensor]:
         return self._fused(FUSED_FAMILIES[type(self.family)], self.rows.chunks(), theta)
 
-    def hessian_product(self, theta: Tensor) -> LinearMap:
+    def hessian_product(self, theta: Tensor, ridge: Tensor | None = None) -> LinearMap:
         if not self.rows.resident:
             return super().hessian_product(theta)
         # X'W(Xv) is the gradient at v of least squares with weights W and targets of zero.

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.families import Family
-from torch_logreg.core.objective import Costs, LinearMap, Point
+from torch_logreg.core.objective import Costs, LinearMap, Point, dot
 from torch_logreg.core.penalty import Penalty
 from torch_logreg.core.runtime import require_memory
 from torch_logreg.data.rows import ResidentRows, Rows
@@ -25,6 +25,7 @@ from torch_logreg.objective.targets import TargetTotals
 
 # A sparse multiply-add costs about this many dense ones.
 _SPARSE_COST = 16
+_MOST_PRECONDITIONED_COLUMNS = 8200
 _AUTOGRAD_CHECK_VALUES = 2**20
 
 
@@ -80,23 +81,28 @@ class GlmObjective:
         cost = _SPARSE_COST if X.sparse else 1
         compiled_gram = X.sparse and X.backend == "numba" and k == 1
         hessian = n * (cost * per_row**2 / 2 if compiled_gram else size**2)
-        return Costs(n, 2 * n * k * per_row * cost, hessian + size**3 / 3)
+        width, rows = X.shape[1] + 1, min(self._preconditioner_rows, n)
+        preconditioner = (rows + width) * width**2 if rows else n * k * per_row * cost
+        return Costs(n, 2 * n * k * per_row * cost, hessian + size**3 / 3, preconditioner)
 
     def evaluate(self, theta: Tensor, rough: bool = False) -> Point:
         self._count_pass()
         loss, gradient = self.sums.loss_and_gradient(theta, rough)
-        value = float(loss / self.totals.weight + self.penalty(theta)) - self.totals.least_loss
-        gradient = torch.addcmul(gradient / self.totals.weight, self.penalty.l2, theta)
-        return Point(theta, value, gradient)
+        ridge_gradient = self.penalty.l2 * theta
+        value = float(loss) / self.totals.weight + dot(ridge_gradient, theta) / 2
+        if self.penalty.l1 is not None:
+            value += float(self.penalty.lasso(theta))
+        gradient = ridge_gradient.add_(gradient, alpha=1 / self.totals.weight)
+        return Point(theta, value - self.totals.least_loss, gradient)
 
     def rounding(self, point: Point) -> float:
         digits = 1e-12 if self.rows.like.dtype == torch.float64 else 1e-6
         return digits * (abs(point.value) + abs(self.totals.least_loss) + 1e-2 * self.unit**2)
 
-    def hessian(self, theta: Tensor, rule: CurvatureRule | None = None) -> Tensor:
+    def hessian(self, theta: Tensor, rule: CurvatureRule | None = None, *, rough: bool = False) -> Tensor:
         self._require_hessian_memory(theta)
         self._count_pass()
-        return self._with_penalty(self.sums.hessian(theta, rule) / self.totals.weight)
+        return self._with_penalty(self.sums.hessian(theta, rule, rough) / self.totals.weight)
 
     def autograd_hessian(self, theta: Tensor) -> Tensor:
         self._require_hessian_memory(theta)
@@ -105,7 +111,7 @@ class GlmObjective:
         return self._with_penalty(total / self.totals.weight)
 
     def hessian_product(self, theta: Tensor) -> LinearMap:
-        summed = self.sums.hessian_product(theta)
+        summed = self.sums.hessian_product(theta, self.penalty.l2 * self.totals.weight)
 
         def product(vector: Tensor) -> Tensor:
             self._count_pass()
@@ -120,10 +126,9 @@ class GlmObjective:
         return (diagonal + self.penalty.l2 + self._anchor).clamp_min(1e-30)
 
     def preconditioner(self, theta: Tensor) -> LinearMap:
-        X, (k, width) = self.rows.like, theta.shape
-        if X.sparse or width > min(4096, self.rows.count):
+        if not self._preconditioner_rows:
             return diagonal_preconditioner(self.hessian_diagonal(theta))
-        sample = self.sample(max(20 * width, 50 * k))
+        sample = self.sample(self._preconditioner_rows)
         sample._count_pass()
         damping = 0.0 if sample.rows is self.rows else 1 / sample.rows.count
         return kronecker_preconditioner(
@@ -162,6 +167,14 @@ class GlmObjective:
         if self.rows.like.dtype == torch.float64:
             return self
         return self.on(self.rows.map_matrix(lambda X: X.in_float64()), self.totals)
+
+    @property
+    def _preconditioner_rows(self) -> int:
+        """How many rows the columns' covariance is taken from; none, where it is not worth it."""
+        width = len(self.reach)
+        if self.rows.like.sparse or width > min(_MOST_PRECONDITIONED_COLUMNS, 2 * self.rows.count):
+            return 0
+        return max(20 * width, 50 * self.family.outputs)
 
     @cached_property
     def _autograd_check_sample(self) -> Self:

@@ -45,7 +45,7 @@ class GpuSoftmaxPasses(Passes):
         loss, gradient = self.rows.total(sums(*part) for part in self._half_blocks())
         return loss * self._largest_weight, self._trimmed(gradient, theta) * self._largest_weight
 
-    def hessian_product(self, theta: Tensor) -> LinearMap:
+    def hessian_product(self, theta: Tensor, ridge: Tensor | None = None) -> LinearMap:
         if not self._has_no_offset:
             return super().hessian_product(theta)
         weights = self._padded(theta).half()

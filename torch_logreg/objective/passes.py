@@ -51,16 +51,20 @@ class Passes:
         loss, gradient = self.rows.total(sums(block, z) for block, z in self.logits(theta))
         return loss, self.scaling.pull_back(gradient)
 
-    def hessian(self, theta: Tensor, rule: CurvatureRule | None = None) -> Tensor:
+    def hessian(self, theta: Tensor, rule: CurvatureRule | None = None, rough: bool = False) -> Tensor:
         """X'WX, for theta flattened. `rule` puts other row weights in the place of W."""
         rule = rule or self.curvature
-        parts = ((_block_hessian(b.X, rule(b, z)),) for b, z in self.logits(theta))
+        parts = (
+            (_block_hessian(block.X.in_float32() if rough else block.X, rule(block, z)),)
+            for block, z in self.logits(theta)
+        )
         hessian = self.rows.total(parts)[0]
         for _ in range(2):  # once for its columns, once for its rows
             hessian = self.scaling.pull_back(hessian.view(-1, *theta.shape)).flatten(1).T
         return hessian
 
-    def hessian_product(self, theta: Tensor) -> LinearMap:
+    def hessian_product(self, theta: Tensor, ridge: Tensor | None = None) -> LinearMap:
+        """Given the `ridge` that will be added, a fast pass may skip what is small beside it."""
         kept = [self.curvature(b, z) for b, z in self.logits(theta)] if self.keeps_logits else None
 
         def curvatures() -> Iterator[tuple[Block, Curvature]]:
@@ -133,13 +137,15 @@ def _logits(X: Matrix, slopes: Tensor, intercept: Tensor) -> Tensor:
 
 def spread(X: Matrix, per_row: Tensor) -> Tensor:
     """`per_row.T @ [X, 1]`."""
-    return torch.cat([X.transposed_product(per_row), per_row.sum(0)[:, None]], 1)
+    return torch.cat([X.transposed_product(per_row), per_row.sum(0, keepdim=True).T], 1)
 
 
 def bordered_gram(X: Matrix, weight: Tensor) -> Tensor:
     """`[X, 1].T @ (weight * [X, 1])`."""
     border = spread(X, weight)
-    return torch.cat([torch.cat([X.gram(weight), border[:, :-1].T], 1), border])
+    gram = border.new_empty(border.shape[1], border.shape[1])
+    gram[:-1, :-1], gram[-1], gram[:, -1] = X.gram(weight), border[0], border[0]
+    return gram
 
 
 def _block_hessian(X: Matrix, curvature: Curvature) -> Tensor:
@@ -148,14 +154,14 @@ def _block_hessian(X: Matrix, curvature: Curvature) -> Tensor:
         return bordered_gram(X, curvature.scale)
 
     # The block for classes (a, b) is -X'(p_a p_b)X, and for (a, a) it is X'(p_a (1 - p_a))X.
-    classes, width = p.shape[1], X.shape[1] + 1
-    variance, hessian = curvature.diagonal(), p.new_zeros(classes * width, classes * width)
+    p, scale, classes, width = p.to(X.dtype), curvature.scale.to(X.dtype), p.shape[1], X.shape[1] + 1
+    variance, hessian = curvature.diagonal().to(X.dtype), p.new_zeros(classes * width, classes * width)
     own = p.new_zeros(classes * width, width)
     size = max(_OUTER_PRODUCT_VALUES // len(hessian), 256)
     for start in range(0, len(X), size):
         rows = slice(start, start + size)
         x = torch.nn.functional.pad(X.take(rows).dense(), (0, 1), value=1.0).T.contiguous()
-        outer = ((p[rows] * curvature.scale[rows].sqrt()).T[:, None] * x).flatten(0, 1)
+        outer = ((p[rows] * scale[rows].sqrt()).T[:, None] * x).flatten(0, 1)
         hessian -= row_products(outer, outer)
         own += row_products((variance[rows].T[:, None] * x).flatten(0, 1), x)
     by_class = hessian.view(classes, width, classes, width).diagonal(dim1=0, dim2=2)

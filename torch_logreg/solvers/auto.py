@@ -8,7 +8,7 @@ from torch_logreg.core.objective import Objective, Point
 from torch_logreg.solvers.iterate import Step, Stopping
 from torch_logreg.solvers.newton import newton_step
 from torch_logreg.solvers.newton_cg import conjugate_gradients
-from torch_logreg.solvers.proximal_newton import lasso_step
+from torch_logreg.solvers.proximal_newton import LassoModel
 from torch_logreg.solvers.sampled import sample_size
 
 Method = Literal["proximal-newton", "sampled-newton", "newton", "newton-cg"]
@@ -40,7 +40,7 @@ def hessian_is_cheap(objective: Objective) -> bool:
 def measuring_step(objective: Objective, point: Point, stopping: Stopping) -> Step:
     """Newton's step, taken only to learn the gap for a method that cannot tell it."""
     if objective.penalty.l1 is not None:
-        return lasso_step(objective, point, stopping, compiled=False)
+        return LassoModel(objective, stopping, compiled=False).step(point)
     if hessian_is_cheap(objective):
         return newton_step(point, objective.hessian(point.theta))
     return conjugate_gradients(

@@ -91,9 +91,9 @@ def minimise(
         # A stall is not convergence, and neither is a spent budget, unless the gap says so.
         if status is None or judge.is_short(step):
             status = Status.CONVERGED
-    elif status is Status.CONVERGED and iterate.step and step.exact and judge.is_short(step):
-        # An exact step this short lands where its model says, so it needs no further pass.
-        theta, value = theta + step.direction, value - step.decrease
+    elif status is Status.CONVERGED and iterate.step and judge.is_short(step):
+        if step.exact or gap < 1e-12:  # it lands where its model says, and needs no further pass
+            theta, value = theta + step.direction, value - step.decrease
     return Solution(theta, value, status or Status.STALLED, gap, history, point)
 
 
@@ -139,10 +139,8 @@ class _Judge:
         self.best_gap = min(gap, self.best_gap)
         if not (self.is_short(step) or (previous and self._model_held(*previous, point))):
             return False
-        if not self.stopping.settle or self.idle >= 3:  # then rounding has the last word
-            return True
-        limit = 1e-6 if own and step.exact else 1e-9
-        return bool((step.direction.abs() <= limit * (point.theta.abs() + self.objective.unit)).all())
+        # After three steps without progress, rounding has the last word.
+        return self.idle >= 3 or self.stopping.at_rest(self.objective, point, step, taken=own)
 
     def is_short(self, step: Step) -> bool:
         """Whether the curvature stays much the same along the step, as the gap assumes.

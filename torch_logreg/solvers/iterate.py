@@ -36,7 +36,17 @@ class Stopping:
 
     def goal(self, objective: Objective, point: Point) -> float:
         """The decrease that is no longer worth working for."""
-        return (1e-17 if self.settle else self.tolerance) * gap_scale(objective, point)
+        return (1e-15 if self.settle else self.tolerance) * gap_scale(objective, point)
+
+    def at_rest(self, objective: Objective, point: Point, step: Step, taken: bool = True) -> bool:
+        """Whether the coefficients have stopped moving, if that is asked for.
+
+        A step that will still be `taken` may be longer, and an exact one longer again.
+        """
+        if not self.settle:
+            return True
+        limit = 1e-9 if not taken else 1e-6 if step.exact else 1e-7
+        return bool((step.direction.abs() <= limit * (point.theta.abs() + objective.unit)).all())
 
 
 def gap_scale(objective: Objective, point: Point) -> float:

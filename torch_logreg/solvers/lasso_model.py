@@ -17,7 +17,9 @@ _MOST_ROUNDS = 50
 _MOST_MATRIX_FREE_ROUNDS = 8
 
 
-def step_from_hessian(point: Point, hessian: Tensor, penalty: Penalty, compiled: bool) -> Step:
+def step_from_hessian(
+    point: Point, hessian: Tensor, penalty: Penalty, compiled: bool, exact: bool
+) -> Step:
     """Coordinate descent finds which coefficients are zero; a linear solve settles the rest."""
     assert penalty.l1 is not None
     matrix = hessian.cpu().contiguous()
@@ -28,18 +30,18 @@ def step_from_hessian(point: Point, hessian: Tensor, penalty: Penalty, compiled:
 
     sweeps, count = (_compiled_sweeps(), 100) if compiled else (_sweeps, 3)
     for _ in range(_MOST_ROUNDS):
-        if sweeps(matrix.numpy(), l1, theta, gradient, count):
+        if sweeps(matrix.numpy(), l1, theta, gradient, count, 1e-10 if exact else 1e-4):
             break
         _solve_on_support(matrix, l1, theta, gradient)
 
     moved = theta - start
     change = moved * (first_gradient + gradient) / 2 + l1 * (np.abs(theta) - np.abs(start))
     direction = torch.from_numpy(moved).view(point.theta.shape).to(point.theta.device)
-    return Step(direction, -float(change.sum()), exact=True)
+    return Step(direction, -float(change.sum()), exact)
 
 
 def _sweeps(
-    hessian: np.ndarray, l1: np.ndarray, theta: np.ndarray, gradient: np.ndarray, count: int
+    hessian: np.ndarray, l1: np.ndarray, theta: np.ndarray, gradient: np.ndarray, count: int, enough: float
 ) -> bool:
     """Minimise in one coordinate at a time, in place. Returns whether they have all settled."""
     gained = 0.0
@@ -55,7 +57,7 @@ def _sweeps(
             _add_multiple(gradient, hessian[j], change)
             gain += curvature * change * change
         gained += gain
-        if gain <= 1e-10 * gained + 1e-30:
+        if gain <= enough * gained + 1e-30:
             return True
     return False
 

@@ -19,18 +19,22 @@ def newton_cg(
     point: Point,
     stopping: Stopping,
     most_products: int = 250,
-    renew_after: float = 0.05,
+    renew_after: float = 0.02,
 ) -> Iterator[Iterate]:
-    size, gap, travelled, rough = 0.0, 1.0, np.inf, False
+    """`renew_after` is how much of a gap must be closed before the curvature counts as changed."""
+    size, gap, rough = 0.0, 1.0, False
+    travelled, renewal_due = np.inf, 0.0
     while True:
-        # The preconditioner is renewed while the curvature is still changing.
-        if travelled >= renew_after:
+        # Renew the preconditioner when it is out of date, and has earned what it cost.
+        if travelled >= renew_after and objective.passes >= renewal_due:
             precondition, travelled = objective.preconditioner(point.theta), 0.0
+            cost = objective.costs.preconditioner_work / objective.costs.pass_work
+            renewal_due = objective.passes + cost / 3
         step = conjugate_gradients(
             objective.hessian_product(point.theta),
             precondition,
             point.gradient,
-            share_left=min(0.1, max(gap**0.5, 1e-3)),
+            share_left=min(max(2 * gap**0.5, 0.02), 0.5),
             goal=stopping.goal(objective, point),
             most_products=most_products,
         )
@@ -82,7 +86,7 @@ def conjugate_gradients(
         lengths.append(length)
         ratios.append(max(norm, 0.0) / previous)
         left = max(norm, 0.0) / (2 * min(_least_eigenvalue(lengths, ratios), 1.0))
-        if left <= max(share_left * claimed, goal / 4) and len(lengths) > 1:
+        if left <= max(share_left * claimed, goal / 2) and len(lengths) > 1:
             break
     return Step(direction, claimed + left)
 

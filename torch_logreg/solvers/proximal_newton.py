@@ -1,7 +1,7 @@
 """L1 and elastic net: Newton steps on a working set of columns, checked against all of them."""
 
 from collections.abc import Iterator
-from dataclasses import replace
+from math import inf
 
 import torch
 from torch import Tensor
@@ -14,6 +14,7 @@ from torch_logreg.solvers.line_search import line_search
 _LEAST_NEW_COLUMNS = 20
 _MOST_INNER_STEPS = 20
 _LARGEST_HESSIAN = 1500
+_CHEAP_HESSIAN = 1e7
 # From this much work in a pass, a problem is worth compiling for.
 _COMPILE_FROM = 4e6
 # A copy of most of the columns saves little time, and would double the memory.
@@ -23,49 +24,79 @@ _ALWAYS_COPY_BELOW = 1e8
 def proximal_newton(objective: Objective, point: Point, stopping: Stopping) -> Iterator[Iterate]:
     size, compiled = 0.0, objective.costs.pass_work >= _COMPILE_FROM
     while True:
-        columns, complete = _working_set(objective, point)
-        inner = objective if len(columns) == len(objective.reach) else objective.restrict(columns)
+        columns = _working_set(objective, point)
+        whole = len(columns) == len(objective.reach)
+        inner = objective if whole else objective.restrict(columns)
+        model = LassoModel(inner, stopping, compiled)
         at = Point(point.theta[:, columns], point.value, point.gradient[:, columns])
-        step = lasso_step(inner, at, stopping, compiled)
-        widened = replace(step, direction=_widen(step.direction, columns, point.theta))
-        # With a column still wanting in, the gap is not known.
-        yield Iterate(point, widened if complete else replace(widened, decrease=torch.inf), size)
+        step, complete = model.step(at), _holds_all_that_pull(objective, point, columns)
+        while True:
+            # With a column outside still wanting in, the gap is not known.
+            direction = _widen(step.direction, columns, point.theta)
+            yield Iterate(point, Step(direction, step.decrease if complete else inf, step.exact), size)
 
-        first = at
-        for _ in range(1 if inner is objective else _MOST_INNER_STEPS):
-            found = line_search(inner, at, step.direction)
-            if found is None:
+            first = at
+            for _ in range(1 if whole else _MOST_INNER_STEPS):
+                if (found := line_search(inner, at, step.direction)) is None:
+                    break
+                at, size = found
+                step = model.step(at)
+                gap = relative_gap(inner, at, step)
+                if gap <= stopping.tolerance and stopping.at_rest(inner, at, step):
+                    break
+                if not complete and gap < 1e-3:
+                    break
+            if at is first:
+                return
+            point = at if whole else objective.evaluate(_widen(at.theta, columns, point.theta))
+            if not (complete := _holds_all_that_pull(objective, point, columns)):
                 break
-            at, size = found
-            if inner is objective or relative_gap(inner, at, step) < (1e-6 if complete else 1e-2):
-                break
-            step = lasso_step(inner, at, stopping, compiled)
-        if at is first:
-            return
-        theta = _widen(at.theta, columns, point.theta)
-        point = at if inner is objective else objective.evaluate(theta)
 
 
-def lasso_step(objective: Objective, point: Point, stopping: Stopping, compiled: bool) -> Step:
-    theta, costs = point.theta, objective.costs
-    if theta.numel() <= _LARGEST_HESSIAN and costs.hessian_work <= 500 * costs.pass_work + 1e8:
-        return step_from_hessian(point, objective.hessian(theta), objective.penalty, compiled)
-    product, diagonal = objective.hessian_product(theta), objective.hessian_diagonal(theta)
-    goal = stopping.goal(objective, point)
-    return step_from_products(point, product, diagonal, objective.penalty, goal)
+class LassoModel:
+    """Proximal Newton steps. A costly Hessian is kept for as long as it gives fast progress."""
+
+    def __init__(self, objective: Objective, stopping: Stopping, compiled: bool) -> None:
+        self.objective, self.stopping, self.compiled = objective, stopping, compiled
+        self.hessian: Tensor | None = None
+        self.gaps = [inf, inf]  # the last two
+
+    def step(self, point: Point) -> Step:
+        objective, theta, costs = self.objective, point.theta, self.objective.costs
+        if theta.numel() > _LARGEST_HESSIAN or costs.hessian_work > 600 * costs.pass_work + 1e8:
+            product, diagonal = objective.hessian_product(theta), objective.hessian_diagonal(theta)
+            goal = self.stopping.goal(objective, point)
+            return step_from_products(point, product, diagonal, objective.penalty, goal)
+
+        slow = self.gaps[1] > 0.1 * self.gaps[0]
+        exact = slow or costs.hessian_work < _CHEAP_HESSIAN
+        if self.hessian is None or exact or self.gaps[1] > 1e-2:
+            self.hessian = objective.hessian(theta, rough=not exact).cpu()
+        step = step_from_hessian(point, self.hessian, objective.penalty, self.compiled, exact)
+        self.gaps = [inf if slow else self.gaps[1], relative_gap(objective, point, step)]
+        return step
 
 
-def _working_set(objective: Objective, point: Point) -> tuple[Tensor, bool]:
-    """The columns in use and those closest to entering, and whether no other wants to."""
+def _working_set(objective: Objective, point: Point) -> Tensor:
+    """The columns in use, and those closest to entering."""
+    pull = _pull(objective, point)
+    n_used = int(pull.isinf().sum())
+    size = min(int((pull > 0.92).sum()), 2 * n_used + _LEAST_NEW_COLUMNS)
+    if 4 * size > len(pull) and objective.costs.pass_work > _ALWAYS_COPY_BELOW:
+        size = len(pull)
+    return pull.topk(size, sorted=False).indices.sort().values
+
+
+def _holds_all_that_pull(objective: Objective, point: Point, columns: Tensor) -> bool:
+    return not (_pull(objective, point).index_fill_(0, columns, 0.0) > 1).any()
+
+
+def _pull(objective: Objective, point: Point) -> Tensor:
+    """Each column's gradient over its L1 strength. Above one, it leaves zero; inf if it has."""
     l1 = objective.penalty.l1
     assert l1 is not None
     used = (point.theta != 0).any(0) | objective.penalty.unpenalised()
-    pull = (point.gradient.abs().amax(0) / l1).nan_to_num(0.0).masked_fill(used, torch.inf)
-    n_used, wanted = int(used.sum()), int((pull > 1).sum())
-    size = min(int((pull > 0.9).sum()), 2 * n_used + _LEAST_NEW_COLUMNS)
-    if 4 * size > len(pull) and objective.costs.pass_work > _ALWAYS_COPY_BELOW:
-        size = len(pull)
-    return pull.topk(size).indices.sort().values, size >= wanted
+    return (point.gradient.abs().amax(0) / l1).nan_to_num_(0.0).masked_fill_(used, inf)
 
 
 def _widen(values: Tensor, columns: Tensor, like: Tensor) -> Tensor:
