@@ -39,7 +39,9 @@ def row_terms(family, z, y):
 class Objective:
     """The documented objective, on raw columns, in a (k, d + 1) array with the intercept last."""
 
-    def __init__(self, family, X, y, alpha=0.0, l1_ratio=0.0, standardize=True, weight=None, offset=0):
+    def __init__(
+        self, family, X, y, alpha=0.0, l1_ratio=0.0, standardize=True, weight=None, offset=0
+    ):
         X = np.asarray(X.toarray() if scipy.sparse.issparse(X) else X, float)
         self.family, self.y, self.offset = family, y, offset
         self.design = np.column_stack([X, np.ones(len(X))])
@@ -52,7 +54,9 @@ class Objective:
         return row_terms(self.family, self.design @ beta.T + self.offset, self.y)
 
     def value(self, beta):
-        return self.share @ self.terms(beta)[0] + (self.l1 * abs(beta) + self.l2 * beta**2 / 2).sum()
+        return (
+            self.share @ self.terms(beta)[0] + (self.l1 * abs(beta) + self.l2 * beta**2 / 2).sum()
+        )
 
     def gradient(self, beta):
         return (self.terms(beta)[1].T * self.share) @ self.design + self.l2 * beta

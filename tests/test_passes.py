@@ -58,7 +58,9 @@ def make_problem(family, storage, dtype, device, backend, n, d, extras):
 
 
 def assert_close(found, expected, tolerance):
-    found, expected = (torch.asarray(value, copy=True).double().cpu() for value in (found, expected))
+    found, expected = (
+        torch.asarray(value, copy=True).double().cpu() for value in (found, expected)
+    )
     assert (found - expected).abs().max() <= tolerance * expected.abs().max()
 
 

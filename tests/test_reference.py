@@ -52,7 +52,8 @@ def test_matches_r(name, storage, device):
 
 @pytest.mark.parametrize("solver", ["lbfgs", "newton", "newton-autograd"])
 @pytest.mark.parametrize(
-    "name", ["birthwt", "spambase_ridge_raw", "anes96", "insurance", "longley", "iris_ovr_ridge_std"]
+    "name",
+    ["birthwt", "spambase_ridge_raw", "anes96", "insurance", "longley", "iris_ovr_ridge_std"],
 )
 def test_other_solvers_match_r(name, solver):
     case = reference_case(name)

@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from torch_logreg.api.fit import fit, fit_path
+    from torch_logreg.api.fit import fit, fit_cv, fit_path
     from torch_logreg.api.gradients import check_gradients
     from torch_logreg.api.head import LogisticRegression
+    from torch_logreg.api.predictor import Predictor
     from torch_logreg.api.result import FitResult
+    from torch_logreg.api.saved import load
     from torch_logreg.core.errors import ConvergenceWarning, InputError, SeparationError
     from torch_logreg.core.families import Bernoulli, Categorical, Family, Gaussian, Poisson
     from torch_logreg.model.module import GeneralizedLinearModel
@@ -29,6 +31,9 @@ _HOMES = {
     "SeparationError": "core.errors",
     "check_gradients": "api.gradients",
     "fit": "api.fit",
+    "fit_cv": "api.fit",
+    "load": "api.saved",
+    "Predictor": "api.predictor",
     "fit_path": "api.fit",
 }
 __all__ = list(_HOMES)

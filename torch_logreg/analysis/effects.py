@@ -20,7 +20,9 @@ def marginal_effects(
         return weight.double() / objective.totals.weight
 
     if len(theta) > 1:
-        parts = ((family.curvature(z, b.y).weighted(share(b)).summed(),) for b, z in sums.logits(theta))
+        parts = (
+            (family.curvature(z, b.y).weighted(share(b)).summed(),) for b, z in sums.logits(theta)
+        )
         return objective.rows.total(parts)[0] @ slopes, None
 
     def derivatives(block: Block, z: Tensor) -> tuple[Tensor, Tensor]:

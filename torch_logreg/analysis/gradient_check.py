@@ -62,7 +62,9 @@ class GradientCheck:
             for c in self.comparisons
         ]
         limits = f"{AUTOGRAD_TOLERANCE:g} and {DIFFERENCES_TOLERANCE:g}"
-        return "\n".join([*lines, "", f"{'Passed' if self else 'Failed'}; the limits are {limits}."])
+        return "\n".join(
+            [*lines, "", f"{'Passed' if self else 'Failed'}; the limits are {limits}."]
+        )
 
 
 def compare_derivatives(

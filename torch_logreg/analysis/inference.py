@@ -120,7 +120,9 @@ def _errors_and_effects(part: Solved, dispersion: float, robust: bool) -> Tensor
     """(4, k, d + 1), intercept last: classical and HC0 errors, effects and their errors."""
     objective, theta = part.objective.in_float64(), part.solution.theta
     now = objective.evaluate(theta)
-    if not abs(now.value - part.solution.value) <= 100 * part.objective.rounding(now) + 1e-4 * abs(now.value):
+    if not abs(now.value - part.solution.value) <= 100 * part.objective.rounding(now) + 1e-4 * abs(
+        now.value
+    ):
         raise InputError("X has been changed since the fit, so its errors are lost. Fit again.")
 
     bread = inverse_information(objective, theta)

@@ -1,8 +1,8 @@
-"""`fit` and `fit_path`."""
+"""`fit`, `fit_cv` and `fit_path`."""
 
-import warnings
 from collections.abc import Sequence
 from dataclasses import fields, replace
+from os import PathLike
 from typing import Any
 
 import torch
@@ -10,19 +10,19 @@ import torch
 from torch_logreg.analysis.path import alpha_grid
 from torch_logreg.api.inputs import read_inputs
 from torch_logreg.api.result import FitResult, result_of
-from torch_logreg.core.errors import ConvergenceWarning
+from torch_logreg.api.training import Plan, train, warn_unless_converged
+from torch_logreg.api.watchers import dashboard_for
 from torch_logreg.core.families import Family
 from torch_logreg.core.runtime import fitting
 from torch_logreg.model.estimate import Callback, Estimator
 from torch_logreg.model.options import Options
-from torch_logreg.solvers.driver import Status
 
 
 def fit(
     X: Any,
     y: Any = None,
     family: str | Family = "auto",
-    alpha: float | None = None,
+    alpha: float | str | None = None,
     l1_ratio: float = 0.0,
     standardize: bool = True,
     sample_weight: Any = None,
@@ -36,17 +36,18 @@ def fit(
     *,
     robust: bool = False,
     callback: Callback | None = None,
+    log_dir: str | PathLike[str] | Any = None,
     **more: Any,
 ) -> FitResult:
     """Minimise the weighted mean negative log-likelihood plus an elastic-net penalty.
 
     Args:
         X: A tensor, NumPy array, SciPy or torch sparse matrix, or pandas or polars frame.
-        y: Class labels of any kind, or numbers for the other families.
+        y: Class labels of any kind, or numbers for the other families; or a column's name.
         family: "binomial", "multinomial", "ovr", "poisson", "gaussian" or a `Family`. "auto"
             picks one of the first two from the labels.
         alpha: The penalty's strength. None is maximum likelihood where that exists, and
-            otherwise a mild ridge on the columns that separate the classes.
+            otherwise a mild ridge on the columns that separate the classes. "cv" is `fit_cv`.
         l1_ratio: 0 for ridge, 1 for lasso.
         standardize: Whether the penalty acts on standardised columns.
         sample_weight: Frequency weights: weight k equals k copies of the row.
@@ -59,19 +60,50 @@ def fit(
         device: Where to fit. By default, where X is.
         robust: Whether the summary uses HC0 standard errors.
         callback: Called with a `Progress` after each iteration.
-        **more: `trials`, `exposure`, `positive`, `classes`, `degree`, `feature_names`, `firth`,
-            `learning_rate`, `batch_size`, `target_log_likelihood`, `seed` and `backend`; see
-            `docs/python.md`.
+        log_dir: A folder for TensorBoard events and figures, or a `SummaryWriter`.
+        **more: `trials`, `exposure`, `positive`, `degree`, `firth`, `learning_rate`, `folds`,
+            `valid`, `threshold` and others; `docs/python.md` lists them all.
     """
-    options, data = split_arguments(
+    arguments = dict(
         family=family, alpha=alpha, l1_ratio=l1_ratio, standardize=standardize,
         sample_weight=sample_weight, class_weight=class_weight, offset=offset, solver=solver,
-        tol=tol, max_iter=max_iter, init=init, device=device, **more,
+        tol=tol, max_iter=max_iter, init=init, device=device, robust=robust, **more,
     )  # fmt: skip
+    options, plan = split_arguments(arguments)
     with fitting():
-        dataset, features = read_inputs(X, y, **data)
-        estimate = Estimator(dataset).fit(options, callback)
-        return warn_unless_converged(result_of(estimate, dataset, features, options, robust))
+        inputs = read_inputs(X, y, **arguments)
+        with dashboard_for(log_dir) as dashboard:
+            return warn_unless_converged(train(inputs, options, plan, callback, dashboard))
+
+
+def fit_cv(
+    X: Any,
+    y: Any = None,
+    alphas: Sequence[float] | None = None,
+    l1_ratio: float = 0.0,
+    *,
+    folds: Any = 5,
+    groups: Any = None,
+    valid: Any = None,
+    scoring: str | None = None,
+    rule: str = "best",
+    **more: Any,
+) -> FitResult:
+    """Choose alpha on held-out rows, then refit on all. The curve is the result's `cv`.
+
+    Args:
+        alphas: The grid. By default, `n_alphas` (20) values from the data.
+        folds: Their number, each row's fold, (train, test) pairs, or a scikit-learn splitter.
+        groups: One value for each row; rows that share it share a fold.
+        valid: `(X, y)`, or a frame, to hold out in place of folds.
+        scoring: Any of the metrics. By default log loss, or deviance where there are no classes.
+        rule: "best", or "1se" for the largest alpha within one standard error of the best.
+        **more: As for `fit`.
+    """
+    return fit(
+        X, y, alpha="cv", alphas=alphas, l1_ratio=l1_ratio, folds=folds, groups=groups,
+        valid=valid, scoring=scoring, rule=rule, **more,
+    )  # fmt: skip
 
 
 def fit_path(
@@ -87,28 +119,27 @@ def fit_path(
     """One result for each alpha, largest first, each fit starting from the one before.
 
     Without `alphas`, the grid runs down from the least alpha that holds every slope at zero.
-    The other arguments are those of `fit`.
+    The other arguments are those of `fit`, apart from the ones for held-out rows and logging.
     """
-    options, data = split_arguments(alpha=1.0, l1_ratio=l1_ratio, **more)
+    options = _take(Options, more, alpha=1.0, l1_ratio=l1_ratio)
     with fitting():
-        dataset, features = read_inputs(X, y, **data)
-        estimator, results = Estimator(dataset), []
-        for alpha in alpha_grid(estimator, alphas, n_alphas, l1_ratio, options.standardize):
+        inputs = read_inputs(X, y, **more)
+        estimator, results = Estimator(inputs.dataset), []
+        for alpha in alpha_grid(estimator, alphas, n_alphas, options.l1_ratio, options.standardize):
             options = replace(options, alpha=alpha)
-            result = result_of(estimator.fit(options, callback), dataset, features, options, False)
+            result = result_of(estimator.fit(options, callback), inputs, options)
             results.append(warn_unless_converged(result))
         return results
 
 
-def split_arguments(**arguments: Any) -> tuple[Options, dict[str, Any]]:
-    """Those that say how to fit, and those that describe the data."""
-    names = [field.name for field in fields(Options) if field.name in arguments]
-    return Options(**{name: arguments.pop(name) for name in names}), arguments
+def split_arguments(arguments: dict[str, Any]) -> tuple[Options, Plan]:
+    """Take out those that say how to fit and how to judge. What is left describes the data."""
+    tune = isinstance(arguments.get("alpha"), str) and arguments["alpha"] == "cv"
+    if tune:
+        arguments["alpha"] = 1.0  # until one is chosen
+    return _take(Options, arguments), _take(Plan, arguments, tune=tune)
 
 
-def warn_unless_converged(result: FitResult) -> FitResult:
-    expected = result.options.runs_for_a_budget or result.status == Status.TARGET_REACHED
-    if not (result.converged or expected):
-        message = f"The fit {result.status} with a gap of {result.gap:.1e} left."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
-    return result
+def _take(kind: Any, arguments: dict[str, Any], **fixed: Any) -> Any:
+    names = [field.name for field in fields(kind) if field.name in arguments]
+    return kind(**{name: arguments.pop(name) for name in names}, **fixed)

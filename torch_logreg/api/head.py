@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from torch_logreg.api.fit import fit
-from torch_logreg.api.result import FitResult, Predictor
+from torch_logreg.api.predictor import Predictor
+from torch_logreg.api.result import FitResult
 from torch_logreg.core.errors import InputError
 from torch_logreg.model.module import Classifier, GeneralizedLinearModel
 
@@ -34,7 +35,9 @@ class LogisticRegression(Classifier):
         if isinstance(X, Tensor) and X.ndim > 2:
             X, y, options = _as_rows(X, y, options)
         if (shape := getattr(X, "shape", ()))[1:] not in ((), (self.in_features,)):
-            raise InputError(f"X has shape {(*shape,)}; this head takes {self.in_features} columns.")
+            raise InputError(
+                f"X has shape {(*shape,)}; this head takes {self.in_features} columns."
+            )
         if self.polynomial is not None:
             X = self.polynomial(torch.as_tensor(X, device=self.linear.weight.device))
         if options.get("trials") is None:
@@ -42,14 +45,18 @@ class LogisticRegression(Classifier):
 
         result = fit(X, y, family=natural, **options)
         if result.coef.shape[1] != self.linear.in_features:
-            raise InputError(f"X makes {result.coef.shape[1]} terms; this head takes {self.in_features}.")
+            raise InputError(
+                f"X makes {result.coef.shape[1]} terms; this head takes {self.in_features}."
+            )
         _adopt(self, result)
         result.model = self
         return result
 
 
 def module_of(fitted: Predictor) -> GeneralizedLinearModel:
-    outcome, polynomial = fitted.outcome, deepcopy(fitted.features.polynomial)
+    # Beside categories, polynomial terms are part of the table's encoding, not of the module.
+    own = fitted.features.polynomial if fitted.features.takes_arrays else None
+    outcome, polynomial = fitted.outcome, deepcopy(own)
     width = fitted.coef.shape[1] if polynomial is None else polynomial.in_features
     # Made on the meta device, so that initialising it draws nothing from torch's random numbers.
     where: dict[str, Any] = {"device": "meta", "dtype": fitted.dtype}
@@ -59,9 +66,11 @@ def module_of(fitted: Predictor) -> GeneralizedLinearModel:
             module = GeneralizedLinearModel(width, outcome.family, polynomial=polynomial, **where)
         else:
             count, ovr = len(outcome.classes or (0, 1)), outcome.one_vs_rest
-            module = LogisticRegression(width, count, one_vs_rest=ovr, polynomial=polynomial, **where)
+            module = LogisticRegression(
+                width, count, one_vs_rest=ovr, polynomial=polynomial, **where
+            )
         module.to_empty(device=fitted.coef.device)
-        module.polynomial = deepcopy(fitted.features.polynomial)
+        module.polynomial = deepcopy(own)
         _adopt(module, fitted)
     return module
 
@@ -69,7 +78,7 @@ def module_of(fitted: Predictor) -> GeneralizedLinearModel:
 @torch.no_grad()
 def _adopt(module: GeneralizedLinearModel, fitted: Predictor) -> None:
     coef, intercept = fitted.coef, fitted.intercept
-    l1, l2 = fitted.strengths if isinstance(fitted, FitResult) else coef.new_zeros(2, 1, 1)
+    l1, l2 = fitted.strengths
     if len(coef) == 2:  # two classes have one logit, however they were fitted
         if fitted.outcome.one_vs_rest:
             coef, intercept, l1, l2 = coef[1:], intercept[1:], l1[-1:], l2[-1:]
@@ -91,6 +100,8 @@ def _as_rows(X: Tensor, y: Any, options: dict[str, Any]) -> tuple[Tensor, Tensor
             raise InputError(f"X has shape {(*X.shape,)} but {name} has {(*values.shape,)}.")
         return values.flatten(0, len(leading) - 1)
 
-    given = [name for name in ("sample_weight", "offset", "trials") if options.get(name) is not None]
+    given = [
+        name for name in ("sample_weight", "offset", "trials") if options.get(name) is not None
+    ]
     flat = {name: flatten(name, options[name]) for name in given}
     return X.flatten(0, -2), flatten("y", y), options | flat

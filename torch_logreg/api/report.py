@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.analysis.inference import Goodness
+from torch_logreg.analysis.validation import CrossValidation
 from torch_logreg.api.result import FitResult
 from torch_logreg.runs.summary import INTERCEPT, Report
 
@@ -35,7 +36,9 @@ def report_of(result: FitResult, robust: bool | None, wanted: bool | None) -> Re
     def by_term(values: Tensor, outputs: dict[int, str] = compared) -> dict[str, Any] | None:
         if not values.isfinite().any():
             return None
-        return {name: dict(zip(terms, map(_finite, values[k].tolist()))) for k, name in outputs.items()}
+        return {
+            name: dict(zip(terms, map(_finite, values[k].tolist()))) for k, name in outputs.items()
+        }
 
     estimates = torch.cat([result.intercept[:, None], result.coef], 1).cpu()
     estimates[:, [j + 1 for j in result.redundant]] = math.nan
@@ -53,6 +56,8 @@ def report_of(result: FitResult, robust: bool | None, wanted: bool | None) -> Re
         "family": outcome.name,
         "method": "firth" if options.firth else "penalized" if result.alpha else "mle",
         **described,
+        "n_rows": result.n_rows,
+        "left_out": result.left_out,
         "n_used": result.n_used,
         "classes": outcome.labels and [str(label) for label in outcome.labels],
         "positive_class": classes[-1] if outcome.classes and len(result.coef) == 1 else None,
@@ -88,6 +93,9 @@ def report_of(result: FitResult, robust: bool | None, wanted: bool | None) -> Re
         "confidence_level": found and found.level,
         "intervals": found and found.intervals,
         **{key: found and by_term(getattr(found, name)) for key, name in _BY_TERM.items()},
+        "threshold": result.threshold if len(outcome.classes or ()) == 2 else None,
+        "metrics": result.metrics,
+        "cv": result.cv and _curve(result.cv),
         "ratio_name": ratio_name,
         "ratios": ratio_name and by_term(estimates.exp()),
         "ratio_lower": ratio_name and found and by_term(found.lower.exp()),
@@ -100,6 +108,14 @@ def report_of(result: FitResult, robust: bool | None, wanted: bool | None) -> Re
     if report["ratios"] is None:
         report["ratio_name"] = None
     return {key: _finite(v) if isinstance(v, float) else v for key, v in report.items()}
+
+
+def _curve(cv: CrossValidation) -> dict[str, Any]:
+    scores = {
+        name: list(map(_finite, getattr(cv, name).tolist())) for name in ("mean", "std_error")
+    }
+    chosen = {name: getattr(cv, name) for name in ("scoring", "rule", "best_alpha", "one_se_alpha")}
+    return {**chosen, "alphas": cv.alphas, **scores}
 
 
 def _parameterization(result: FitResult) -> str | None:

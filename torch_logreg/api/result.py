@@ -1,96 +1,24 @@
 """What a fit returns."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torch_logreg.analysis.inference import Inference, infer, is_routine
-from torch_logreg.api.features import Features
+from torch_logreg.analysis.validation import CrossValidation
+from torch_logreg.api.inputs import Inputs
+from torch_logreg.api.predictor import Predictor
 from torch_logreg.core.errors import InputError, listed
 from torch_logreg.core.runtime import fitting
-from torch_logreg.data.convert import as_column
-from torch_logreg.model.dataset import Dataset, Outcome
 from torch_logreg.model.estimate import Estimate
 from torch_logreg.model.existence import Separation, diagnose
-from torch_logreg.model.module import GeneralizedLinearModel
 from torch_logreg.model.options import Options
-from torch_logreg.model.solve import Solved
 from torch_logreg.solvers.driver import Record, Status
 
 # A penalised fit needs no separation test. Up to this size, it gets one if it is asked.
 _MOST_WORK_FOR_AN_IDLE_TEST = 3e8
-
-
-@dataclass(eq=False, repr=False)
-class Predictor:
-    """Coefficients, and all that is needed to apply them to new rows."""
-
-    coef: Tensor  # (k, d), float64, in the data's own units
-    intercept: Tensor  # (k,)
-    outcome: Outcome
-    features: Features
-    dtype: torch.dtype = torch.float64  # of the module
-    threshold: float = 0.5
-
-    @property
-    def classes(self) -> list[Any] | None:
-        """In the order of the probabilities. With two, the positive one is last."""
-        return self.outcome.classes
-
-    @property
-    def family(self) -> str:
-        return self.outcome.name
-
-    @cached_property
-    def model(self) -> GeneralizedLinearModel:
-        """The `nn.Module`."""
-        from torch_logreg.api.head import module_of
-
-        return module_of(self)
-
-    def logits(self, X: Any, offset: Any = None, exposure: Any = None) -> Tensor:
-        """(n, k), in float64."""
-        with fitting():
-            matrix, where = self.features.matrix(X, self.coef.device), self.coef.device
-            size = matrix.block_rows(len(self.coef))
-            blocks = (matrix.take(slice(at, at + size)) for at in range(0, len(matrix), size))
-            z = torch.cat([block.in_float64().product(self.coef) for block in blocks])
-            if not z.isfinite().all():
-                row = int((~z.isfinite()).nonzero()[0, 0])
-                raise InputError(f"X holds a value that is not finite in row {row}.")
-            if offset is not None:
-                z += as_column(offset, "offset", len(z), where, len(self.coef))
-            if exposure is not None:
-                z += as_column(exposure, "exposure", len(z), where).log()
-            return z + self.intercept
-
-    def predict_proba(self, X: Any, offset: Any = None) -> Tensor:
-        """(n, K) probabilities, in the order of `classes`."""
-        if self.outcome.name in ("poisson", "gaussian"):
-            raise InputError(f"A {self.family} model has no probabilities. Use predict.")
-        z = self.logits(X, offset)
-        if self.classes is None:
-            mean = self.outcome.predict(z)
-            return torch.cat([1 - mean, mean], 1)
-        return self.outcome.predict(z)
-
-    def predict(self, X: Any, offset: Any = None, exposure: Any = None) -> np.ndarray:
-        """Each row's class label or, where there are no classes, its mean."""
-        predicted = self.outcome.predict(self.logits(X, offset, exposure))
-        if self.classes is None:
-            return predicted[:, 0].cpu().numpy()
-        mixed = len({type(label) for label in self.classes}) > 1
-        return np.array(self.classes, object if mixed else None)[self.decide(predicted).cpu().numpy()]
-
-    def decide(self, probabilities: Tensor) -> Tensor:
-        """Class indices."""
-        if probabilities.shape[1] == 2:
-            return (probabilities[:, 1] > self.threshold).long()
-        return probabilities.argmax(1)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -117,7 +45,10 @@ class FitResult(Predictor):
     class_weighted: bool
     robust: bool
     term_std: Tensor
-    strengths: tuple[Tensor, Tensor]  # of L1 and L2 on each coefficient, in the data's units
+    n_rows: int
+    left_out: dict[str, int]
+    metrics: dict[str, Any] | None = None
+    cv: CrossValidation | None = None
     _separation: Separation | None
     _estimate: Estimate | None  # it holds the rows, so it is kept only while they may be needed
     _inferences: dict[tuple[bool, float], Inference] = field(default_factory=dict)
@@ -196,9 +127,9 @@ class FitResult(Predictor):
 
 
 def result_of(
-    estimate: Estimate, dataset: Dataset, features: Features, options: Options, robust: bool
+    estimate: Estimate, inputs: Inputs, options: Options, robust: bool = False
 ) -> FitResult:
-    parts, outcome = estimate.parts, dataset.outcome
+    parts, dataset, outcome = estimate.parts, inputs.dataset, inputs.dataset.outcome
     solutions = [part.solution for part in parts]
     diagnoses = [part.diagnosis for part in parts if part.diagnosis is not None]
     unfinished = [s.status for s in solutions if s.status is not Status.CONVERGED]
@@ -206,7 +137,7 @@ def result_of(
     softmax = outcome.family.outputs > 1 and not outcome.one_vs_rest
     small = all(p.objective.costs.hessian_work <= _MOST_WORK_FOR_AN_IDLE_TEST for p in parts)
 
-    notices = list(features.notices)
+    notices = list(inputs.notices)
     if redundant:
         names = listed([dataset.name(j) for j in redundant])
         notices.append(f"Redundant, being constant or made of earlier columns; left at 0: {names}.")
@@ -218,7 +149,7 @@ def result_of(
         estimate.coef,
         estimate.intercept,
         outcome,
-        features,
+        inputs.features,
         torch.promote_types(dataset.dtype, torch.float32),
         options=options,
         alpha=max((part.alpha for part in parts), default=options.alpha or 0.0),
@@ -228,6 +159,8 @@ def result_of(
         objective=sum(part.reported_objective for part in parts),
         log_likelihood=sum(part.log_likelihood for part in parts),
         deviance=sum(2 * part.problem.totals.weight * max(part.loss, 0.0) for part in parts),
+        n_rows=inputs.n_rows,
+        left_out=inputs.left_out,
         n_used=dataset.rows.count,
         n_iter=sum(solution.history[-1].iteration for solution in solutions),
         passes=parts[-1].objective.passes if parts else 0.0,
@@ -235,11 +168,14 @@ def result_of(
         history=[record for solution in solutions for record in solution.history],
         redundant=redundant,
         separated=_columns([diagnosis.responsible[:-1] for diagnosis in diagnoses], torch.any),
-        baseline=estimate.outputs[0][0] if softmax and parts and parts[0].against_baseline else None,
+        baseline=estimate.outputs[0][0]
+        if softmax and parts and parts[0].against_baseline
+        else None,
         notices=notices,
         class_weighted=dataset.class_weight is not None,
         robust=robust,
         term_std=parts[0].problem.columns.std if parts else estimate.coef[0].abs(),
+        term_means=parts[0].problem.columns.mean if parts else estimate.coef[0].abs(),
         strengths=_strengths(estimate, outcome.one_vs_rest),
         _separation=_worst([d.separation for d in diagnoses]) if diagnoses else None,
         _estimate=estimate if diagnoses or small else None,
@@ -256,7 +192,6 @@ def _columns(masks: list[Tensor], combine: Any) -> list[int]:
 
 def _strengths(estimate: Estimate, per_class: bool) -> tuple[Tensor, Tensor]:
     l1, l2 = estimate.coef.new_zeros(2, *estimate.coef[: None if per_class else 1].shape)
-    part: Solved
     for part, rows in zip(estimate.parts, estimate.outputs):
         penalty, row = part.objective.penalty, rows[0] if per_class else 0
         std = part.problem.columns.std * (part.objective.scaling.multiplier > 0)

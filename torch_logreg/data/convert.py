@@ -60,6 +60,8 @@ def as_column(values: Any, name: str, n_rows: int, device: torch.device, width: 
 
 def as_matrix(X: Any, device: str | torch.device | None = None, backend: str = "auto") -> Matrix:
     """A tensor, NumPy array, or SciPy or torch sparse matrix as a `Matrix`."""
+    if isinstance(X, Matrix):
+        return X
     if hasattr(X, "tocsr") or (isinstance(X, Tensor) and X.layout != torch.strided):
         return _as_sparse(X, device, backend)
     values = as_tensor(X, "X")

@@ -52,7 +52,7 @@ class Polynomial(nn.Module):
         return Polynomial(centre, torch.where(varies, scale, 1.0), degree)
 
     def forward(self, x: Tensor) -> Tensor:
-        scaled = (x.to(self.centre.dtype) - self.centre) / self.scale
+        scaled = (x.to(self.centre.dtype) - self.centre.to(x.device)) / self.scale.to(x.device)
         d = scaled.shape[-1]
         powers = [scaled]
         for degree in range(1, self.degree):
@@ -65,7 +65,7 @@ class Polynomial(nn.Module):
     def term_names(self, names: Sequence[str]) -> list[str]:
         return [
             "*".join(names[j] + (f"^{power}" if power > 1 else "") for j, power in term.items())
-            for term in self._terms()
+            for term in self.powers()
         ]
 
     def describe(self, names: Sequence[str]) -> dict[str, object]:
@@ -75,6 +75,7 @@ class Polynomial(nn.Module):
     def extra_repr(self) -> str:
         return f"in_features={len(self.centre)}, degree={self.degree}"
 
-    def _terms(self) -> Iterator[Counter[int]]:
+    def powers(self) -> Iterator[Counter[int]]:
+        """Each term, as the power of each of its columns."""
         for degree in range(1, self.degree + 1):
             yield from map(Counter, combinations_with_replacement(range(len(self.centre)), degree))

@@ -154,7 +154,9 @@ def _classify(
             raise InputError(f"A positive class is for the binomial family, not {family}.")
         at = labels.find_class(positive, found, "positive")
         rest = found[1 - at] if len(found) == 2 else f"not {found[at]}"
-        return (index == at).double()[:, None], Outcome(Bernoulli(), [rest, found[at]], False, found)
+        return (index == at).double()[:, None], Outcome(
+            Bernoulli(), [rest, found[at]], False, found
+        )
     if family in ("auto", "binomial") and len(found) == 2:
         return index.double()[:, None], Outcome(Bernoulli(), found, False, found)
     if family == "binomial":

@@ -12,8 +12,9 @@ from torch_logreg.core.errors import InputError
 from torch_logreg.model.dataset import Dataset
 from torch_logreg.model.methods import with_checked_init
 from torch_logreg.model.options import Options
-from torch_logreg.model.problem import Problem, Problems, pose
+from torch_logreg.model.problem import Problems, pose
 from torch_logreg.model.solve import Solved, solve
+from torch_logreg.objective.glm import GlmObjective
 from torch_logreg.solvers.driver import Record
 
 
@@ -23,12 +24,16 @@ class Progress:
 
     record: Record
     output: int | None  # which class is being fitted against the rest, if that is what is done
-    problem: Problem
+    objective: GlmObjective
     theta: Tensor
+
+    def loss(self) -> float:
+        """The mean log loss, or half the mean deviance, without the penalty."""
+        return self.record.objective - float(self.objective.penalty(self.theta))
 
     def coefficients(self) -> tuple[Tensor, Tensor]:
         """The slopes and intercepts so far, in the data's units."""
-        return self.problem.scaling.to_coefficients(self.theta)
+        return self.objective.scaling.to_coefficients(self.theta)
 
 
 Callback = Callable[[Progress], None]
@@ -65,7 +70,7 @@ class Estimator:
             if isinstance(options.init, tuple):
                 own = replace(options, init=tuple(part[rows] for part in options.init))
             output = rows[0] if outcome.one_vs_rest else None
-            observer = callback and partial(_report, callback, output, problem)
+            observer = None if callback is None else partial(_report, callback, output)
             previous = self._previous[at] if self._previous else None
             parts.append(solve(problem, self.dataset, own, observer, previous))
         if options.alpha:
@@ -89,9 +94,9 @@ class Estimator:
 
 
 def _report(
-    callback: Callback, output: int | None, problem: Problem, record: Record, theta: Tensor
+    callback: Callback, output: int | None, objective: GlmObjective, record: Record, theta: Tensor
 ) -> None:
-    callback(Progress(record, output, problem, theta))
+    callback(Progress(record, output, objective, theta))
 
 
 def _place_absent_classes(intercept: Tensor, problems: Problems, n_rows: int) -> list[int]:

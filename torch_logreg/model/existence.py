@@ -66,7 +66,9 @@ def diagnose(problem: Problem, stopping: Stopping) -> Diagnosis:
     if verdict == "none":
         point = seen[-1].point
         hessian = objective.hessian(point.theta)
-        if _proves_existence(objective, point.theta, newton_step(point, hessian).direction, hessian):
+        if _proves_existence(
+            objective, point.theta, newton_step(point, hessian).direction, hessian
+        ):
             return _exists(problem, problem.constant, objective, chain(seen, rest))
     return _by_newton(problem)
 

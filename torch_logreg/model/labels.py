@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,14 +15,19 @@ from torch_logreg.data.convert import as_tensor
 MOST_CLASSES = 50_000
 
 
+@dataclass(frozen=True)
+class IndexedLabels:
+    """A target whose row i is `labels[index[i]]`."""
+
+    index: np.ndarray
+    labels: list[Any]
+
+
 def sorted_labels(labels: Iterable[Any]) -> list[Any]:
     """Numbers by value, even when written as text. Text ignoring case."""
     labels = list(labels)
-    try:
-        if all(math.isfinite(float(label)) for label in labels):
-            return sorted(labels, key=lambda label: (float(label), str(label)))
-    except (TypeError, ValueError):
-        pass
+    if all(math.isfinite(_as_number(label)) for label in labels):
+        return sorted(labels, key=lambda label: (float(label), str(label)))
     return sorted(labels, key=lambda label: (str(label).casefold(), str(label)))
 
 
@@ -30,7 +36,9 @@ def as_labels(y: Any, n_rows: int, device: torch.device) -> tuple[Tensor, list[A
     if y is None:
         raise InputError("y is missing: give one label for each row of X.")
     names = None
-    if not isinstance(y, Tensor):
+    if isinstance(y, IndexedLabels):
+        y, names = y.index, y.labels
+    elif not isinstance(y, Tensor):
         y = y if np.ma.is_masked(y) else np.asarray(y)
         if y.dtype.kind not in "biufc":
             y, names = _factorise(y)
@@ -72,6 +80,7 @@ def find_class(label: Any, classes: Sequence[Any], option: str) -> int:
     for same in (
         lambda known: known == label,
         lambda known: str(known).casefold() == str(label).strip().casefold(),
+        lambda known: _as_number(known) == _as_number(label),
     ):
         for at, known in enumerate(classes):
             if same(known):
@@ -95,6 +104,13 @@ def refuse_continuous(classes: Sequence[Any], n_rows: int, insisted: bool) -> No
         )
     if count > MOST_CLASSES:
         raise InputError(f"The target has {count:,} classes; the limit is {MOST_CLASSES:,}.")
+
+
+def _as_number(label: Any) -> float:
+    try:
+        return float(label)
+    except (TypeError, ValueError):
+        return math.nan
 
 
 def _factorise(y: np.ndarray) -> tuple[np.ndarray, list[Any]]:

@@ -29,6 +29,7 @@ class Options:
     batch_size: int | None = None
     target_log_likelihood: float | None = None
     seed: int = 0
+    check_autograd: bool = False
 
     def __post_init__(self) -> None:
         if self.solver not in SOLVERS:

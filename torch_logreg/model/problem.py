@@ -21,6 +21,14 @@ from torch_logreg.objective.glm import GlmObjective, Meter, values_per_pass
 from torch_logreg.objective.targets import TargetTotals
 
 
+class NoVariation(InputError):
+    """The best intercept is infinite. A fold may make do with the finite `intercept`."""
+
+    def __init__(self, message: str, intercept: Tensor | None = None) -> None:
+        super().__init__(message)
+        self.intercept: Any = intercept
+
+
 @dataclass(frozen=True, eq=False)
 class Problem:
     """Everything about one minimisation except its penalty."""
@@ -100,7 +108,9 @@ def pose(dataset: Dataset) -> Problems:
         present = _shares(totals) > 0
     elif not family.link(totals.mean).isfinite().all():
         what = "count is zero" if family.name == "poisson" else "trial has the same outcome"
-        raise InputError(f"Every {what}, so there is no estimate.")
+        half_a_row = 0.5 / max(totals.observations, rows.count)
+        intercept = family.link(totals.mean.clamp(half_a_row, 1 - half_a_row)) - totals.mean_offset
+        raise NoVariation(f"Every {what}, so there is no estimate.", intercept)
 
     try:
         rows, columns = measure_columns(rows, totals.weight)

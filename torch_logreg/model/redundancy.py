@@ -56,7 +56,9 @@ def _eliminate(problem: Problem, rows: Rows, gram: Tensor) -> Tensor:
             column[0] = 0.0
         elif column[0] < _DOUBTFUL[torch.float64]:
             combination = torch.zeros_like(gram[0])
-            earlier = torch.linalg.solve_triangular(factor[:j, :j].T, factor[j, :j, None], upper=True)
+            earlier = torch.linalg.solve_triangular(
+                factor[:j, :j].T, factor[j, :j, None], upper=True
+            )
             combination[:j], combination[j] = -earlier[:, 0], 1.0
             column[0] = _unexplained(problem, rows, combination.roll(-1))
         redundant.append(bool(column[0] == 0))

@@ -1,7 +1,9 @@
 """One problem, from its options to its minimum."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -16,7 +18,7 @@ from torch_logreg.model.problem import Problem
 from torch_logreg.model.redundancy import find_redundant
 from torch_logreg.objective.firth import FirthObjective
 from torch_logreg.objective.glm import GlmObjective
-from torch_logreg.solvers.driver import Observer, Solution, Status, minimise
+from torch_logreg.solvers.driver import Record, Solution, Status, minimise
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def solve(
     problem: Problem,
     dataset: Dataset,
     options: Options,
-    observer: Observer | None = None,
+    observe: Callable[[GlmObjective, Record, Tensor], None] | None = None,
     previous: Solved | None = None,
 ) -> Solved:
     """`previous` is the same problem solved under another penalty, to start from."""
@@ -102,7 +104,8 @@ def solve(
         else:
             start = starting_theta(problem, objective, options)
         iterates = start_method(problem, objective, start, options, stopping)
-    check_autograd = (options.runs_for_a_budget or observer is not None) and not options.firth
+    observer = None if observe is None else partial(observe, objective)
+    check_autograd = options.runs_for_a_budget or options.check_autograd
     solution = minimise(objective, iterates, stopping, observer, check_autograd)
     if unbounded and solution.status is Status.BUDGET_SPENT:
         solution = replace(solution, status=Status.NO_MINIMUM)

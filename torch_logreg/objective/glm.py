@@ -99,7 +99,9 @@ class GlmObjective:
         digits = 1e-12 if self.rows.like.dtype == torch.float64 else 1e-6
         return digits * (abs(point.value) + abs(self.totals.least_loss) + 1e-2 * self.unit**2)
 
-    def hessian(self, theta: Tensor, rule: CurvatureRule | None = None, *, rough: bool = False) -> Tensor:
+    def hessian(
+        self, theta: Tensor, rule: CurvatureRule | None = None, *, rough: bool = False
+    ) -> Tensor:
         self._require_hessian_memory(theta)
         self._count_pass()
         return self._with_penalty(self.sums.hessian(theta, rule, rough) / self.totals.weight)

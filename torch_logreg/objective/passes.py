@@ -51,7 +51,9 @@ class Passes:
         loss, gradient = self.rows.total(sums(block, z) for block, z in self.logits(theta))
         return loss, self.scaling.pull_back(gradient)
 
-    def hessian(self, theta: Tensor, rule: CurvatureRule | None = None, rough: bool = False) -> Tensor:
+    def hessian(
+        self, theta: Tensor, rule: CurvatureRule | None = None, rough: bool = False
+    ) -> Tensor:
         """X'WX, for theta flattened. `rule` puts other row weights in the place of W."""
         rule = rule or self.curvature
         parts = (
@@ -154,8 +156,16 @@ def _block_hessian(X: Matrix, curvature: Curvature) -> Tensor:
         return bordered_gram(X, curvature.scale)
 
     # The block for classes (a, b) is -X'(p_a p_b)X, and for (a, a) it is X'(p_a (1 - p_a))X.
-    p, scale, classes, width = p.to(X.dtype), curvature.scale.to(X.dtype), p.shape[1], X.shape[1] + 1
-    variance, hessian = curvature.diagonal().to(X.dtype), p.new_zeros(classes * width, classes * width)
+    p, scale, classes, width = (
+        p.to(X.dtype),
+        curvature.scale.to(X.dtype),
+        p.shape[1],
+        X.shape[1] + 1,
+    )
+    variance, hessian = (
+        curvature.diagonal().to(X.dtype),
+        p.new_zeros(classes * width, classes * width),
+    )
     own = p.new_zeros(classes * width, width)
     size = max(_OUTER_PRODUCT_VALUES // len(hessian), 256)
     for start in range(0, len(X), size):

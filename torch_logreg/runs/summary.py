@@ -4,6 +4,7 @@ import textwrap
 from typing import Any
 
 from torch_logreg.core.errors import listed
+from torch_logreg.runs.quality import render_quality
 from torch_logreg.runs.text import number, printable, shortened, table
 
 Report = dict[str, Any]
@@ -27,6 +28,7 @@ def render(report: Report) -> str:
         [printable(f"{title} of {report['target']}"), *_labelled(_what_was_modelled(report))],
         *_coefficient_tables(report),
         _labelled(_whole_fit(report)),
+        *([[render_quality(report["metrics"])]] if report["metrics"] else []),
     ]
     return "\n\n".join("\n".join(lines) for lines in sections if lines)
 
@@ -55,6 +57,10 @@ def _what_was_modelled(report: Report) -> list[tuple[str, str]]:
         items.append(("Classes", f"{len(classes):,}: {listed(classes, 12)}{against}"))
     if references := [f"{c} = {v['reference']}" for c, v in report["categorical"].items()]:
         items.append(("Reference", listed(references, 20)))
+    if report["dates"]:
+        items.append(("Dates", f"{listed(report['dates'])}, as days since 1970-01-01"))
+    if roles := [f"{r} = {report[r]}" for r in ("weights", "trials", "exposure") if report[r]]:
+        items.append(("Also", ", ".join(roles)))
     if polynomial := report["polynomial"]:
         columns = zip(polynomial["columns"], polynomial["centres"], polynomial["scales"])
         forms = [f"({name} - {centre:.6g}) / {scale:.6g}" for name, centre, scale in columns]
@@ -89,7 +95,11 @@ def _penalty(report: Report) -> str:
     ratio = penalty["l1_ratio"]
     kind = {0: "ridge", 1: "lasso"}.get(ratio, f"elastic net (l1_ratio = {ratio:g})")
     columns = "standardised" if penalty["standardize"] else "raw"
-    return f"{kind}, alpha = {penalty['alpha']:.4g}, on {columns} columns"
+    text = f"{kind}, alpha = {penalty['alpha']:.4g}, on {columns} columns"
+    if cv := report["cv"]:
+        rule = "the one-standard-error rule on" if cv["rule"] == "1se" else "the best"
+        text += f"; chosen from {len(cv['alphas'])} by {rule} held-out {cv['scoring'].replace('_', ' ')}"
+    return text
 
 
 def _solver(report: Report) -> str:

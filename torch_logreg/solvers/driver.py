@@ -147,7 +147,9 @@ class _Judge:
 
         One wild value in a column can make that column look far more curved than it soon will be.
         """
-        return float((step.direction.abs() * self.objective.reach).max()) < 0.1 * self.objective.unit
+        return (
+            float((step.direction.abs() * self.objective.reach).max()) < 0.1 * self.objective.unit
+        )
 
     def _model_held(self, before: Point, step: Step, after: Point) -> bool:
         """Whether the last step used up the slope along it, as it does on a true quadratic."""

@@ -41,7 +41,12 @@ def step_from_hessian(
 
 
 def _sweeps(
-    hessian: np.ndarray, l1: np.ndarray, theta: np.ndarray, gradient: np.ndarray, count: int, enough: float
+    hessian: np.ndarray,
+    l1: np.ndarray,
+    theta: np.ndarray,
+    gradient: np.ndarray,
+    count: int,
+    enough: float,
 ) -> bool:
     """Minimise in one coordinate at a time, in place. Returns whether they have all settled."""
     gained = 0.0

@@ -33,7 +33,9 @@ def proximal_newton(objective: Objective, point: Point, stopping: Stopping) -> I
         while True:
             # With a column outside still wanting in, the gap is not known.
             direction = _widen(step.direction, columns, point.theta)
-            yield Iterate(point, Step(direction, step.decrease if complete else inf, step.exact), size)
+            yield Iterate(
+                point, Step(direction, step.decrease if complete else inf, step.exact), size
+            )
 
             first = at
             for _ in range(1 if whole else _MOST_INNER_STEPS):

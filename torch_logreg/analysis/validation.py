@@ -1,0 +1,110 @@
+"""Fitting on some rows and scoring on others, for one alpha or a grid of them."""
+
+import math
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+from torch import Tensor
+
+from torch_logreg.analysis.metrics import LOSSES, Predictions
+from torch_logreg.core.errors import InputError
+from torch_logreg.model.dataset import Dataset
+from torch_logreg.model.estimate import Callback, Estimator
+from torch_logreg.model.options import Options
+from torch_logreg.model.problem import NoVariation
+from torch_logreg.solvers.driver import Status
+
+# Scores need far less precision than coefficients do. Small folds get the default all the same.
+_FOLD_TOLERANCE = 1e-6
+_SMALL_FOLD = 100_000
+
+
+@dataclass(frozen=True)
+class Fold:
+    held_out: Dataset
+    fits: list[tuple[Tensor, Tensor]]  # coefficients and intercepts, one pair for each alpha
+    took_fallback: list[bool]
+    converged: bool
+
+    def predictions(self, at: int) -> Predictions:
+        return Predictions.of(self.held_out, *self.fits[at])
+
+
+@dataclass(frozen=True)
+class CrossValidation:
+    """The curve behind a chosen alpha. Alphas run from largest to smallest."""
+
+    alphas: list[float]
+    scoring: str
+    fold_scores: np.ndarray  # (folds, alphas)
+    mean: np.ndarray  # weighted by the folds' held-out weight
+    std_error: np.ndarray
+    best_alpha: float
+    one_se_alpha: float  # the largest whose score is within one standard error of the best
+    rule: str
+
+    @property
+    def alpha(self) -> float:
+        return self.one_se_alpha if self.rule == "1se" else self.best_alpha
+
+
+def fit_folds(
+    splits: Iterable[tuple[Dataset, Dataset]],
+    whole: Dataset,
+    options: Options,
+    alphas: Sequence[float | None],
+    watch: Callable[[int, Dataset], Callback | None],
+) -> list[Fold]:
+    """`watch(fold, held_out)` is called as each fit starts, and may return a callback for it."""
+    folds = []
+    for number, (fitted, held_out) in enumerate(splits):
+        own, X = options, fitted.rows.like
+        if options.tol is None and X.stored * whole.outcome.family.outputs > _SMALL_FOLD:
+            own = replace(own, tol=_FOLD_TOLERANCE)
+        if options.target_log_likelihood is not None:
+            share = fitted.rows.count / whole.rows.count
+            own = replace(own, target_log_likelihood=share * options.target_log_likelihood)
+        try:
+            estimator = Estimator(fitted)
+        except NoVariation as flat:
+            fit = flat.intercept.new_zeros(1, X.shape[1]), flat.intercept
+            folds.append(Fold(held_out, [fit] * len(alphas), [True] * len(alphas), True))
+            continue
+
+        fits, took_fallback, converged = [], [], True
+        for alpha in alphas:
+            # A fold may be separated where the whole is not. It then takes the fallback.
+            if alpha == 0 and not options.runs_for_a_budget:
+                own = replace(own, alpha=None, l1_ratio=0.0)
+            else:
+                own = replace(own, alpha=alpha)
+            estimate = estimator.fit(own, watch(number, held_out))
+            fits.append((estimate.coef, estimate.intercept))
+            took_fallback.append(any(part.alpha > 0 and not alpha for part in estimate.parts))
+            converged &= all(part.solution.status is Status.CONVERGED for part in estimate.parts)
+        folds.append(Fold(held_out, fits, took_fallback, converged))
+    return folds
+
+
+def score_curve(folds: list[Fold], alphas: list[float], scoring: str, rule: str) -> CrossValidation:
+    scores = np.array(
+        [[f.predictions(at).score(scoring) for at in range(len(alphas))] for f in folds]
+    )
+    weights = np.array([float(fold.predictions(0).weight.sum()) for fold in folds])
+    scored = ~np.isnan(scores).any(1)  # a fold with one class has no ROC curve
+    if not scored.any():
+        raise InputError(f"No held-out fold has both classes, so {scoring} cannot choose alpha.")
+    mean = np.average(scores[scored], 0, weights[scored])
+    with np.errstate(invalid="ignore"):
+        variance = np.average((scores[scored] - mean) ** 2, 0, weights[scored])
+    error = (
+        np.sqrt(variance / (scored.sum() - 1)) if scored.sum() > 1 else np.full_like(mean, math.nan)
+    )
+
+    cost = mean if scoring in LOSSES else -mean
+    best = int(cost.argmin())
+    if len(folds) == 1 and scoring in ("log_loss", "deviance"):
+        error = np.array([folds[0].predictions(at).loss_std_error() for at in range(len(alphas))])
+    within = int((cost <= cost[best] + np.nan_to_num(error[best])).argmax())
+    return CrossValidation(alphas, scoring, scores, mean, error, alphas[best], alphas[within], rule)

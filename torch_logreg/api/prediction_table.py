@@ -1,0 +1,84 @@
+"""Predictions as a table: one row for each row of the input."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from torch_logreg.api.inputs import as_table, is_table
+from torch_logreg.api.predictor import Predictor, Scored
+from torch_logreg.core.errors import InputError
+from torch_logreg.core.runtime import require_memory
+from torch_logreg.tables.schema import Conventions
+
+BASELINE_SHARE = "share_(baseline)"
+
+
+def prediction_table(
+    model: Predictor, X: Any, keep: Sequence[str], explain: bool, conventions: Conventions
+) -> pl.DataFrame:
+    kept = {}
+    if is_table(X):
+        X = as_table(X)
+        if not len(X):
+            raise InputError(f"{X.source} has no rows.")
+        kept = {
+            name: X.columns[name] for name in map(X.find, [keep] if isinstance(keep, str) else keep)
+        }
+    elif keep:
+        raise InputError("Columns can be kept from a table only, and this is an array.")
+
+    scored = model.score_rows(X, conventions=conventions)
+    predicted = model.outcome.predict(scored.logits).cpu()
+    columns = {"prediction": _numbers(predicted[:, 0])}
+    if model.classes is not None:
+        uniform = len(set(map(type, model.classes))) == 1
+        labels = pl.Series(model.classes if uniform else list(map(str, model.classes)))
+        unscored = np.flatnonzero(predicted[:, 0].isnan())
+        columns["prediction"] = labels.gather(model.decide(predicted).numpy()).scatter(
+            unscored, None
+        )
+        columns |= {f"p_{label}": _numbers(p) for label, p in zip(model.classes, predicted.T)}
+    columns["note"] = pl.Series(scored.notes.tolist(), dtype=pl.String)
+    if explain:
+        names = [BASELINE_SHARE, *(f"share_{name}" for name in model.features.column_names)]
+        columns |= dict(zip(names, map(_numbers, _shares(model, scored).T)))
+    kept = {name + "_input" * (name in columns): cells for name, cells in kept.items()}
+    return pl.DataFrame(kept | columns)
+
+
+def _shares(model: Predictor, scored: Scored) -> Tensor:
+    """A baseline, and how far each column moves the log-odds from it. Together they are the logit.
+
+    The baseline is the logit at the training means, plus any offset. With more than two classes
+    the log-odds are those of the predicted class against the runner-up.
+    """
+    z, width = scored.logits, model.features.width
+    require_memory(24.0 * len(z) * width, z.device, "Explaining every row", "Use fewer rows.")
+    term, column, part = (
+        torch.as_tensor(np.array(a), device=z.device) for a in model.features.ownership()
+    )
+    shares = z.new_zeros(len(z), 1 + width)
+    size = max(2**21 // max(model.coef.shape[1], 1), 1)
+    for start in range(0, len(z), size):
+        rows = slice(start, start + size)
+        logit, slopes = z[rows, 0], model.coef
+        if len(model.coef) > 1:
+            first, second = (
+                z[rows].topk(2).indices if len(model.coef) > 2 else torch.tensor([[1, 0]])
+            ).T
+            slopes = model.coef[first] - model.coef[second]
+            logit = (
+                z[rows][torch.arange(len(logit)), first] - z[rows][torch.arange(len(logit)), second]
+            )
+        moved = (scored.X.take(rows).in_float64().dense() - model.term_means) * slopes
+        shares[rows].index_add_(1, 1 + column, moved[:, term] * part)
+        shares[rows, 0] = logit - moved.sum(1)
+    return shares.masked_fill_(z[:, :1].isnan(), torch.nan).cpu()
+
+
+def _numbers(values: Tensor) -> pl.Series:
+    return pl.Series(values.contiguous().numpy(), nan_to_null=True)

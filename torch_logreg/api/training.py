@@ -1,0 +1,218 @@
+"""A whole training run: choose alpha, fit, and judge the result."""
+
+import warnings
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
+from numbers import Real
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from torch_logreg.analysis.folds import make_folds
+from torch_logreg.analysis.metrics import CLASS_SCORES, OTHER_SCORES, Predictions, quality
+from torch_logreg.analysis.path import alpha_grid
+from torch_logreg.analysis.validation import Fold, fit_folds, score_curve
+from torch_logreg.api.inputs import Inputs, is_table
+from torch_logreg.api.new_rows import labelled_rows
+from torch_logreg.api.result import FitResult, result_of
+from torch_logreg.api.watchers import combined, show_result, validation_watcher
+from torch_logreg.core.errors import ConvergenceWarning, InputError
+from torch_logreg.model.dataset import Dataset
+from torch_logreg.model.estimate import Callback, Estimator
+from torch_logreg.model.options import Options
+from torch_logreg.solvers.driver import Status
+from torch_logreg.tables.files import Arrays
+
+if TYPE_CHECKING:
+    from torch_logreg.runs.dashboard import Dashboard
+
+DEFAULT_FOLDS = 5
+# From either size, one held-out fifth tells as much as five folds, in a fifth of the time.
+_LARGE_ROWS, _LARGE_WORK = 100_000, 5e8
+
+
+@dataclass(frozen=True)
+class Plan:
+    """How to choose among fits and judge the chosen one. See `fit_cv`."""
+
+    tune: bool = False
+    alphas: Any = None
+    n_alphas: int = 20
+    scoring: str | None = None
+    rule: str = "best"
+    folds: Any = None  # also "auto": five, or one held-out part on large data
+    valid: Any = None
+    threshold: float | str = 0.5
+    robust: bool = False
+    inference: bool = False  # at once, whatever the size
+
+    def __post_init__(self) -> None:
+        if self.rule not in ("best", "1se"):
+            raise InputError(f"rule must be best or 1se, not {self.rule!r}.")
+        is_number = isinstance(self.threshold, Real) and 0 <= float(self.threshold) <= 1
+        if not (is_number or self.tunes_threshold):
+            raise InputError(
+                f"threshold must be from 0 to 1, f1 or youden, not {self.threshold!r}."
+            )
+        if not self.tune and (self.alphas is not None or self.scoring or self.rule != "best"):
+            raise InputError("A grid, a scoring and a rule are for choosing alpha: set it to cv.")
+        if (self.tune or self.tunes_threshold) and self.valid is None and self.no_folds:
+            what = "alpha" if self.tune else "the threshold"
+            raise InputError(f"Choosing {what} needs held-out rows: use folds or a validation set.")
+
+    @property
+    def tunes_threshold(self) -> bool:
+        return self.threshold in ("f1", "youden")
+
+    @property
+    def no_folds(self) -> bool:
+        return isinstance(self.folds, int) and self.folds == 0
+
+    @property
+    def holds_out(self) -> bool:
+        asked = self.folds is not None and not self.no_folds
+        return asked or self.valid is not None or self.tune or self.tunes_threshold
+
+
+def train(
+    inputs: Inputs,
+    options: Options,
+    plan: Plan,
+    callback: Callback | None = None,
+    dashboard: "Dashboard | None" = None,
+    announce: Callable[[str, int, int], None] = lambda stage, done, total: None,
+) -> FitResult:
+    """`announce` is told of each fit as it starts: what it is, and how many of all are done."""
+    dataset, estimator = inputs.dataset, Estimator(inputs.dataset)
+    scoring = _checked_scoring(plan, inputs)
+    valid, skipped = _validation_rows(inputs, plan.valid)
+    splits, count, source = _splits(inputs, plan, valid, options.seed)
+    alphas: list[Any] = [options.alpha]
+    if plan.tune:
+        alphas = alpha_grid(
+            estimator, plan.alphas, plan.n_alphas, options.l1_ratio, options.standardize
+        )
+    total, started = count * len(alphas) + 1, iter(range(10**9))
+
+    def watch(fold: int, held_out: Dataset) -> Callback | None:
+        announce(f"Fold {fold + 1} of {count}", next(started), total)
+        curve = dashboard and fold == 0 and not plan.tune
+        return validation_watcher(dashboard, held_out) if curve else None
+
+    def fit_all() -> FitResult:
+        announce("Fitting", next(started), total)
+        watchers = (
+            callback,
+            dashboard and dashboard.log_iteration,
+            validation_watcher(dashboard, valid),
+        )
+        logged = replace(options, check_autograd=True) if dashboard else options
+        return result_of(estimator.fit(logged, combined(watchers)), inputs, options, plan.robust)
+
+    if plan.tune:
+        folds = fit_folds(splits, dataset, options, alphas, watch)
+        curve = score_curve(folds, alphas, scoring, plan.rule)
+        options, at = replace(options, alpha=curve.alpha), alphas.index(curve.alpha)
+        result = fit_all()
+        result.cv = curve
+    else:
+        result, at = fit_all(), 0
+        folds = fit_folds(splits, dataset, options, alphas, watch)
+
+    if plan.inference and result.why_no_errors() is None:
+        result.inference()
+    if not plan.tunes_threshold:
+        result.threshold = float(plan.threshold)
+    if plan.holds_out or plan.no_folds or dashboard:
+        if folds:
+            predictions = Predictions.pooled([fold.predictions(at) for fold in folds])
+        else:
+            predictions = Predictions.of(valid or dataset, result.coef, result.intercept)
+        if plan.tunes_threshold:
+            result.threshold = predictions.rankings[1].best_threshold(str(plan.threshold))
+        chose = ["alpha"] * plan.tune + ["the threshold"] * plan.tunes_threshold
+        result.metrics = quality(predictions, result.threshold, source, plan.holds_out, chose) | {
+            "n_skipped": skipped,
+            "fallback_folds": sum(fold.took_fallback[at] for fold in folds),
+        }
+        result.notices += _notices(result, folds)
+        if dashboard:
+            announce("Drawing", total, total)
+            show_result(dashboard, result, dataset, predictions, folds)
+    return result
+
+
+def warn_unless_converged(result: FitResult) -> FitResult:
+    if fell_short(result):
+        message = f"The fit {result.status} with a gap of {result.gap:.1e} left."
+        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+    return result
+
+
+def fell_short(result: FitResult) -> bool:
+    """Whether a solver that should have converged did not."""
+    expected = result.options.runs_for_a_budget or result.status == Status.TARGET_REACHED
+    return not (result.converged or expected)
+
+
+def _checked_scoring(plan: Plan, inputs: Inputs) -> str:
+    outcome = inputs.dataset.outcome
+    scores = CLASS_SCORES if outcome.name in ("binomial", "multinomial", "ovr") else OTHER_SCORES
+    if plan.threshold != 0.5 and len(outcome.classes or ()) != 2:
+        raise InputError("A threshold is for a target with two classes.")
+    if plan.scoring not in (None, *scores):
+        raise InputError(f"Unknown scoring {plan.scoring!r}. Choose from {', '.join(scores)}.")
+    return plan.scoring or scores[0]
+
+
+def _validation_rows(inputs: Inputs, valid: Any) -> tuple[Dataset | None, int]:
+    if valid is None:
+        return None, 0
+    if is_table(valid) or isinstance(valid, Arrays):
+        valid = valid, None
+    if not (isinstance(valid, tuple | list) and len(valid) in (2, 3)):
+        raise InputError("valid must be (X, y), (X, y, {'sample_weight': ...}) or a frame.")
+    dataset, columns = inputs.dataset, valid[2] if len(valid) == 3 else {}
+    where = dataset.rows.like.device
+    return labelled_rows(
+        inputs.features, dataset.outcome, *valid[:2], where, inputs.conventions, **columns
+    )  # type: ignore[call-arg]
+
+
+def _splits(
+    inputs: Inputs, plan: Plan, valid: Dataset | None, seed: int
+) -> tuple[Iterable[tuple[Dataset, Dataset]], int, str]:
+    """The extra fits to make, how many they are, and what to call the rows that are scored."""
+    dataset = inputs.dataset
+    if valid is not None:
+        return [(dataset, valid)] * plan.tune, int(plan.tune), "the validation rows"
+    if not plan.holds_out:
+        return [], 0, "the training rows"
+    automatic = isinstance(plan.folds, str) and plan.folds == "auto"
+    folds = make_folds(
+        dataset,
+        DEFAULT_FOLDS if automatic or plan.folds is None else plan.folds,
+        inputs.groups,
+        seed,
+    )
+    source = f"{len(folds)}-fold cross-validation"
+    work = dataset.rows.like.stored * dataset.outcome.family.outputs
+    if automatic and (dataset.rows.count >= _LARGE_ROWS or work >= _LARGE_WORK):
+        folds, source = folds[:1], "one held-out fifth of the rows"
+    source += " by groups" * (inputs.groups is not None)
+    return (inputs.split(*fold) for fold in folds), len(folds), source
+
+
+def _notices(result: FitResult, folds: list[Fold]) -> list[str]:
+    notices = []
+    unfinished = sum(not fold.converged for fold in folds)
+    if unfinished and not (
+        result.options.runs_for_a_budget or result.options.target_log_likelihood
+    ):
+        notices.append(f"In {unfinished} of {len(folds)} folds a fit did not converge.")
+    if (cv := result.cv) and len(cv.alphas) > 1 and cv.best_alpha == cv.alphas[-1] > 0:
+        if not np.isclose(cv.mean[-1], cv.mean[-2], rtol=1e-3):
+            notices.append(
+                "The best alpha is the least of the grid; a weaker penalty may do better."
+            )
+    return notices

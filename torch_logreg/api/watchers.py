@@ -1,0 +1,98 @@
+"""Connecting a fit to a dashboard. Without one, nothing here imports TensorBoard or draws."""
+
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import torch
+
+from torch_logreg.analysis.metrics import Predictions
+from torch_logreg.analysis.validation import Fold
+from torch_logreg.api.result import FitResult
+from torch_logreg.model.dataset import Dataset
+from torch_logreg.model.estimate import Callback, Progress
+
+if TYPE_CHECKING:
+    from torch_logreg.runs.dashboard import Dashboard
+    from torch_logreg.runs.figures import Boundary
+
+_VALIDATION_CURVE_ROWS = 20_000
+_BOUNDARY_ROWS, _BOUNDARY_GRID = 2000, 200
+
+
+@contextmanager
+def dashboard_for(destination: Any) -> Iterator["Dashboard | None"]:
+    if destination is None:
+        yield None
+        return
+    from torch_logreg.runs.dashboard import Dashboard
+
+    dashboard = Dashboard(destination)
+    try:
+        yield dashboard
+    finally:
+        dashboard.close()
+
+
+def combined(callbacks: Iterable[Any]) -> Callback | None:
+    chosen = [callback for callback in callbacks if callback]
+
+    def call_each(progress: Progress) -> None:
+        for callback in chosen:
+            callback(progress)
+
+    return call_each if chosen else None
+
+
+def validation_watcher(dashboard: "Dashboard | None", held_out: Dataset | None) -> Callback | None:
+    """Logs the loss on held-out rows, on the scale of the training loss."""
+    if dashboard is None or held_out is None:
+        return None
+    rows = held_out.rows.sample(_VALIDATION_CURVE_ROWS)
+
+    def loss(progress: Progress) -> float | None:
+        (coef, intercept), family = progress.coefficients(), progress.objective.family
+        if progress.output is None and len(coef) != held_out.outcome.family.outputs:
+            return None  # this fit lacks a class
+        block, outputs = rows.block, slice(None) if progress.output is None else [progress.output]
+        z = block.X.in_float64().product(coef) + intercept
+        z = z if block.offset is None else z + block.offset[:, outputs]
+        y = block.y if progress.output is None else (block.y == progress.output).double()
+        least = family.least_loss(y, block.trials)
+        losses = family.loss(z, y) - (0 if least is None else least)
+        return float(block.weighted_sum(losses) / block.weighted_sum(torch.ones_like(losses)))
+
+    return lambda progress: dashboard.log_validation(progress, loss)
+
+
+def show_result(
+    dashboard: "Dashboard",
+    result: FitResult,
+    dataset: Dataset,
+    predictions: Predictions,
+    folds: list[Fold],
+) -> None:
+    path = None
+    if result.cv is not None:
+        by_alpha = zip(*(fold.fits for fold in folds))
+        path = torch.stack([sum(coef for coef, _ in fits) / len(folds) for fits in by_alpha])  # type: ignore[misc]
+        path = (path * result.term_std).cpu().numpy()
+    dashboard.finish(result.to_dict(), predictions, path, _boundary(result, dataset))
+
+
+def _boundary(result: FitResult, dataset: Dataset) -> "Boundary | None":
+    from torch_logreg.runs.figures import Boundary
+
+    features, block = result.features, dataset.rows.sample(_BOUNDARY_ROWS).block
+    if features.width != 2 or not features.takes_arrays or result.classes is None:
+        return None
+    points = block.X.select(torch.arange(2, device=block.y.device)).dense().double()
+    if features.polynomial is not None:
+        points = points.cpu() * features.polynomial.scale.cpu() + features.polynomial.centre.cpu()
+    values = points.cpu().numpy()
+    margins = 0.05 * np.ptp(values, axis=0) + (np.ptp(values, axis=0) == 0)
+    axes = np.linspace(values.min(0) - margins, values.max(0) + margins, _BOUNDARY_GRID).T
+    p = result.predict_proba(np.stack(np.meshgrid(*axes), -1).reshape(-1, 2)).cpu().numpy()
+    grid = p.reshape(_BOUNDARY_GRID, _BOUNDARY_GRID, -1)
+    return Boundary(values, block.y[:, 0].long().cpu().numpy(), axes, grid)

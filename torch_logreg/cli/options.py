@@ -1,0 +1,103 @@
+"""The options that several commands share."""
+
+from collections.abc import Iterable
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+COLUMNS, READING, MODEL, SOLVER, JUDGING = "Columns", "Reading", "Model", "Solver", "Judging"
+
+
+def option(panel: str | None, metavar: str | None, text: str, *names: str) -> Any:
+    return typer.Option(
+        *names, help=text, metavar=metavar, rich_help_panel=panel, show_default=False
+    )
+
+
+class SampleData(StrEnum):
+    breast_cancer = "breast-cancer"
+    digits = "digits"
+    wine = "wine"
+    iris = "iris"
+
+
+_FILE = "CSV, TSV, xlsx, Parquet, .npz or svmlight, perhaps gzipped; - for standard input."
+Data = Annotated[Path, typer.Argument(metavar="DATA", help=_FILE, show_default=False)]
+OptionalData = Annotated[
+    Path | None, typer.Argument(metavar="DATA", help=_FILE, show_default=False)
+]
+Run = Annotated[Path, typer.Argument(metavar="RUN", help="A run's folder, or its model file.")]
+Json = Annotated[bool, option(None, None, "Print JSON and nothing else.", "--json")]
+
+Dataset = Annotated[
+    SampleData | None,
+    option(None, "NAME", "Sample data in place of DATA: breast-cancer, digits, wine or iris."),
+]
+Target = Annotated[str | None, option(None, "COL", "The column to predict.")]
+
+Features = Annotated[list[str] | None, option(COLUMNS, "A,B", "Use only these columns.")]
+Drop = Annotated[list[str] | None, option(COLUMNS, "A,B", "Leave these columns out.")]
+Categorical = Annotated[
+    list[str] | None, option(COLUMNS, "A,B", "Treat these columns as categories.")
+]
+Reference = Annotated[
+    list[str] | None,
+    option(COLUMNS, "COL=LEVEL", "A category's reference level. Default: its first."),
+]
+Positive = Annotated[
+    str | None,
+    option(COLUMNS, "LABEL", "The class to model, against all others. Default: the last."),
+]
+Weights = Annotated[str | None, option(COLUMNS, "COL", "How many rows each row stands for.")]
+Trials = Annotated[
+    str | None, option(COLUMNS, "COL", "Numbers of trials; the target then counts successes.")
+]
+Exposure = Annotated[
+    str | None, option(COLUMNS, "COL", "Time or size at risk, for --family poisson.")
+]
+Missing = Annotated[
+    str, option(COLUMNS, "drop|impute", "Leave out rows with a gap (default), or fill the gaps.")
+]
+
+Sheet = Annotated[
+    str | None, option(READING, "NAME", "A workbook's sheet. Default: the one with the columns.")
+]
+Encoding = Annotated[str | None, option(READING, "NAME", "The text encoding. Default: detected.")]
+Decimal = Annotated[
+    str | None, option(READING, ".|,", "The decimal mark, where 1,234 leaves it in doubt.")
+]
+DateOrder = Annotated[
+    str | None,
+    option(READING, "dmy|mdy", "Day or month first, where 01/02/2024 leaves it in doubt."),
+]
+
+Family = Annotated[
+    str,
+    option(
+        MODEL,
+        "NAME",
+        "binomial, multinomial, ovr, poisson or gaussian. Default: one of the first two.",
+    ),
+]
+ClassWeight = Annotated[
+    str | None, option(MODEL, "balanced", "Give every class the same total weight.")
+]
+Degree = Annotated[int, option(MODEL, "N", "Add products of number columns up to this degree.")]
+Device = Annotated[
+    str,
+    option(
+        SOLVER,
+        "auto|cpu|cuda",
+        "Where to fit. Default: a GPU if there is one and the data is large.",
+    ),
+]
+Seed = Annotated[int, option(SOLVER, "N", "For folds, shuffling and random starts. Default: 0.")]
+
+
+def names_in(values: list[str] | None, known: Iterable[str] = ()) -> list[str]:
+    """`--drop a,b --drop c`. A value that is itself a column's name is not split at its commas."""
+    whole = set(known)
+    parts = (part for v in values or () for part in ([v] if v in whole else v.split(",")))
+    return [part.strip() for part in parts if part.strip()]

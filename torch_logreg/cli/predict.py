@@ -1,0 +1,103 @@
+"""`torch-logreg predict`."""
+
+import os
+import sys
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, BinaryIO
+
+from torch_logreg.cli import options as shared
+from torch_logreg.cli.loading import load_new_data
+from torch_logreg.cli.options import names_in, option
+from torch_logreg.cli.output import ProgressBar, reader_may_leave, tell
+from torch_logreg.core.errors import InputError
+
+if TYPE_CHECKING:
+    import polars as pl
+
+Out = Annotated[Path | None, option(None, "FILE", "Write the CSV here. Default: stdout.")]
+Keep = Annotated[
+    list[str] | None, option(None, "A,B", "Carry these columns through, such as an id.")
+]
+Explain = Annotated[
+    bool, option(None, None, "Add each column's share of the log-odds.", "--explain")
+]
+
+_FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
+_NUMBER = r"^\s*[+-]?(\d[\d.,]*|\.\d+)([eE][+-]?\d+)?%?\s*$"
+_ROWS_PER_WRITE = 50_000
+
+
+def predict(
+    run: shared.Run,
+    data: shared.Data,
+    out: Out = None,
+    keep: Keep = None,
+    explain: Explain = False,
+    sheet: shared.Sheet = None,
+    encoding: shared.Encoding = None,
+    decimal: shared.Decimal = None,
+    date_order: shared.DateOrder = None,
+) -> None:
+    """Write one row of predictions, as CSV, for each row of DATA."""
+    from torch_logreg.api.saved import load
+    from torch_logreg.runs.atomic import atomic_file
+
+    model = load(run)
+    if out is not None:
+        _refuse_to_overwrite(out, run, data)
+    with ProgressBar():
+        rows = load_new_data(
+            data, model.features, names_in(keep), {"sheet": sheet, "encoding": encoding}
+        )
+        kept = names_in(keep, getattr(rows, "columns", ()))
+        table = model.predict_table(rows, kept, explain, decimal=decimal, date_order=date_order)
+    if out is None:
+        with reader_may_leave():
+            _write_csv(table, sys.stdout.buffer)
+    else:
+        with atomic_file(out) as file:
+            _write_csv(table, file)
+    if unscored := len(table) - table["note"].null_count():
+        first = table["note"].drop_nulls()[0]
+        tell(
+            f"{unscored:,} of {len(table):,} rows could not be scored; see their notes. The first: {first}."
+        )
+
+
+def _refuse_to_overwrite(out: Path, run: Path, data: Path) -> None:
+    if out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz", ".npz"):
+        raise InputError(
+            f"Predictions are written as CSV, so --out should not end in {out.suffix}."
+        )
+    if not out.is_file():
+        return
+    source = sys.stdin.fileno() if str(data) == "-" else data
+    if any(os.path.exists(given) and os.path.samefile(given, out) for given in (source, run)):
+        raise InputError(f"{out} is this command's own input. Choose another --out.")
+    target = out.resolve()
+    of_a_run = target.name == "summary.json" or target.suffix in (".safetensors", ".png")
+    if of_a_run or target.name.startswith("events.out.tfevents"):
+        raise InputError(
+            f"{out} belongs to a run, which is never overwritten. Choose another --out."
+        )
+
+
+def _write_csv(table: "pl.DataFrame", file: BinaryIO) -> None:
+    """Text that a spreadsheet would run as a formula gets an apostrophe, and so stays text."""
+    import polars as pl
+
+    def inert(text: pl.Expr) -> pl.Expr:
+        runs = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
+        return pl.when(runs).then("'" + text).otherwise(text).replace("", None)
+
+    header = pl.DataFrame({"name": table.columns}).select(inert(pl.col("name"))).transpose()
+    file.write(header.write_csv(include_header=False).encode())
+    text = [
+        name for name, kind in table.schema.items() if kind in (pl.String, pl.Categorical, pl.Enum)
+    ]
+    for rows in table.iter_slices(_ROWS_PER_WRITE):
+        safe = rows.with_columns(
+            inert(pl.lit(rows[name]).cast(pl.String)).alias(name) for name in text
+        )
+        file.write(safe.write_csv(include_header=False).encode())
+    file.flush()

@@ -1,0 +1,120 @@
+"""TensorBoard events. Every solver writes the same tags, so that runs overlay."""
+
+import math
+import os
+import textwrap
+from collections import Counter
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from torch.utils.tensorboard import SummaryWriter
+from torch.utils.tensorboard.summary import hparams
+
+from torch_logreg.analysis.metrics import Predictions
+from torch_logreg.core.errors import InputError
+from torch_logreg.model.estimate import Progress
+from torch_logreg.runs import figures
+from torch_logreg.runs.atomic import atomic_file
+from torch_logreg.runs.quality import TITLES
+from torch_logreg.runs.summary import Report, render
+
+_PR_THRESHOLDS = 127
+
+
+class Dashboard:
+    def __init__(self, destination: Any) -> None:
+        """`destination` is a folder, or a `SummaryWriter` that stays its owner's to close."""
+        self._owned = isinstance(destination, str | os.PathLike)
+        if self._owned:
+            if any(Path(destination).glob("events.out.tfevents.*")):
+                raise InputError(
+                    f"{destination} already holds a run. Give each fit its own log_dir."
+                )
+            destination = SummaryWriter(os.fspath(destination), flush_secs=1)
+        elif not hasattr(destination, "add_scalar"):
+            raise InputError(f"log_dir must be a folder or a SummaryWriter, not {destination!r}.")
+        self.writer: Any = destination
+        # Steps run on through the classes of a one-vs-rest fit.
+        self._steps: Counter[str] = Counter()
+
+    def log_iteration(self, progress: Progress) -> None:
+        record, step = progress.record, self._next_step("training")
+        scalars = {
+            "loss/training": progress.loss(),
+            "loss/with_penalty": record.objective,
+            "solver/gap": record.gap,
+            "solver/gap_log10": None if record.gap is None else math.log10(max(record.gap, 1e-20)),
+            "solver/gradient_norm": record.gradient_norm,
+            "solver/step_size": record.step_size if record.iteration else None,
+            "solver/autograd_difference": record.autograd_difference,
+        }
+        for tag, value in scalars.items():
+            if value is not None and math.isfinite(value):
+                self.writer.add_scalar(tag, value, step)
+        if record.gap is not None and progress.theta.shape[1] > 1:
+            self.writer.add_histogram("weights/standardised", progress.theta[:, :-1], step, bins=30)
+
+    def log_validation(self, progress: Progress, loss: Callable[[Progress], float | None]) -> None:
+        step = self._next_step("validation")
+        if progress.record.gap is not None and (value := loss(progress)) is not None:
+            self.writer.add_scalar("loss/validation", value, step)
+
+    def finish(
+        self,
+        report: Report,
+        predictions: Predictions,
+        path: np.ndarray | None,
+        boundary: figures.Boundary | None,
+    ) -> None:
+        step = max(self._steps["training"] - 1, 0)
+        # Indented text is a code block, inside which Markdown and HTML mean nothing.
+        self.writer.add_text("summary", textwrap.indent(render(report), "    "), step)
+        self._log_settings(report, step)
+        if predictions.has_classes:
+            self._log_pr_curve(predictions, step)
+        folder = Path(self.writer.get_logdir())
+        for name, picture in figures.draw_all(report, predictions, path, boundary):
+            self.writer.add_image(f"figures/{name}", np.asarray(picture), step, dataformats="HWC")
+            if folder.is_dir():
+                with atomic_file(folder / f"{name}.png") as file:
+                    picture.save(file, "png")
+
+    def close(self) -> None:
+        self.writer.close() if self._owned else self.writer.flush()
+
+    def _next_step(self, curve: str) -> int:
+        self._steps[curve] += 1
+        return self._steps[curve] - 1
+
+    def _log_settings(self, report: Report, step: int) -> None:
+        penalty, metrics = report["penalty"] or {}, report["metrics"]
+        settings = {
+            key: report[key] for key in ("family", "solver", "alpha", "device", "converged")
+        }
+        settings |= {"l1_ratio": penalty.get("l1_ratio", 0.0), "scored_on": metrics["source"]}
+        results = {name: metrics[name] for name in TITLES if metrics.get(name) is not None}
+        results |= {name: report[name] for name in ("iterations", "passes", "gap")}
+        # TensorBoard takes its columns from whichever run it reads first, so each names them all.
+        columns = dict.fromkeys([*TITLES, *results], 0.0)
+        for summary in hparams(settings, {f"final/{name}": 0.0 for name in columns}):
+            self.writer.file_writer.add_summary(summary, step)
+        for name, value in results.items():
+            if value is not None:
+                self.writer.add_scalar(f"final/{name}", value, step)
+
+    def _log_pr_curve(self, predictions: Predictions, step: int) -> None:
+        """Weighted, which `add_pr_curve` cannot be. Several classes are pooled."""
+        p, y, weight = predictions.by_class
+        classes = [1] if p.shape[1] == 2 else range(p.shape[1])
+        counts = np.zeros((2, _PR_THRESHOLDS))
+        for k in classes:
+            bucket = (p[:, k] * (_PR_THRESHOLDS - 1)).astype(int) + _PR_THRESHOLDS * (y == k)
+            counts += np.bincount(bucket, weight, counts.size).reshape(counts.shape)
+        false, true = counts[:, ::-1].cumsum(1)[:, ::-1]
+        precision, recall = true / np.maximum(true + false, 1e-300), true / max(true[0], 1e-300)
+        self.writer.add_pr_curve_raw(
+            "precision_recall", true, false, false[0] - false, true[0] - true, precision, recall,
+            step, _PR_THRESHOLDS,
+        )  # fmt: skip

@@ -1,0 +1,253 @@
+"""The figures of a run."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+
+import matplotlib
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.backends.backend_agg import FigureCanvasAgg
+from matplotlib.colors import ListedColormap
+from matplotlib.figure import Figure
+from matplotlib.ticker import FuncFormatter, NullFormatter
+from PIL import Image
+
+from torch_logreg.analysis.metrics import Predictions
+from torch_logreg.runs.lettering import Lettering
+from torch_logreg.runs.quality import TITLES, caveat
+from torch_logreg.runs.summary import Report
+
+_MOST_NAMED_CURVES = 10
+_MOST_COEFFICIENTS = 25
+_MOST_CLASS_TICKS = 25
+_MOST_PATHS = 60
+_STYLE = {
+    "font.size": 11,
+    "axes.titlesize": 12,
+    "legend.fontsize": 9,
+    "text.parse_math": False,  # a name may hold dollar signs
+    "axes.formatter.use_mathtext": False,
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+}
+
+
+@dataclass(frozen=True)
+class Boundary:
+    points: np.ndarray  # (n, 2)
+    classes: np.ndarray
+    axes: np.ndarray  # (2, m)
+    probabilities: np.ndarray  # (m, m, K)
+
+
+def draw_all(
+    report: Report, predictions: Predictions, path: np.ndarray | None, boundary: Boundary | None
+) -> Iterator[tuple[str, Image.Image]]:
+    """`path` holds standardised coefficients, of shape (alphas, k, d)."""
+    artist = _Artist(report, predictions)
+    drawings: dict[str, Callable[[Figure], None]] = {}
+    if len(report["terms"]) > 1:
+        drawings["coefficients"] = artist.coefficients
+    if predictions.has_classes:
+        if any(ranking.has_both for ranking in predictions.rankings.values()):
+            drawings["roc"] = artist.roc
+        drawings["calibration"] = artist.calibration
+        if report["metrics"]["confusion_matrix"]:
+            drawings["confusion_matrix"] = artist.confusion_matrix
+    elif predictions.outcome.family.has_mean:
+        drawings["calibration"] = artist.calibration
+    if path is not None and max(report["cv"]["alphas"]) > 0:
+        drawings["regularisation_path"] = lambda figure: artist.path(figure, path)
+    if boundary is not None:
+        drawings["decision_boundary"] = lambda figure: artist.boundary(figure, boundary)
+
+    for name, draw in drawings.items():
+        with matplotlib.rc_context({**_STYLE, "font.family": artist.lettering.fonts}):  # type: ignore[arg-type]
+            figure = Figure(figsize=(7.5, 6), dpi=100, layout="constrained")
+            draw(figure)
+            canvas = FigureCanvasAgg(figure)
+            canvas.draw()
+        yield name, Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+class _Artist:
+    def __init__(self, report: Report, predictions: Predictions) -> None:
+        self.report, self.predictions, self.metrics = report, predictions, report["metrics"]
+        classes = self.metrics.get("classes", [])
+        self.lettering = Lettering([*classes, *report["terms"]])
+        self.classes = [
+            self.lettering.label(c, f"class {at + 1}", 20) for at, c in enumerate(classes)
+        ]
+
+    def roc(self, figure: Figure) -> None:
+        axes = self._scored_axes(figure, f"ROC curve, AUC {self.metrics['roc_auc']:.3f}")
+        rankings = {
+            k: ranking for k, ranking in self.predictions.rankings.items() if ranking.has_both
+        }
+        areas = {k: ranking.roc_auc() for k, ranking in rankings.items()}
+        many = len(rankings) > _MOST_NAMED_CURVES
+        named = sorted(areas, key=areas.__getitem__)[:5] if many else list(areas)
+        lines = {}
+        for k in [k for k in rankings if k not in named][:200] + named:
+            false, true = rankings[k].roc()
+            style = {} if k in named else {"color": "0.8", "linewidth": 0.6}
+            (lines[k],) = axes.plot(false, true, **style)  # type: ignore[arg-type]
+        axes.plot([0, 1], [0, 1], ":", color="grey")
+        labels = [f"{self.classes[k]} ({areas[k]:.3f})" for k in named]
+        title = f"the 5 hardest of {len(areas)}" if many else None
+        axes.legend([lines[k] for k in named], labels, title=title, loc="lower right")
+        axes.set(xlabel="false positive rate", ylabel="true positive rate")
+
+    def calibration(self, figure: Figure) -> None:
+        axes, predictions = self._scored_axes(figure, "Calibration"), self.predictions
+        if predictions.has_classes:
+            p, y, weight = predictions.by_class
+            binary = p.shape[1] == 2
+            predicted, seen = (p[:, 1], y) if binary else (p.max(1), p.argmax(1) == y)
+            what = (
+                f"probability of {self.classes[1]}" if binary else "probability of the chosen class"
+            )
+            axes.set(xlabel=f"predicted {what}", ylabel="observed share")
+        else:
+            predicted = predictions.outcome.predict(predictions.logits)[:, 0].numpy()
+            seen, weight = predictions.y[:, 0].numpy(), predictions.weight[:, 0].numpy()
+            axes.set(xlabel="predicted mean", ylabel="observed mean")
+        # Half the edges part the rows equally and half part the range, so neither end is lost.
+        steps = np.linspace(0, 1, int(np.clip(len(seen) // 40, 3, 8)) + 1)[1:-1]
+        edges = np.append(
+            np.quantile(predicted, steps), predicted.min() + steps * np.ptp(predicted)
+        )
+        bins = np.searchsorted(np.sort(edges), predicted)
+        mass, means, shares = (np.bincount(bins, weight * v) for v in (1, predicted, seen))
+        means, shares, mass = (
+            means[mass > 0] / mass[mass > 0],
+            shares[mass > 0] / mass[mass > 0],
+            mass[mass > 0],
+        )
+        axes.axline((means[0], means[0]), slope=1, linestyle=":", color="grey", label="perfect")
+        axes.plot(means, shares, linewidth=0.8)
+        axes.scatter(
+            means, shares, 10 + 150 * mass / mass.max(), label="a group of rows, by its size"
+        )
+        axes.legend(loc="upper left")
+
+    def confusion_matrix(self, figure: Figure) -> None:
+        axes = self._scored_axes(
+            figure, f"Confusion matrix, accuracy {self.metrics['accuracy']:.3f}"
+        )
+        counts = np.array(self.metrics["confusion_matrix"])
+        shares, size = counts / np.maximum(counts.sum(1, keepdims=True), 1e-300), len(counts)
+        image = axes.imshow(shares, cmap="Blues", norm=matplotlib.colors.PowerNorm(0.5, 0, 1))
+        figure.colorbar(image, label="share of the true class", shrink=0.7)
+        ticks = range(0, size, -(-size // _MOST_CLASS_TICKS))
+        labels, small = [self.classes[k] for k in ticks], 8 if size > 12 else None
+        upright = sum(map(len, labels)) > 40
+        axes.set_xticks(ticks, labels, rotation=90 * upright, fontsize=small)
+        axes.set_yticks(ticks, labels, fontsize=small)
+        axes.set(xlabel="predicted", ylabel="true")
+        for (row, column), count in np.ndenumerate(counts) if size <= 12 else ():
+            colour = "white" if shares[row, column] > 0.35 else "black"
+            text = f"{count:,.0f}" if count >= 100 or count % 1 == 0 else f"{count:.3g}"
+            axes.text(
+                column, row, text, ha="center", va="center", color=colour, size=11 - size // 3
+            )
+
+    def coefficients(self, figure: Figure) -> None:
+        report, terms = self.report, self.report["terms"][1:]
+        outputs, spread = list(report["coefficients"]), np.array(list(report["term_std"].values()))
+
+        def standardised(key: str) -> np.ndarray:
+            return spread * np.array([list(report[key][o].values())[1:] for o in outputs], float)
+
+        values = np.nan_to_num(standardised("coefficients"))
+        largest = np.argsort(-abs(values), axis=None, kind="stable")[:_MOST_COEFFICIENTS]
+        shown, places = np.unravel_index(largest, values.shape), -np.arange(len(largest))
+        axes = figure.subplots()
+        axes.axvline(0, color="grey", linewidth=0.8)
+        axes.plot(values[shown], places, "o")
+        if report["lower"]:
+            axes.hlines(places, standardised("lower")[shown], standardised("upper")[shown])
+        labels = [self._term(j, outputs[k] if len(outputs) > 1 else None) for k, j in zip(*shown)]
+        axes.set_yticks(places, labels, fontsize=9)
+        axes.set(
+            xlabel="coefficient per standard deviation of its column", ylim=(places[-1] - 0.7, 0.7)
+        )
+        title = "Coefficients"
+        if values.size > len(largest):
+            title = f"The {len(largest)} largest of {len(outputs) * len(terms):,} coefficients"
+        figure.suptitle(title + (", with 95% intervals" if report["lower"] else ""), size=12)
+
+    def path(self, figure: Figure, path: np.ndarray) -> None:
+        cv, (_, outputs, width) = self.report["cv"], path.shape
+        above, below = figure.subplots(2, sharex=True, height_ratios=[3, 2])
+        alphas, positive = np.array(cv["alphas"]), np.array(cv["alphas"]) > 0
+        flat, lines = path.reshape(len(path), -1), []
+        largest = np.argsort(
+            -abs(flat[cv["alphas"].index(self.report["alpha"])]) - 1e-6 * abs(flat[-1])
+        )
+        for rank, at in reversed(list(enumerate(largest[:_MOST_PATHS]))):
+            style = {"color": f"C{rank}"} if rank < 8 else {"color": "0.8", "linewidth": 0.6}
+            lines += above.plot(alphas[positive], flat[positive, at], **style)  # type: ignore[arg-type]
+        classes = self.metrics.get("classes")
+        labels = [
+            self._term(at % width, classes[at // width] if outputs > 1 else None)
+            for at in largest[:8]
+        ]
+        above.legend(
+            lines[::-1][:8], labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False
+        )
+        above.set(
+            title="Regularisation path (mean of the folds)", ylabel="standardised coefficient"
+        )
+
+        mean, error = (np.array(cv[key], float)[positive] for key in ("mean", "std_error"))
+        below.errorbar(alphas[positive], mean, error, fmt="o-", markersize=3)
+        below.set(
+            xscale="log",
+            xlabel="alpha (dotted: chosen)",
+            ylabel=f"held-out {TITLES[cv['scoring']].lower()}",
+        )
+        below.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+        below.xaxis.set_minor_formatter(NullFormatter())
+        for axes in (above, below) if self.report["alpha"] > 0 else ():
+            axes.axvline(self.report["alpha"], linestyle=":", color="black")
+
+    def boundary(self, figure: Figure, boundary: Boundary) -> None:
+        axes, p, count = figure.subplots(), boundary.probabilities, len(self.classes)
+        palette = matplotlib.colormaps["tab10" if count <= 10 else "tab20"]
+        colours = palette(np.arange(count) % palette.N)
+        if count == 2:
+            colours = matplotlib.colormaps["coolwarm"]([0.0, 1.0])
+            shade = axes.contourf(
+                *boundary.axes, p[..., 1], np.linspace(0, 1, 11), cmap="coolwarm", alpha=0.35
+            )
+            figure.colorbar(shade, label=f"probability of {self.classes[1]}")
+            if p[..., 1].min() < self.metrics["threshold"] < p[..., 1].max():
+                axes.contour(*boundary.axes, p[..., 1], [self.metrics["threshold"]], colors="black")
+        else:
+            regions = ListedColormap(0.7 + 0.3 * colours)
+            axes.pcolormesh(*boundary.axes, p.argmax(-1), cmap=regions, vmin=-0.5, vmax=count - 0.5)
+        held = np.unique(boundary.classes)
+        dots = [
+            axes.scatter(*boundary.points[boundary.classes == k].T, s=14, color=colours[k])
+            for k in held
+        ]
+        if count <= _MOST_NAMED_CURVES:
+            axes.legend(dots, [self.classes[k] for k in held], loc="upper right")
+        names = [
+            self.lettering.label(n, f"column {j + 1}", 60)
+            for j, n in enumerate(self.report["features"])
+        ]
+        axes.set(title="Decision boundary, with training rows", xlabel=names[0], ylabel=names[1])
+
+    def _term(self, column: int, label: str | None) -> str:
+        term = self.lettering.label(self.report["terms"][column + 1], f"term {column + 1}")
+        if label is None:
+            return term
+        return f"{self.classes[self.metrics['classes'].index(label)]}: {term}"
+
+    def _scored_axes(self, figure: Figure, title: str) -> Axes:
+        source = self.metrics["source"] + (" (optimistic)" if caveat(self.metrics) else "")
+        axes = figure.subplots()
+        axes.set_title(f"{title}\nfrom {source}")
+        return axes
