@@ -3,8 +3,10 @@ import os
 from pathlib import Path
 
 import pytest
+import scipy.linalg  # noqa: F401 (so that its threads are limited too)
 import torch
 from hypothesis import settings
+from threadpoolctl import threadpool_limits
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
@@ -17,6 +19,7 @@ DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
+    threadpool_limits(1, "blas")
 
 
 def shared_path(name):

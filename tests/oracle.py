@@ -63,26 +63,28 @@ class Objective:
 
     def hessian(self, beta):
         second = self.terms(beta)[2] * self.share[:, None, None]
-        loss = np.einsum("nab,ni,nj->aibj", second, self.design, self.design, optimize=True)
-        return loss.reshape(beta.size, -1) + np.diag(np.tile(self.l2, len(beta)))
+        x, outputs = self.design, range(len(beta))
+        loss = np.block([[x.T @ (x * second[:, a, b, None]) for b in outputs] for a in outputs])
+        return loss + np.diag(np.tile(self.l2, len(beta)))
 
     def violation(self, beta):
         """The largest breach of the conditions for a minimum."""
         g = self.gradient(beta)
         return np.where(beta == 0, abs(g) - self.l1, abs(g + self.l1 * np.sign(beta))).max()
 
-    def minimise(self, beta):
+    def minimise(self, beta, steps=200):
         """Damped Newton, for a smooth objective."""
-        for _ in range(200):
+        for _ in range(steps):
             hessian = self.hessian(beta)
             scale = 1 / np.sqrt(np.diag(hessian))
-            scaled = hessian * scale * scale[:, None], scale * self.gradient(beta).ravel()
-            step = (scale * np.linalg.lstsq(*scaled, rcond=1e-14)[0]).reshape(beta.shape)
+            scaled = hessian * scale * scale[:, None] + 1e-13 * np.eye(beta.size)
+            step = scale * np.linalg.solve(scaled, scale * self.gradient(beta).ravel())
+            step = step.reshape(beta.shape)
             size, value = 1.0, self.value(beta)
             while not self.value(beta - size * step) <= value + 1e-15 * abs(value):
                 size /= 2
             beta = beta - size * step
-            if (abs(step) <= 1e-11 * abs(beta) + 1e-30).all():
+            if abs(step * self.gradient(beta)).sum() < 1e-24:
                 break
         return beta
 

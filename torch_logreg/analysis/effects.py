@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor
 
+from torch_logreg.core.families import derivative
 from torch_logreg.data.rows import Block
 from torch_logreg.objective.glm import GlmObjective
 from torch_logreg.objective.passes import spread
@@ -26,8 +27,9 @@ def marginal_effects(
         return objective.rows.total(parts)[0] @ slopes, None
 
     def derivatives(block: Block, z: Tensor) -> tuple[Tensor, Tensor]:
-        first = torch.func.grad(lambda z: (family.mean(z) * share(block)).sum())
-        return first(z).sum(), spread(block.X, torch.func.grad(lambda z: first(z).sum())(z))
+        first = derivative(family.mean, z)
+        second = derivative(lambda z: derivative(family.mean, z), z)
+        return (first * share(block)).sum(), spread(block.X, second * share(block))
 
     steepness, its_gradient = objective.rows.total(derivatives(b, z) for b, z in sums.logits(theta))
     jacobian = slopes.T * scaling.pull_back(its_gradient)

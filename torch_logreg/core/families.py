@@ -54,15 +54,15 @@ class Family:
         return self.log_partition(z) - y * z
 
     def mean(self, z: Tensor) -> Tensor:
-        return _derivative(self.log_partition, z)
+        return derivative(self.log_partition, z)
 
     def residual(self, z: Tensor, y: Tensor) -> Tensor:
         """The derivative of the loss in z."""
-        return _derivative(lambda z: self.loss(z, y), z)
+        return derivative(lambda z: self.loss(z, y), z)
 
     def curvature(self, z: Tensor, y: Tensor) -> Curvature:
         """The second derivative of the loss in z."""
-        return Curvature(_derivative(lambda z: _derivative(lambda z: self.loss(z, y), z), z))
+        return Curvature(derivative(lambda z: derivative(lambda z: self.loss(z, y), z), z))
 
     def link(self, mean: Tensor) -> Tensor:
         """The logit whose mean is `mean`. Only a starting point, so zero will do."""
@@ -227,6 +227,12 @@ class Gaussian(Family):
         return -z.abs()
 
 
-def _derivative(function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
+def derivative(function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
     """The derivative of an elementwise function; it can be differentiated again."""
-    return torch.func.grad(lambda z: function(z).sum())(z)
+    again = z.requires_grad and torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.enable_grad():
+        point = z if again else z.detach().clone().requires_grad_()
+        total = function(point).sum()
+        if not total.requires_grad:
+            return torch.zeros_like(z)
+        return torch.autograd.grad(total, point, create_graph=again, materialize_grads=True)[0]

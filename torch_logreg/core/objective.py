@@ -46,6 +46,13 @@ class Objective(Protocol):
         """The size of an ordinary logit: one, or the target's spread where it has units."""
 
     @property
+    def is_quadratic(self) -> bool: ...
+
+    @property
+    def volatile(self) -> Tensor | None:
+        """Columns whose curvature hangs on one row, and so can collapse; None if there are none."""
+
+    @property
     def has_rough_pass(self) -> bool: ...
 
     @property
@@ -72,6 +79,12 @@ class Objective(Protocol):
 
     def preconditioner(self, theta: Tensor) -> LinearMap:
         """A cheap likeness of the inverse Hessian."""
+
+    def descend_by_columns(self, point: Point) -> tuple[Tensor, float] | None:
+        """The minimum of the quadratic model plus L1, and its depth, by coordinate descent.
+
+        None where the columns are not at hand one by one, or are too alike for it to be quick.
+        """
 
     def autograd_difference(self, theta: Tensor) -> float:
         """The largest difference between the analytic gradient and autograd's."""

@@ -1,6 +1,7 @@
 """A dense matrix, shifted and converted one block at a time so that it is never copied whole."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 from importlib import import_module
 from types import ModuleType
 
@@ -15,6 +16,8 @@ from torch_logreg.kernels.matmul import row_products
 # chip, while its temporaries stay small beside the matrix.
 _CPU_BLOCK_VALUES = 2**20
 _GPU_BLOCK_VALUES = (2**24, 2**26)
+_MOST_TRANSPOSED_VALUES = 2**24
+_LONGEST_FLOAT32_SUM = 8192
 
 
 @dataclass(frozen=True, eq=False)
@@ -89,7 +92,8 @@ class DenseMatrix(Matrix):
     def block_rows(self, outputs: int) -> int:
         width = max(self.shape[1], outputs)
         if self.values.is_cpu:
-            return max(_CPU_BLOCK_VALUES // width, min(8 * outputs, 1024), 64)
+            rows = max(_CPU_BLOCK_VALUES // width, min(8 * outputs, 1024), 64)
+            return rows if self.dtype == torch.float64 else min(rows, _LONGEST_FLOAT32_SUM)
         least, most = _GPU_BLOCK_VALUES
         return max(min(max(self.stored // 32, least), most) // width, 64)
 
@@ -112,6 +116,14 @@ class DenseMatrix(Matrix):
     def to(self, device: torch.device) -> "DenseMatrix":
         shift = None if self.shift is None else self.shift.to(device)
         return replace(self, values=self.values.to(device), shift=shift)
+
+    def by_column(self) -> Tensor | None:
+        return self._columns if self.backend == "numba" and self.kernels() else None
+
+    @cached_property
+    def _columns(self) -> Tensor | None:
+        at_hand = self.values.T.is_contiguous() or self.stored <= _MOST_TRANSPOSED_VALUES
+        return self.values.T.contiguous() if at_hand else None
 
     def in_float64(self) -> "DenseMatrix":
         return replace(self, least_dtype=torch.float64)

@@ -70,6 +70,10 @@ class Matrix(ABC):
     @abstractmethod
     def to(self, device: torch.device) -> "Matrix": ...
 
+    def by_column(self) -> Tensor | None:
+        """The unshifted values as contiguous (d, n), if compiled CPU code can have them so."""
+        return None
+
     def in_float64(self) -> "Matrix":
         return self
 

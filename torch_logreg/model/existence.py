@@ -3,6 +3,7 @@
 The test is the fit itself, watched (see `margins`), so on ordinary data it costs next to nothing.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
@@ -11,8 +12,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
+from torch_logreg.core.families import Bernoulli, Categorical, Poisson
+from torch_logreg.core.penalty import Penalty
 from torch_logreg.data.rows import Block
-from torch_logreg.model.margins import read_margins, undetermined
+from torch_logreg.model.margins import read_margins, separates_completely, undetermined
 from torch_logreg.model.problem import Problem
 from torch_logreg.model.redundancy import find_redundant, is_well_conditioned
 from torch_logreg.objective.glm import GlmObjective
@@ -29,6 +32,8 @@ _MOST_EXACT_PARAMETERS = 2500
 _MOST_EXACT_WORK = {"cpu": 5e10, "cuda": 2e12}
 _MOST_NEWTON_STEPS = 80
 _MOST_CG_STEPS = 25
+# With fewer rows than this for each parameter, complete separation is worth trying for first.
+_CAPACITY = 10
 
 
 @dataclass(frozen=True)
@@ -36,7 +41,7 @@ class Diagnosis:
     separation: Separation
     redundant: Tensor  # a mask of columns
     responsible: Tensor  # a mask of columns, with the intercept last
-    # Where the estimate exists: the fit that showed it, to be carried on.
+    # The default fit, if the test has already begun it.
     under_way: tuple[GlmObjective, Iterator[Iterate]] | None = None
 
 
@@ -58,6 +63,11 @@ def diagnose(problem: Problem, stopping: Stopping) -> Diagnosis:
     if method != "newton-cg" and affordable:
         return _by_newton(problem)
 
+    if _CAPACITY * start.numel() > objective.costs.rows:
+        found = _by_weakening_ridges(problem, stopping)
+        if isinstance(found, Diagnosis):
+            return found
+        start = found
     verdict, seen, rest = _watch_cg(objective, start, stopping)
     if verdict == "complete":
         return _complete(problem)
@@ -81,14 +91,30 @@ def _proves_existence(
         return False
     if not is_well_conditioned(hessian, objective.rows.like.dtype):
         return False
-    return objective.family.has_dispersion or read_margins(objective, theta, step).settled
+    if objective.family.has_dispersion:
+        return True
+    margins = read_margins(objective, theta, step)
+    built_in = type(objective.family) in (Bernoulli, Categorical, Poisson)
+    return margins.settled or (built_in and margins.move < 0.5)
 
 
 def _by_newton(problem: Problem) -> Diagnosis:
     redundant = find_redundant(problem)
-    objective = problem.objective(problem.penalty(0.0), redundant).in_float64()
-    iterates = newton(objective, objective.evaluate(problem.null_start()), objective.hessian)
+    objective, theta = problem.objective(problem.penalty(0.0), redundant), problem.null_start()
     seen = []
+    if objective.rows.like.dtype != torch.float64:  # which is much slower, and seldom needed
+        iterates = newton(objective, objective.evaluate(theta), objective.hessian)
+        for iterate in islice(iterates, _MOST_CG_STEPS):
+            seen.append(iterate)
+            if _worth_reading(objective, iterate, below=1e-5):
+                break
+        point = seen[-1].point
+        hessian, theta = objective.hessian(point.theta), point.theta
+        if _proves_existence(objective, theta, newton_step(point, hessian).direction, hessian):
+            return _exists(problem, redundant, objective, chain(seen, iterates))
+        objective, seen = objective.in_float64(), seen[:-1]
+
+    iterates = newton(objective, objective.evaluate(theta), objective.hessian)
     for iterate in islice(iterates, _MOST_NEWTON_STEPS):
         seen.append(iterate)
         assert iterate.step is not None
@@ -108,6 +134,32 @@ def _by_newton(problem: Problem) -> Diagnosis:
     if (free := undetermined(objective, theta, step))[:-1].any():
         return Diagnosis("quasi", redundant, free)
     return _exists(problem, redundant, objective, chain(seen, iterates))
+
+
+def _by_weakening_ridges(problem: Problem, stopping: Stopping) -> Diagnosis | Tensor:
+    """Ridge fits are far better conditioned, and the first is the fallback itself.
+
+    If one separates the classes, that settles it. Otherwise the last is a place to start from.
+    """
+    fallback = problem.fallback_penalty(~problem.constant)
+    theta, value, first = problem.null_start(), math.inf, None
+    for strength in 1.0, 3e-2, 1e-3, 1e-5:
+        objective, seen = problem.objective(Penalty(strength * fallback.l2)), []
+        iterates = newton_cg(objective, objective.evaluate(theta), stopping)
+        first = first or (objective, chain(seen, iterates))
+        for iterate in islice(iterates, _MOST_CG_STEPS):
+            seen.append(iterate)
+            assert iterate.step is not None
+            theta = iterate.point.theta
+            close = relative_gap(objective, iterate.point, iterate.step) < 1e-2
+            if (close or strength < 1) and separates_completely(objective, theta):
+                return replace(_complete(problem), under_way=first)
+            if close:
+                break
+        value, before = seen[-1].point.value, value
+        if value > 0.8 * before:
+            break
+    return theta
 
 
 def _watch_cg(
@@ -137,6 +189,8 @@ def _by_drift(
 ) -> Diagnosis:
     """Without a Hessian: penalise the columns that keep moving, until the others come to rest."""
     redundant = find_redundant(problem)
+    if _classes_fall_apart(objective, seen[-1].point.theta):
+        return Diagnosis("quasi", redundant, torch.nn.functional.pad(~redundant, (0, 1), value=True))
     blamed = _separating_alone(problem)
     if verdict == "none" and not blamed.any():
         if redundant.equal(problem.constant):
@@ -156,6 +210,14 @@ def _by_drift(
     blamed &= ~redundant
     kind: Separation = "quasi" if blamed.any() else "none"
     return Diagnosis(kind, redundant, torch.nn.functional.pad(blamed, (0, 1)))
+
+
+def _classes_fall_apart(objective: GlmObjective, theta: Tensor) -> bool:
+    """Whether the classes form groups between which not even a tenth of a row is in doubt."""
+    if not 2 < len(theta) <= _MOST_EXACT_PARAMETERS:
+        return False
+    parts = ((objective.family.curvature(z, b.y).summed(),) for b, z in objective.sums.logits(theta))
+    return bool(torch.linalg.eigvalsh(objective.rows.total(parts)[0])[1] < 0.1)
 
 
 def _separating_alone(problem: Problem) -> Tensor:

@@ -19,32 +19,46 @@ _GROWING = 0.05  # well under one, to allow for families with thinner tails
 _STILL = 1e-6
 _SATURATED = 1e-9  # a probability so small that the Hessian may have lost sight of it
 _NULL_EIGENVALUE = 1e-11
+_MOST_PROGRAMME_COLUMNS, _MOST_PROGRAMME_ROWS = 30, 5000
 
 
 @dataclass(frozen=True)
 class Margins:
     all_positive: bool  # complete separation
-    settled: bool  # the step hardly moves any margin
+    move: float  # the most that the step moves a margin
     receding: bool  # it raises some margins and leaves all the others where they are
     saturated: bool
+
+    @property
+    def settled(self) -> bool:
+        return self.move < _GROWING
 
 
 def read_margins(objective: GlmObjective, theta: Tensor, step: Tensor) -> Margins:
     def largest(block: Block, z: Tensor) -> Tensor:
         if not len(block):
-            return z.new_full((4,), -torch.inf, dtype=torch.float64)
-        margins = objective.family.margins(z if block.offset is None else z - block.offset, block.y)
-        growth = _growth(objective, block, step).nan_to_num(0.0)
+            return z.new_full((5,), -torch.inf, dtype=torch.float64)
+        margins = _margins(objective, block, z)
+        raised = _growth(objective, block, step)
+        growth = raised.nan_to_num(0.0)
         drift = torch.where(growth < _GROWING, growth.abs(), 0.0)
-        findings = -margins.nan_to_num(1.0), growth.abs(), drift, -_doubt(objective, block, z)
+        findings: tuple[Tensor, ...]
+        findings = -margins.nan_to_num(1.0), -raised.nan_to_num(1.0), growth.abs(), drift
+        findings += (-_doubt(objective, block, z),)
         return torch.stack([finding.max().double() for finding in findings])
 
     parts = (largest(block, z) for block, z in objective.sums.logits(theta))
-    worst_margin, move, drift, certainty = objective.rows.merge(parts, torch.maximum).tolist()
-    settled = move < _GROWING
-    return Margins(
-        worst_margin < 0, settled, not settled and drift < _STILL, certainty > -_SATURATED
-    )
+    found = objective.rows.merge(parts, torch.maximum).tolist()
+    worst_margin, worst_growth, move, drift, certainty = found
+    receding = move >= _GROWING and drift < _STILL
+    return Margins(worst_margin < 0 or worst_growth <= -_GROWING, move, receding, certainty > -_SATURATED)
+
+
+def separates_completely(objective: GlmObjective, theta: Tensor) -> bool:
+    def lacking(block: Block, z: Tensor) -> tuple[Tensor]:
+        return ((_margins(objective, block, z) <= 0).sum(),)
+
+    return not objective.rows.total(lacking(b, z) for b, z in objective.sums.logits(theta))[0]
 
 
 def undetermined(objective: GlmObjective, theta: Tensor, step: Tensor) -> Tensor:
@@ -66,6 +80,8 @@ def undetermined(objective: GlmObjective, theta: Tensor, step: Tensor) -> Tensor
         whole = objective.hessian(theta, lambda b, z: _uniform(torch.ones_like(z).bool()))
         seen, rotation = torch.linalg.eigh(free.T @ (whole * unit * unit[:, None]) @ free)
         free = free @ rotation[:, seen > 100 * _NULL_EIGENVALUE]
+    if 0 < free.shape[1] <= _MOST_PROGRAMME_COLUMNS:
+        free = free @ _unblocked(objective, theta, step, (free.T * unit).reshape(-1, *theta.shape))
 
     directions = free.T.reshape(-1, *theta.shape)
     mask = directions.square().sum((0, 1)) > 1e-8
@@ -73,6 +89,48 @@ def undetermined(objective: GlmObjective, theta: Tensor, step: Tensor) -> Tensor
     size = slopes.abs() @ objective.scaling.centre.abs()
     mask[-1] = (intercept.abs() > 1e-6 * size.amax(1, keepdim=True) + 1e-9).any()
     return mask
+
+
+def _unblocked(objective: GlmObjective, theta: Tensor, step: Tensor, directions: Tensor) -> Tensor:
+    """An orthonormal basis of the combinations of `directions` that can be followed for ever.
+
+    A row can look decided merely because it is predicted with near-certainty, and still block a
+    direction. A linear programme over the rows that the directions move tells which do.
+    """
+
+    def constraints(block: Block, z: Tensor) -> Tensor:
+        moves = torch.stack([_growth(objective, block, d) for d in directions], -1).nan_to_num(0.0)
+        unproven = ~(_growth(objective, block, step) > _GROWING)
+        table = torch.cat([moves, unproven[..., None]], -1)
+        return table[moves.abs().amax(-1) > 1e-6][: _MOST_PROGRAMME_ROWS + 1].cpu()
+
+    parts = (constraints(block, z) for block, z in objective.sums.logits(theta))
+    table = objective.rows.merge(parts, lambda a, b: torch.cat([a, b])[: _MOST_PROGRAMME_ROWS + 1])
+    moves, (m, q) = table[:, :-1], (len(table), len(directions))
+    everything = torch.eye(q, dtype=theta.dtype, device=theta.device)
+    if m > _MOST_PROGRAMME_ROWS or not table[:, -1].any():
+        return everything
+
+    from scipy import optimize, sparse
+
+    # Raise as many margins to one as can be raised, and lower none.
+    moves = moves / moves.norm(dim=1, keepdim=True)
+    moves *= moves.abs() > 1e-7
+    found = optimize.linprog(
+        [0.0] * q + [-1.0] * m,
+        A_ub=sparse.hstack([sparse.csr_array(-moves.numpy()), sparse.eye_array(m)]),
+        b_ub=[0.0] * m,
+        bounds=[(-1e5, 1e5)] * q + [(0, 1)] * m,
+    )
+    if not found.success:
+        return everything
+    blocking = moves[torch.from_numpy(found.x[q:] < 0.5)]
+    values, vectors = torch.linalg.eigh(blocking.T @ blocking)
+    return vectors[:, values < 1e-9].to(theta.device)
+
+
+def _margins(objective: GlmObjective, block: Block, z: Tensor) -> Tensor:
+    return objective.family.margins(z if block.offset is None else z - block.offset, block.y)
 
 
 def _growth(objective: GlmObjective, block: Block, step: Tensor) -> Tensor:

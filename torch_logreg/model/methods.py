@@ -89,6 +89,9 @@ def starting_theta(problem: Problem, objective: GlmObjective, options: Options) 
     else:
         raise InputError(f"init must be 'zeros', 'random' or coefficients, not {init!r}.")
     theta[:, :-1] *= objective.scaling.multiplier > 0
+    if len(theta) > 1:  # the same probabilities, from coefficients that sum to zero
+        free = slice(None) if objective.penalty.l1 is None else -1
+        theta[:, free] -= theta[:, free].mean(0)
     return theta
 
 

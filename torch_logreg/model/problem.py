@@ -67,7 +67,11 @@ class Problem:
         dead = torch.nn.functional.pad(scaling.multiplier == 0, (0, 1))
         penalty = replace(penalty, l2=penalty.l2.masked_fill(dead, 1.0))
         sums = fastest_passes(self.rows, self.family, scaling)
-        return GlmObjective(sums, penalty, self.totals, self.reach, self.meter)
+        objective = GlmObjective(sums, penalty, self.totals, self.reach, self.meter)
+        # Beside one wild value, float32 has no digits left for the rest of the column.
+        if self.rows.like.dtype != torch.float64 and objective.volatile is not None:
+            return objective.in_float64()
+        return objective
 
     def penalty(self, alpha: float, l1_ratio: float = 0.0, standardize: bool = True) -> Penalty:
         units = (~self.constant).double() if standardize else self.scaling.multiplier
@@ -84,7 +88,7 @@ class Problem:
         """Zero slopes, and the intercept that gives the mean target."""
         theta = self.reach.new_zeros(self.family.outputs, len(self.reach))
         theta[:, -1] = self.family.link(self.totals.mean) - self.totals.mean_offset
-        return theta
+        return theta if len(theta) == 1 else theta - theta.mean(0)
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class FusedPasses(Passes):
         if not self.rows.resident:
             return super().hessian_product(theta)
         # X'W(Xv) is the gradient at v of least squares with weights W and targets of zero.
-        weight = torch.cat([self.curvature(block, z).scale for block, z in self.logits(theta)])
+        weight = self.row_curvatures(theta)
         chunk = next(self.rows.chunks())
         chunk = replace(chunk, y=torch.zeros_like(weight), weight=weight, offset=None)
         return lambda vector: self._fused(GAUSSIAN, iter([chunk]), vector)[1]

@@ -3,6 +3,7 @@
 The loss is measured from that of a perfect prediction, so it is half the mean deviance.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -11,7 +12,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from torch_logreg.core.families import Family
+from torch_logreg.core.families import Family, Gaussian
 from torch_logreg.core.objective import Costs, LinearMap, Point, dot
 from torch_logreg.core.penalty import Penalty
 from torch_logreg.core.runtime import require_memory
@@ -66,6 +67,16 @@ class GlmObjective:
         return max(self.totals.variance**0.5, 1e-8 * abs(float(self.totals.mean))) or 1.0
 
     @property
+    def is_quadratic(self) -> bool:
+        return type(self.family) is Gaussian
+
+    @cached_property
+    def volatile(self) -> Tensor | None:
+        one_row = self.reach**2 > max(self.rows.count / 4, 25)
+        found = one_row & (self.penalty.l2 < 1e-7)
+        return found if found.any() else None
+
+    @property
     def has_rough_pass(self) -> bool:
         return self.sums.has_rough_pass
 
@@ -89,6 +100,8 @@ class GlmObjective:
         self._count_pass()
         loss, gradient = self.sums.loss_and_gradient(theta, rough)
         ridge_gradient = self.penalty.l2 * theta
+        if len(theta) > 1:
+            ridge_gradient += self._anchor * theta.sum(0)
         value = float(loss) / self.totals.weight + dot(ridge_gradient, theta) / 2
         if self.penalty.l1 is not None:
             value += float(self.penalty.lasso(theta))
@@ -97,7 +110,9 @@ class GlmObjective:
 
     def rounding(self, point: Point) -> float:
         digits = 1e-12 if self.rows.like.dtype == torch.float64 else 1e-6
-        return digits * (abs(point.value) + abs(self.totals.least_loss) + 1e-2 * self.unit**2)
+        # Large coefficients cancel in the logits.
+        logits = self.unit * (1e-2 * self.unit + 1e-3 * float(point.theta.abs().max()))
+        return digits * (abs(point.value) + abs(self.totals.least_loss) + logits)
 
     def hessian(
         self, theta: Tensor, rule: CurvatureRule | None = None, *, rough: bool = False
@@ -136,6 +151,21 @@ class GlmObjective:
         return kronecker_preconditioner(
             sample.sums, theta, sample.totals.weight, self.penalty.l2, damping
         )
+
+    def descend_by_columns(self, point: Point) -> tuple[Tensor, float] | None:
+        X, theta, penalty = self.rows.like, point.theta, self.penalty
+        columns = X.by_column() if self.rows.resident and len(theta) == 1 else None
+        if columns is None or penalty.l1 is None:
+            return None
+        from torch_logreg.kernels.numba_descent import descend
+
+        self._count_pass(5)
+        curvature = self.sums.row_curvatures(theta) / self.totals.weight
+        vectors: tuple[Tensor, ...]
+        vectors = self.scaling.centre, self.scaling.multiplier, curvature, penalty.l1, penalty.l2
+        vectors += point.gradient, theta
+        found, depth = descend(columns.numpy(), *(vector.numpy().ravel() for vector in vectors))
+        return None if math.isnan(depth) else (torch.from_numpy(found)[None], depth)
 
     def autograd_difference(self, theta: Tensor) -> float:
         sample = self._autograd_check_sample
@@ -184,13 +214,15 @@ class GlmObjective:
 
     @cached_property
     def _anchor(self) -> Tensor:
-        """Curvature for the directions in which softmax has none.
+        """The strength of a term `sum over classes of theta, squared, halved`, for each column.
 
-        Adding the same number to an unpenalised column of every class changes nothing. The
-        gradient has no part that way, so curvature there alters no step and makes H invertible.
+        Adding one number to a column of every class changes no probability, so softmax has no
+        curvature that way. Except under L1, there is a minimum at which these sums are zero: the
+        term picks it out, costs nothing there, and makes the Hessian invertible.
         """
-        k = self.family.outputs
-        return self.penalty.unpenalised().double() * (0.0 if k == 1 else 1 / k**2)
+        k, l1 = self.family.outputs, self.penalty.l1
+        smooth = torch.ones_like(self.reach) if l1 is None else (l1 == 0).double()
+        return smooth * (0.0 if k == 1 else 1 / k**2)
 
     def _with_penalty(self, hessian: Tensor) -> Tensor:
         k, width = self.family.outputs, len(self.reach)

@@ -97,6 +97,10 @@ class Passes:
     def curvature(self, block: Block, z: Tensor) -> Curvature:
         return self.family.curvature(z, block.y).weighted(block.weight)
 
+    def row_curvatures(self, theta: Tensor) -> Tensor:
+        """W, for one output and resident rows."""
+        return torch.cat([self.curvature(block, z).scale for block, z in self.logits(theta)])
+
     def blocks(self) -> Iterator[Block]:
         for block in self.rows.blocks(self.family.outputs):
             loaded = block.X.loaded()

@@ -5,13 +5,14 @@ import math
 import torch
 from torch import Tensor
 
-from torch_logreg.core.linalg import cholesky, inverse_of
+from torch_logreg.core.linalg import cholesky
 from torch_logreg.core.objective import LinearMap
 from torch_logreg.data.rows import Block
+from torch_logreg.kernels.matmul import row_products
 from torch_logreg.objective.passes import Passes, bordered_gram
 
 _MOST_ROTATED_CLASSES = 200
-_BAND_WIDTH = 5.0
+_BAND_WIDTH = 10.0
 
 
 def diagonal_preconditioner(diagonal: Tensor) -> LinearMap:
@@ -40,10 +41,12 @@ def kronecker_preconditioner(
     # The rows used can miss a rare column altogether.
     features.diagonal().add_(damping * features[-1, -1] + 1e-12)
     if len(theta) == 1:
-        return inverse_of(features + torch.diag(l2))
+        only = _inverse(features, l2, torch.float64)
+        return lambda vector: vector @ only
 
-    # Adding one number to every class's logit changes nothing; give that direction the average.
-    classes = classes / classes.trace().clamp_min(1e-300) + 1 / len(theta) ** 2
+    # The mean over classes is apart: its curvature is the objective's anchor.
+    k = len(theta)
+    classes = classes / classes.trace().clamp_min(1e-300) + 1 / k**2
     if len(theta) <= _MOST_ROTATED_CLASSES:
         spectrum, basis = torch.linalg.eigh(classes)
     else:
@@ -53,12 +56,25 @@ def kronecker_preconditioner(
     band = ((spectrum.max() / spectrum).log() / math.log(_BAND_WIDTH)).long()
     groups = [(band == value).nonzero()[:, 0] for value in band.unique()]
     means = torch.stack([spectrum[group].mean() for group in groups])
-    factors = [cholesky(mean * features + torch.diag(l2)) for mean in means]
+    dtype = passes.rows.like.dtype
+    inverses = [_inverse(mean * features, l2, dtype) for mean in means]
 
     def apply(vector: Tensor) -> Tensor:
-        vector = vector.clone() if basis is None else basis.T @ vector
-        for group, factor in zip(groups, factors):
-            vector[group] = torch.cholesky_solve(vector[group].T, factor).T
-        return vector if basis is None else basis @ vector
+        mean = vector.mean(0)
+        vector = vector - mean if basis is None else basis.T @ (vector - mean)
+        for group, inverse in zip(groups, inverses):
+            vector[group] = (vector[group].to(dtype) @ inverse).double()
+        vector = vector if basis is None else basis @ vector
+        return vector.add_(mean / (1 / k + l2) - vector.mean(0))
 
     return apply
+
+
+def _inverse(matrix: Tensor, l2: Tensor, dtype: torch.dtype) -> Tensor:
+    """Of `matrix + diag(l2)`, explicitly: a product is much faster than two triangular solves."""
+    matrix.diagonal().add_(l2)
+    eye = torch.eye(len(matrix), dtype=dtype, device=matrix.device)
+    root = torch.linalg.solve_triangular(cholesky(matrix).to(dtype), eye, upper=False).T
+    inverse = row_products(root, root)
+    inverse.diagonal().mul_(1 + 100 * torch.finfo(dtype).eps)  # so that rounding leaves it positive
+    return inverse

@@ -7,7 +7,7 @@ from torch import Tensor
 from torch_logreg.core.objective import Objective, Point
 from torch_logreg.solvers.iterate import Step, Stopping
 from torch_logreg.solvers.newton import newton_step
-from torch_logreg.solvers.newton_cg import conjugate_gradients
+from torch_logreg.solvers.newton_cg import conjugate_gradients, watching_volatile
 from torch_logreg.solvers.proximal_newton import LassoModel
 from torch_logreg.solvers.sampled import sample_size
 
@@ -45,7 +45,7 @@ def measuring_step(objective: Objective, point: Point, stopping: Stopping) -> St
         return newton_step(point, objective.hessian(point.theta))
     return conjugate_gradients(
         objective.hessian_product(point.theta),
-        objective.preconditioner(point.theta),
+        watching_volatile(objective.preconditioner(point.theta), objective, point.theta),
         point.gradient,
         share_left=0.1,
         goal=0.0,

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
+import torch
 from torch import Tensor
 
 from torch_logreg.core.objective import Objective, Point, dot
@@ -116,7 +117,7 @@ class _GapMeter:
         step = measuring_step(self.objective, point, self.stopping)
         gap, tolerance = relative_gap(self.objective, point, step), self.stopping.tolerance
         # The gap falls with the square of the gradient.
-        self.due_below = norm * (math.sqrt(tolerance / gap) if gap > tolerance else 0.1)
+        self.due_below = norm * (math.sqrt(max(tolerance, 0) / gap) if gap > max(tolerance, 0) else 0.1)
         self.due_at = 1.25 * iteration + 1
         return step
 
@@ -127,34 +128,31 @@ class _Judge:
     def __init__(self, objective: Objective, stopping: Stopping) -> None:
         self.objective, self.stopping = objective, stopping
         self.best_gap, self.idle = math.inf, 0
-        self.previous: tuple[Point, Step] | None = None
+        self.previous: Step | None = None
 
     def finished(self, point: Point, step: Step, own: bool) -> bool:
         gap = relative_gap(self.objective, point, step)
-        previous, self.previous = self.previous, None
+        previous, self.previous = self.previous, step
         if not gap <= self.stopping.tolerance:
             return False
-        self.previous = point, step
         self.idle = 0 if gap < 0.9 * self.best_gap else self.idle + 1
         self.best_gap = min(gap, self.best_gap)
-        if not (self.is_short(step) or (previous and self._model_held(*previous, point))):
-            return False
+        if (long := self._long(step)).any():
+            # Rounding makes long steps that turn this way and that. A real one keeps on.
+            keeps_on = previous is None or (step.direction * previous.direction > 0)[long].any()
+            if keeps_on or self.idle < 3:
+                return False
         # After three steps without progress, rounding has the last word.
         return self.idle >= 3 or self.stopping.at_rest(self.objective, point, step, taken=own)
 
     def is_short(self, step: Step) -> bool:
-        """Whether the curvature stays much the same along the step, as the gap assumes.
+        return not self._long(step).any()
+
+    def _long(self, step: Step) -> Tensor:
+        """Where the curvature may change along the step, which the gap assumes it does not.
 
         One wild value in a column can make that column look far more curved than it soon will be.
         """
-        return (
-            float((step.direction.abs() * self.objective.reach).max()) < 0.1 * self.objective.unit
-        )
-
-    def _model_held(self, before: Point, step: Step, after: Point) -> bool:
-        """Whether the last step used up the slope along it, as it does on a true quadratic."""
-        slopes = (
-            dot(self.objective.penalty.least_subgradient(p.theta, p.gradient), step.direction)
-            for p in (before, after)
-        )
-        return 0.1 * abs(next(slopes)) >= abs(next(slopes))
+        if self.objective.is_quadratic:
+            return torch.zeros_like(step.direction, dtype=torch.bool)
+        return step.direction.abs() * self.objective.reach >= 0.3

@@ -32,7 +32,7 @@ def newton_cg(
             renewal_due = objective.passes + cost / 3
         step = conjugate_gradients(
             objective.hessian_product(point.theta),
-            precondition,
+            watching_volatile(precondition, objective, point.theta),
             point.gradient,
             share_left=min(max(2 * gap**0.5, 0.02), 0.5),
             goal=stopping.goal(objective, point),
@@ -52,6 +52,14 @@ def newton_cg(
         travelled += gap
 
 
+def watching_volatile(precondition: LinearMap, objective: Objective, theta: Tensor) -> LinearMap:
+    """Give volatile columns their present curvature, or the iteration would never notice them."""
+    if (volatile := objective.volatile) is None:
+        return precondition
+    diagonal = objective.hessian_diagonal(theta)
+    return lambda vector: torch.where(volatile, vector / diagonal, precondition(vector * ~volatile))
+
+
 def conjugate_gradients(
     product: LinearMap,
     precondition: LinearMap,
@@ -68,7 +76,9 @@ def conjugate_gradients(
     direction, residual = torch.zeros_like(gradient), -gradient
     search = precondition(residual)
     norm = dot(residual, search)
-    claimed, left, lengths, ratios = 0.0, norm / 2, [], []
+    claimed, left, least = 0.0, norm / 2, 1.0
+    lengths: list[float] = []
+    ratios: list[float] = []
     while norm > 0 and len(lengths) < most_products:
         curved = product(search)
         curvature = dot(search, curved)
@@ -85,8 +95,12 @@ def conjugate_gradients(
 
         lengths.append(length)
         ratios.append(max(norm, 0.0) / previous)
-        left = max(norm, 0.0) / (2 * min(_least_eigenvalue(lengths, ratios), 1.0))
-        if left <= max(share_left * claimed, goal / 2) and len(lengths) > 1:
+        enough = max(share_left * claimed, goal / 2)
+        # The least eigenvalue only falls, so it is looked up again only when it could matter.
+        if norm <= 2 * least * enough or len(lengths) == most_products:
+            least = min(_least_eigenvalue(lengths, ratios), least)
+        left = max(norm, 0.0) / (2 * least)
+        if left <= enough and len(lengths) > 1:
             break
     return Step(direction, claimed + left)
 

@@ -62,9 +62,14 @@ class LassoModel:
         self.objective, self.stopping, self.compiled = objective, stopping, compiled
         self.hessian: Tensor | None = None
         self.gaps = [inf, inf]  # the last two
+        self.by_columns = compiled
 
     def step(self, point: Point) -> Step:
         objective, theta, costs = self.objective, point.theta, self.objective.costs
+        if self.by_columns:
+            if found := objective.descend_by_columns(point):
+                return Step(found[0] - theta, found[1])
+            self.by_columns = False
         if theta.numel() > _LARGEST_HESSIAN or costs.hessian_work > 600 * costs.pass_work + 1e8:
             product, diagonal = objective.hessian_product(theta), objective.hessian_diagonal(theta)
             goal = self.stopping.goal(objective, point)
