@@ -42,7 +42,9 @@ for step in range(151):
     if step % 50 == 0:
         with torch.no_grad():
             logits, labels = query_logits(test)
-        print(f"step {step:>3}: held-out accuracy {(logits.argmax(1) == labels).float().mean():.3f}")
+        print(
+            f"step {step:>3}: held-out accuracy {(logits.argmax(1) == labels).float().mean():.3f}"
+        )
     optimiser.zero_grad()
     F.cross_entropy(*query_logits(episodes(training, 8))).backward()
     optimiser.step()

@@ -1,5 +1,8 @@
+import csv
+import io
 import json
 import os
+from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
@@ -40,3 +43,38 @@ def reference_names():
 def reference_case(name):
     cases = json.loads(shared_path("reference/reference.json").read_text())["cases"]
     return next(case for case in cases if case["name"] == name)
+
+
+@dataclass
+class Finished:
+    code: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        assert self.code == 0, self.err
+        return json.loads(self.out)
+
+    @property
+    def table(self):
+        assert self.code == 0, self.err
+        return list(csv.DictReader(io.StringIO(self.out)))
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch, capsys):
+    """Runs `torch-logreg` in this process, in an empty folder. Figures are not drawn."""
+    from torch_logreg.cli.main import main
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("torch_logreg.runs.figures.draw_all", lambda *_: ())
+    monkeypatch.setattr("signal.signal", lambda *_: None)
+
+    def run(*arguments):
+        monkeypatch.setattr("sys.argv", ["torch-logreg", *map(str, arguments)])
+        with pytest.raises(SystemExit) as ended:
+            main()
+        return Finished(ended.value.code or 0, *capsys.readouterr())
+
+    return run

@@ -29,7 +29,9 @@ def test_odd_units(store, scale, shift, dtype, n):
     X, y = base(n)
     changed = (X * [scale, 1, 1, 1] + [shift, 0, 0, 0]).astype(dtype)
     X[:, 0] = (changed[:, 0].astype(float) - shift) / scale  # what rounding has left of it
-    expected = expit(X @ (beta := oracle.Objective("binomial", X, y).minimise(np.zeros((1, 5)))[0])[:4] + beta[4])
+    expected = expit(
+        X @ (beta := oracle.Objective("binomial", X, y).minimise(np.zeros((1, 5)))[0])[:4] + beta[4]
+    )
     result = tl.fit(store(changed), y)
     # Large float32 fits stop at a gap of 1e-7, which is its square root in probability.
     allowed = 1e-3 if dtype == np.float32 and n > 2000 else 1e-7
@@ -41,7 +43,9 @@ def test_ten_positives_in_a_hundred_thousand(store):
     y = np.zeros(100_000, int)
     y[np.argsort(X @ [1, -1, 0.5, 0.8] + np.random.default_rng(1).gumbel(size=100_000))[-10:]] = 1
     found = oracle.parameters(tl.fit(store(X), y))
-    np.testing.assert_allclose(found, oracle.Objective("binomial", X, y).minimise(0 * found), rtol=1e-7)
+    np.testing.assert_allclose(
+        found, oracle.Objective("binomial", X, y).minimise(0 * found), rtol=1e-7
+    )
 
 
 @pytest.mark.parametrize("dtype", [np.float64, np.float32])
@@ -49,11 +53,17 @@ def test_ten_positives_in_a_hundred_thousand(store):
 def test_redundant_column(store, extra, dtype):
     X, y = base()
     X = X.astype(dtype)
-    column = {"constant": 0 * X[:, 0] + 0.1, "duplicate": X[:, 1], "sum": 3 + X[:, 0] - X[:, 1] / 7}[extra]
+    column = {
+        "constant": 0 * X[:, 0] + 0.1,
+        "duplicate": X[:, 1],
+        "sum": 3 + X[:, 0] - X[:, 1] / 7,
+    }[extra]
     plain, result = tl.fit(store(X), y), tl.fit(store(np.insert(X, 2, column, 1)), y)
     assert result.redundant == [2] and result.coef[0, 2] == 0
     torch.testing.assert_close(result.coef[:, [0, 1, 3, 4]], plain.coef)
-    torch.testing.assert_close(result.inference().std_errors[:, [0, 1, 2, 4, 5]], plain.inference().std_errors)
+    torch.testing.assert_close(
+        result.inference().std_errors[:, [0, 1, 2, 4, 5]], plain.inference().std_errors
+    )
     assert result.inference().goodness.aic == pytest.approx(plain.inference().goodness.aic)
     assert result.to_dict()["coefficients"]["1"]["x2"] is None
     assert "x2" in result.notices[0]
@@ -81,7 +91,10 @@ def test_separated_classes(store):
     wide = np.random.default_rng(0).standard_normal((50, 200))
     result = tl.fit(store(wide), y[:50])
     assert (result.separation, result.redundant, result.alpha) == ("complete", [], 1 / 50)
-    assert oracle.Objective("binomial", wide, y[:50], 1 / 50).violation(oracle.parameters(result)) < 1e-9
+    assert (
+        oracle.Objective("binomial", wide, y[:50], 1 / 50).violation(oracle.parameters(result))
+        < 1e-9
+    )
 
 
 @pytest.mark.parametrize("family", ["binomial", "multinomial", "poisson", "gaussian"])

@@ -14,7 +14,9 @@ import torch_logreg as tl
 FAMILIES = ["binomial", "multinomial", "poisson", "gaussian"]
 every_family = pytest.mark.parametrize("family", [*FAMILIES, "ovr"])
 seeds = st.integers(0, 10**6)
-penalties = st.sampled_from([{}, {"alpha": 0.05}, {"alpha": 0.02, "l1_ratio": 0.5}, {"alpha": 0.02, "l1_ratio": 1}])
+penalties = st.sampled_from(
+    [{}, {"alpha": 0.05}, {"alpha": 0.02, "l1_ratio": 0.5}, {"alpha": 0.02, "l1_ratio": 1}]
+)
 
 
 def predictions(X, y, at, family, **options):

@@ -130,7 +130,9 @@ def test_too_wide_for_a_hessian():
 
 def test_a_class_that_stands_apart_among_many():
     X, y = oracle.synthetic("multinomial", 6000, 150, classes=20)
-    assert tl.fit(np.tile(X, (3, 1)), np.concatenate([y, y[::-1], np.roll(y, 1)])).separation == "none"
+    assert (
+        tl.fit(np.tile(X, (3, 1)), np.concatenate([y, y[::-1], np.roll(y, 1)])).separation == "none"
+    )
     X[y == 4] += 3
     result = tl.fit(X, y)
     assert result.converged and result.separation == "quasi" and len(result.separated) == 150

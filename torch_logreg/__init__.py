@@ -6,10 +6,12 @@ from typing import TYPE_CHECKING, Any
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
+    from torch_logreg.api.differentiable import differentiable_fit
     from torch_logreg.api.fit import fit, fit_cv, fit_path
     from torch_logreg.api.gradients import check_gradients
     from torch_logreg.api.head import LogisticRegression
     from torch_logreg.api.predictor import Predictor
+    from torch_logreg.api.probing import probe
     from torch_logreg.api.result import FitResult
     from torch_logreg.api.saved import load
     from torch_logreg.core.errors import ConvergenceWarning, InputError, SeparationError
@@ -30,6 +32,8 @@ _HOMES = {
     "Poisson": "core.families",
     "SeparationError": "core.errors",
     "check_gradients": "api.gradients",
+    "differentiable_fit": "api.differentiable",
+    "probe": "api.probing",
     "fit": "api.fit",
     "fit_cv": "api.fit",
     "load": "api.saved",

@@ -81,16 +81,18 @@ def compare_derivatives(
         return theta / (x @ theta.T).abs().max()
 
     directions = [direction() for _ in range(_DIRECTIONS)]
-    places = {"zero": direction() * 0, "random": direction() * 3, "extreme": direction() * 1000}
-    while not _is_tame(rows, family, x @ places["extreme"].T):
-        places["extreme"] = places["extreme"] / 2
-        if not places["extreme"].abs().max() > 1:
-            break
+    # A family's own derivatives should hold anywhere. Autograd's are only as good as torch's.
+    is_analytic = type(family).residual is not Family.residual
+    far, extreme = 1000.0 if is_analytic else 30.0, direction()
+    while far > 10 and not all(_is_tame(rows, family, x @ extreme.T * s) for s in (far, -far)):
+        far /= 2
+    places = [("zero", 0 * extreme), ("random", 3 * direction())]
+    places += [("extreme", far * extreme), ("extreme", -far * extreme)]
     if fitted is not None:
-        places["model"] = fitted
+        places.append(("model", fitted))
     return [
         replace(comparison, where=where, largest_logit=float((x @ theta.T).abs().max()))
-        for where, theta in places.items()
+        for where, theta in places
         for comparison in _compare(rows, family, scaling, theta, directions)
     ]
 

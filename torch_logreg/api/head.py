@@ -6,10 +6,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from torch_logreg.analysis.head_hessian import head_hessian
 from torch_logreg.api.fit import fit
+from torch_logreg.api.inputs import is_table
 from torch_logreg.api.predictor import Predictor
 from torch_logreg.api.result import FitResult
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.runtime import fitting
+from torch_logreg.model.dataset import prepare
 from torch_logreg.model.module import Classifier, GeneralizedLinearModel
 
 
@@ -32,14 +36,7 @@ class LogisticRegression(Classifier):
         if options.get("degree", 1) != 1 or options.get("positive") is not None:
             raise InputError("degree and positive change the model. Use torch_logreg.fit for them.")
 
-        if isinstance(X, Tensor) and X.ndim > 2:
-            X, y, options = _as_rows(X, y, options)
-        if (shape := getattr(X, "shape", ()))[1:] not in ((), (self.in_features,)):
-            raise InputError(
-                f"X has shape {(*shape,)}; this head takes {self.in_features} columns."
-            )
-        if self.polynomial is not None:
-            X = self.polynomial(torch.as_tensor(X, device=self.linear.weight.device))
+        X, y, options = self._as_terms(X, y, options)
         if options.get("trials") is None:
             options.setdefault("classes", range(self.num_classes))
 
@@ -51,6 +48,24 @@ class LogisticRegression(Classifier):
         _adopt(self, result)
         result.model = self
         return result
+
+    def hessian(self, X: Any, y: Any, sample_weight: Any = None) -> Tensor:
+        """The analytic Hessian of `loss + penalty`, ordered as `parameters_to_vector` is."""
+        X, y, data = self._as_terms(X, y, {"sample_weight": sample_weight})
+        with fitting():
+            return head_hessian(self, prepare(X, y, classes=range(self.num_classes), **data))
+
+    def _as_terms(self, X: Any, y: Any, options: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+        if isinstance(X, Tensor) and X.ndim > 2:
+            X, y, options = _as_rows(X, y, options)
+        shape = getattr(X, "shape", ())
+        if not is_table(X) and shape[1:] not in ((), (self.in_features,)):
+            raise InputError(
+                f"X has shape {(*shape,)}; this head takes {self.in_features} columns."
+            )
+        if self.polynomial is not None:
+            X = self.polynomial(torch.as_tensor(X, device=self.linear.weight.device))
+        return X, y, options
 
 
 def module_of(fitted: Predictor) -> GeneralizedLinearModel:
@@ -88,6 +103,8 @@ def _adopt(module: GeneralizedLinearModel, fitted: Predictor) -> None:
     module.linear.bias.copy_(intercept)
     module.l1.copy_(l1)
     module.l2.copy_(l2)
+    if isinstance(module, Classifier):
+        module.class_weight[:] = 1.0 if fitted.class_weights is None else fitted.class_weights
 
 
 def _as_rows(X: Tensor, y: Any, options: dict[str, Any]) -> tuple[Tensor, Tensor, dict[str, Any]]:

@@ -48,6 +48,7 @@ class Predictor:
     term_means: Tensor
     strengths: tuple[Tensor, Tensor]  # of L1 and L2 on each coefficient, in the data's units
     threshold: float = 0.5
+    class_weights: Tensor | None = None
 
     @property
     def classes(self) -> list[Any] | None:

@@ -42,7 +42,6 @@ class FitResult(Predictor):
     separated: list[int]
     baseline: int | None  # the class whose coefficients are held at zero
     notices: list[str]
-    class_weighted: bool
     robust: bool
     term_std: Tensor
     n_rows: int
@@ -78,7 +77,7 @@ class FitResult(Predictor):
             return f"the classes are separated, so every slope is penalised.{advice}"
         if not self.converged:
             return "the fit has not converged."
-        if self.class_weighted and not robust:
+        if self.class_weights is not None and not robust:
             return "class weights are not counts of rows. Robust errors (--robust) are valid."
         if not self.history:
             return "only one class has rows."
@@ -93,7 +92,7 @@ class FitResult(Predictor):
             if (reason := self.why_no_errors(robust)) or self._estimate is None:
                 raise InputError(f"No standard errors: {reason or 'the rows were not kept.'}")
             with fitting():
-                self._inferences[key] = infer(self._estimate, *key, self.class_weighted)
+                self._inferences[key] = infer(self._estimate, *key, self.class_weights is not None)
         return self._inferences[key]
 
     @property
@@ -172,7 +171,7 @@ def result_of(
         if softmax and parts and parts[0].against_baseline
         else None,
         notices=notices,
-        class_weighted=dataset.class_weight is not None,
+        class_weights=estimate.class_weights,
         robust=robust,
         term_std=parts[0].problem.columns.std if parts else estimate.coef[0].abs(),
         term_means=parts[0].problem.columns.mean if parts else estimate.coef[0].abs(),

@@ -33,6 +33,8 @@ def save(model: Predictor, path: str | PathLike[str]) -> None:
         raise InputError(f"Saved class labels must be text or numbers, not {odd[0]!r}.")
     tensors = {"coef": model.coef, "intercept": model.intercept, "term_means": model.term_means}
     tensors["l1"], tensors["l2"] = model.strengths
+    if model.class_weights is not None:
+        tensors["class_weights"] = model.class_weights
     if features.polynomial is not None:
         tensors |= {"centre": features.polynomial.centre, "scale": features.polynomial.scale}
     description = {
@@ -71,6 +73,7 @@ def load(path: str | PathLike[str]) -> Predictor:
         tensors["term_means"],
         (tensors["l1"], tensors["l2"]),
         about["threshold"],
+        tensors.get("class_weights"),
     )
 
 

@@ -99,24 +99,26 @@ def train(
         curve = dashboard and fold == 0 and not plan.tune
         return validation_watcher(dashboard, held_out) if curve else None
 
-    def fit_all() -> FitResult:
+    def fit_all(init: Any) -> FitResult:
         announce("Fitting", next(started), total)
         watchers = (
             callback,
             dashboard and dashboard.log_iteration,
             validation_watcher(dashboard, valid),
         )
-        logged = replace(options, check_autograd=True) if dashboard else options
+        # A dashboard shows the whole way from the start.
+        logged = replace(options, check_autograd=True) if dashboard else replace(options, init=init)
         return result_of(estimator.fit(logged, combined(watchers)), inputs, options, plan.robust)
 
     if plan.tune:
         folds = fit_folds(splits, dataset, options, alphas, watch)
         curve = score_curve(folds, alphas, scoring, plan.rule)
         options, at = replace(options, alpha=curve.alpha), alphas.index(curve.alpha)
-        result = fit_all()
+        near = options.init is None and options.solver == "auto" and curve.alpha > 0
+        result = fit_all(folds[0].fits[at] if near else options.init)
         result.cv = curve
     else:
-        result, at = fit_all(), 0
+        result, at = fit_all(options.init), 0
         folds = fit_folds(splits, dataset, options, alphas, watch)
 
     if plan.inference and result.why_no_errors() is None:

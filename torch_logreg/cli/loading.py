@@ -39,7 +39,17 @@ def load_training_data(given: dict[str, Any]) -> "Inputs":
     }
     arguments["reference"] = _references(given["reference"])
     arguments |= {"sample_weight": given["weights"], "groups": given.get("groups")}
-    same = "family positive trials exposure missing decimal date_order class_weight degree".split()
+    same = [
+        "family",
+        "positive",
+        "trials",
+        "exposure",
+        "missing",
+        "decimal",
+        "date_order",
+        "class_weight",
+        "degree",
+    ]
     settings: dict[str, Any] = arguments | {name: given[name] for name in same}
 
     if not isinstance(data, Arrays):

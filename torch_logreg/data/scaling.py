@@ -41,6 +41,12 @@ class Scaling:
     centre: Tensor
     multiplier: Tensor  # zero for a column that is left out
     shift: Tensor
+    has_intercept: bool = True  # without one, theta's last column is there but does nothing
+
+    @staticmethod
+    def through_the_origin(columns: ColumnStatistics) -> "Scaling":
+        size = columns.mean.hypot(columns.std)
+        return Scaling(0 * size, torch.where(size > 0, 1 / size, 0.0), columns.shift, False)
 
     @staticmethod
     def standardising(columns: ColumnStatistics, n_rows: int) -> "Scaling":
@@ -58,13 +64,16 @@ class Scaling:
     def unscale(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """Slopes and intercept for the shifted matrix."""
         slopes = theta[:, :-1] * self.multiplier
-        return slopes, torch.addmv(theta[:, -1], slopes, self.remainder, alpha=-1)
+        intercept = theta[:, -1] if self.has_intercept else 0 * theta[:, -1]
+        return slopes, torch.addmv(intercept, slopes, self.remainder, alpha=-1)
 
     def pull_back(self, sums: Tensor) -> Tensor:
         """Turn derivatives in (slopes, intercept), along the last axis, into those in theta."""
         last = sums[..., -1:]
         features = torch.addcmul(sums[..., :-1], last, self.remainder, value=-1)
-        return torch.cat([features.mul_(self.multiplier), last], -1)
+        return torch.cat(
+            [features.mul_(self.multiplier), last if self.has_intercept else 0 * last], -1
+        )
 
     def to_coefficients(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """Slopes and intercept in the data's own units."""
@@ -74,14 +83,15 @@ class Scaling:
     def standardise(self, shifted: Tensor) -> Tensor:
         """Rows of the shifted matrix in standardised units, with a last column of ones."""
         values = (shifted - self.remainder).mul_(self.multiplier)
-        return torch.nn.functional.pad(values, (0, 1), value=1.0)
+        return torch.nn.functional.pad(values, (0, 1), value=float(self.has_intercept))
 
     def to_theta(self, slopes: Tensor, intercept: Tensor) -> Tensor:
         scaled = torch.where(self.multiplier > 0, slopes / self.multiplier, 0.0)
         return torch.cat([scaled, (intercept + slopes @ self.centre)[:, None]], 1)
 
     def select(self, columns: Tensor) -> "Scaling":
-        return Scaling(self.centre[columns], self.multiplier[columns], self.shift[columns])
+        vectors = self.centre[columns], self.multiplier[columns], self.shift[columns]
+        return Scaling(*vectors, self.has_intercept)
 
     def without(self, columns: Tensor) -> "Scaling":
         """Leave out the columns of a mask."""

@@ -49,6 +49,7 @@ class Dataset:
     dtype: torch.dtype = torch.float64  # that X came in
     source_rows: Tensor | None = None  # where each row was in X, if some were left out
     n_weightless: int = 0
+    has_intercept: bool = True
 
     def name(self, column: int) -> str:
         return f"x{column}" if self.names is None else self.names[column]

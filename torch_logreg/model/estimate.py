@@ -46,6 +46,7 @@ class Estimate:
     parts: list[Solved]  # one, or one for each class against the rest
     outputs: list[list[int]]  # the rows of `coef` that each part gave
     absent: list[int]  # classes with no rows
+    class_weights: Tensor | None
 
 
 class Estimator:
@@ -81,7 +82,7 @@ class Estimator:
         for part, rows in zip(parts, outputs):
             coef[rows], intercept[rows] = part.coefficients()
         absent = _place_absent_classes(intercept, self.problems, self.dataset.rows.count)
-        return Estimate(coef, intercept, parts, outputs, absent)
+        return Estimate(coef, intercept, parts, outputs, absent, self.problems.class_weights)
 
     def _outputs(self) -> list[list[int]]:
         present, outcome = self.problems.present, self.dataset.outcome

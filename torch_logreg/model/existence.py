@@ -190,7 +190,9 @@ def _by_drift(
     """Without a Hessian: penalise the columns that keep moving, until the others come to rest."""
     redundant = find_redundant(problem)
     if _classes_fall_apart(objective, seen[-1].point.theta):
-        return Diagnosis("quasi", redundant, torch.nn.functional.pad(~redundant, (0, 1), value=True))
+        return Diagnosis(
+            "quasi", redundant, torch.nn.functional.pad(~redundant, (0, 1), value=True)
+        )
     blamed = _separating_alone(problem)
     if verdict == "none" and not blamed.any():
         if redundant.equal(problem.constant):
@@ -216,7 +218,9 @@ def _classes_fall_apart(objective: GlmObjective, theta: Tensor) -> bool:
     """Whether the classes form groups between which not even a tenth of a row is in doubt."""
     if not 2 < len(theta) <= _MOST_EXACT_PARAMETERS:
         return False
-    parts = ((objective.family.curvature(z, b.y).summed(),) for b, z in objective.sums.logits(theta))
+    parts = (
+        (objective.family.curvature(z, b.y).summed(),) for b, z in objective.sums.logits(theta)
+    )
     return bool(torch.linalg.eigvalsh(objective.rows.total(parts)[0])[1] < 0.1)
 
 

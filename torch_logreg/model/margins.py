@@ -51,7 +51,9 @@ def read_margins(objective: GlmObjective, theta: Tensor, step: Tensor) -> Margin
     found = objective.rows.merge(parts, torch.maximum).tolist()
     worst_margin, worst_growth, move, drift, certainty = found
     receding = move >= _GROWING and drift < _STILL
-    return Margins(worst_margin < 0 or worst_growth <= -_GROWING, move, receding, certainty > -_SATURATED)
+    return Margins(
+        worst_margin < 0 or worst_growth <= -_GROWING, move, receding, certainty > -_SATURATED
+    )
 
 
 def separates_completely(objective: GlmObjective, theta: Tensor) -> bool:

@@ -73,13 +73,15 @@ class GeneralizedLinearModel(nn.Module):
         return self.family.loss(z, y) if constant is None else self.family.loss(z, y) - constant
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
-        for name in ("l1", "l2"):  # weights from a plain linear layer come with no penalty
-            state.setdefault(prefix + name, getattr(self, name))
+        for name, buffer in self.named_buffers(recurse=False):  # bare weights come without these
+            state.setdefault(prefix + name, buffer)
         super()._load_from_state_dict(state, prefix, *rest)
 
 
 class Classifier(GeneralizedLinearModel):
     """A linear layer plus sigmoid or softmax. `torch_logreg.LogisticRegression` adds `fit`."""
+
+    class_weight: Tensor  # of the last fit
 
     def __init__(
         self,
@@ -103,6 +105,7 @@ class Classifier(GeneralizedLinearModel):
             dtype=dtype,
         )
         self.num_classes, self.one_vs_rest = num_classes, one_vs_rest
+        self.register_buffer("class_weight", torch.ones(num_classes, device=device, dtype=dtype))
 
     def predict_proba(self, x: Tensor) -> Tensor:
         """Shape (..., K), also for two classes."""
@@ -118,6 +121,17 @@ class Classifier(GeneralizedLinearModel):
         if self.num_classes > 2:
             return z.argmax(-1)
         return (z > 0 if threshold == 0.5 else torch.sigmoid(z) > threshold).long()
+
+    def loss(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> Tensor:
+        """The mean log loss, under the last fit's class weights. Add `penalty()` for its objective."""
+        if y.is_floating_point() and self.num_classes == 2:
+            weight = torch.lerp(*self.class_weight.to(y.dtype), y)
+        else:
+            weight = self.class_weight[y.long()]
+        weight = weight.to(torch.promote_types(weight.dtype, torch.float32)).reshape(-1)
+        return super().loss(
+            x, y, weight if sample_weight is None else weight * sample_weight.reshape(-1)
+        )
 
     def extra_repr(self) -> str:
         return f"num_classes={self.num_classes}" + (", one_vs_rest=True" * self.one_vs_rest)

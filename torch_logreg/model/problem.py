@@ -64,7 +64,9 @@ class Problem:
     def objective(self, penalty: Penalty, left_out: Tensor | None = None) -> GlmObjective:
         scaling = self.scaling if left_out is None else self.scaling.without(left_out)
         # A column that is left out has no gradient; a ridge holds it at zero.
-        dead = torch.nn.functional.pad(scaling.multiplier == 0, (0, 1))
+        dead = torch.nn.functional.pad(
+            scaling.multiplier == 0, (0, 1), value=not scaling.has_intercept
+        )
         penalty = replace(penalty, l2=penalty.l2.masked_fill(dead, 1.0))
         sums = fastest_passes(self.rows, self.family, scaling)
         objective = GlmObjective(sums, penalty, self.totals, self.reach, self.meter)
@@ -87,7 +89,8 @@ class Problem:
     def null_start(self) -> Tensor:
         """Zero slopes, and the intercept that gives the mean target."""
         theta = self.reach.new_zeros(self.family.outputs, len(self.reach))
-        theta[:, -1] = self.family.link(self.totals.mean) - self.totals.mean_offset
+        if self.scaling.has_intercept:
+            theta[:, -1] = self.family.link(self.totals.mean) - self.totals.mean_offset
         return theta if len(theta) == 1 else theta - theta.mean(0)
 
 
@@ -107,7 +110,7 @@ def pose(dataset: Dataset) -> Problems:
     if outcome.classes is not None:
         if dataset.class_weight is not None:
             class_weights = _class_weights(dataset.class_weight, outcome.classes, _shares(totals))
-            rows = rows.map(partial(_weigh_classes, class_weights))
+            rows = rows.map(partial(weigh_classes, class_weights))
             totals = TargetTotals.of(rows, family)
         present = _shares(totals) > 0
     elif not family.link(totals.mean).isfinite().all():
@@ -120,7 +123,11 @@ def pose(dataset: Dataset) -> Problems:
         rows, columns = measure_columns(rows, totals.weight)
     except UnusableColumn as fault:
         raise InputError(_describe(fault, dataset)) from None
-    scaling = Scaling.standardising(columns, rows.count)
+    scaling = (
+        Scaling.standardising(columns, rows.count)
+        if dataset.has_intercept
+        else Scaling.through_the_origin(columns)
+    )
     meter = Meter(values_per_pass(rows), values_read=values_per_pass(rows))
     whole = Problem(rows, family, totals, columns, scaling, meter, dataset.dtype)
 
@@ -132,7 +139,7 @@ def pose(dataset: Dataset) -> Problems:
     if len(kept) == 1:
         each = []
     elif outcome.one_vs_rest:
-        each = [recast(partial(_against_the_rest, k), Bernoulli()) for k in kept]
+        each = [recast(partial(against_the_rest, k), Bernoulli()) for k in kept]
     elif present is not None and len(kept) < len(present):
         each = [recast(partial(_among, present), Categorical(len(kept)))]
     else:
@@ -160,12 +167,12 @@ def _class_weights(given: Any, classes: list[Any], shares: Tensor) -> Tensor:
     return weights
 
 
-def _weigh_classes(class_weights: Tensor, block: Block) -> Block:
+def weigh_classes(class_weights: Tensor, block: Block) -> Block:
     weight = class_weights[block.y.long()]
     return replace(block, weight=weight if block.weight is None else weight * block.weight)
 
 
-def _against_the_rest(k: int, block: Block) -> Block:
+def against_the_rest(k: int, block: Block) -> Block:
     offset = None if block.offset is None else block.offset[:, k, None].contiguous()
     return replace(block, y=(block.y == k).double(), offset=offset)
 

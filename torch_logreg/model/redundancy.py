@@ -42,13 +42,14 @@ def _gram(problem: Problem, rows: Rows) -> Tensor:
     gram = rows.total((bordered_gram(b.X.loaded(), _weights(b)),) for b in rows.blocks(1))[0]
     gram = problem.scaling.pull_back(problem.scaling.pull_back(gram).T) / problem.totals.weight
     gram.diagonal()[:-1].masked_fill_(problem.constant, 1.0)
+    gram[-1, -1] = 1.0  # as it already is, unless there is no intercept
     return gram.roll((1, 1), (0, 1))
 
 
 def _eliminate(problem: Problem, rows: Rows, gram: Tensor) -> Tensor:
     """Cholesky's method in column order, passing over each column that adds nothing."""
     factor = torch.zeros_like(gram)
-    redundant, rank = [], 0
+    redundant, rank = [], problem.scaling.has_intercept - 1
     constant = [False, *problem.constant.tolist()]
     for j in range(len(gram)):
         column = gram[j:, j] - factor[j:, :j] @ factor[j, :j]

@@ -30,7 +30,7 @@ def fastest_passes(rows: Rows, family: Family, scaling: Scaling) -> Passes:
         if type(family) is Categorical and X.backend == "triton" and X.dtype == torch.float32:
             from torch_logreg.objective.gpu_softmax import MOST_CLASSES, GpuSoftmaxPasses
 
-            if family.outputs <= MOST_CLASSES and X.stored:
+            if family.outputs <= MOST_CLASSES and X.stored and scaling.has_intercept:
                 return GpuSoftmaxPasses(rows, family, scaling)
     return Passes(rows, family, scaling)
 

@@ -140,9 +140,22 @@ class GlmObjective:
     def hessian_diagonal(self, theta: Tensor) -> Tensor:
         self._count_pass()
         diagonal = self.sums.hessian_diagonal(theta) / self.totals.weight
-        return (diagonal + self.penalty.l2 + self._anchor).clamp_min(1e-30)
+        return (diagonal + self.penalty.l2).clamp_min(1e-30)
 
     def preconditioner(self, theta: Tensor) -> LinearMap:
+        inverse, k = self._preconditioner_without_anchor(theta), len(theta)
+        if k == 1:
+            return inverse
+
+        def apply(vector: Tensor) -> Tensor:
+            # The mean over classes is apart: the loss has no curvature there, and the anchor has.
+            mean = vector.mean(0)
+            result = inverse(vector - mean)
+            return result.add_(mean / (1 / k + self.penalty.l2) - result.mean(0))
+
+        return apply
+
+    def _preconditioner_without_anchor(self, theta: Tensor) -> LinearMap:
         if not self._preconditioner_rows:
             return diagonal_preconditioner(self.hessian_diagonal(theta))
         sample = self.sample(self._preconditioner_rows)
@@ -155,7 +168,7 @@ class GlmObjective:
     def descend_by_columns(self, point: Point) -> tuple[Tensor, float] | None:
         X, theta, penalty = self.rows.like, point.theta, self.penalty
         columns = X.by_column() if self.rows.resident and len(theta) == 1 else None
-        if columns is None or penalty.l1 is None:
+        if columns is None or penalty.l1 is None or not self.scaling.has_intercept:
             return None
         from torch_logreg.kernels.numba_descent import descend
 

@@ -44,9 +44,8 @@ def kronecker_preconditioner(
         only = _inverse(features, l2, torch.float64)
         return lambda vector: vector @ only
 
-    # The mean over classes is apart: its curvature is the objective's anchor.
-    k = len(theta)
-    classes = classes / classes.trace().clamp_min(1e-300) + 1 / k**2
+    # The caller deals with the mean over classes; any ordinary curvature will do for it here.
+    classes = classes / classes.trace().clamp_min(1e-300) + 1 / len(theta) ** 2
     if len(theta) <= _MOST_ROTATED_CLASSES:
         spectrum, basis = torch.linalg.eigh(classes)
     else:
@@ -60,12 +59,10 @@ def kronecker_preconditioner(
     inverses = [_inverse(mean * features, l2, dtype) for mean in means]
 
     def apply(vector: Tensor) -> Tensor:
-        mean = vector.mean(0)
-        vector = vector - mean if basis is None else basis.T @ (vector - mean)
+        vector = vector.clone() if basis is None else basis.T @ vector
         for group, inverse in zip(groups, inverses):
             vector[group] = (vector[group].to(dtype) @ inverse).double()
-        vector = vector if basis is None else basis @ vector
-        return vector.add_(mean / (1 / k + l2) - vector.mean(0))
+        return vector if basis is None else basis @ vector
 
     return apply
 

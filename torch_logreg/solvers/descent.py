@@ -35,11 +35,11 @@ def stochastic_gradient_descent(
 ) -> Iterator[Iterate]:
     """One iterate for each epoch. The rate falls linearly, so that the noise dies down."""
     yield Iterate(point)
-    ceiling = 2 * abs(point.value)
+    ceiling, batches = 2 * abs(point.value), math.ceil(objective.costs.rows / batch_size)
     for epoch in range(epochs):
-        rate = learning_rate * (1 - epoch / epochs)
         theta = point.theta
-        for batch in objective.batches(batch_size, generator):
+        for number, batch in enumerate(objective.batches(batch_size, generator)):
+            rate = learning_rate * max(1 - (epoch + number / batches) / epochs, 0.0)
             theta = _descend(batch, batch.evaluate(theta), rate)
 
         moved = objective.evaluate(theta)

@@ -117,7 +117,9 @@ class _GapMeter:
         step = measuring_step(self.objective, point, self.stopping)
         gap, tolerance = relative_gap(self.objective, point, step), self.stopping.tolerance
         # The gap falls with the square of the gradient.
-        self.due_below = norm * (math.sqrt(max(tolerance, 0) / gap) if gap > max(tolerance, 0) else 0.1)
+        self.due_below = norm * (
+            math.sqrt(max(tolerance, 0) / gap) if gap > max(tolerance, 0) else 0.1
+        )
         self.due_at = 1.25 * iteration + 1
         return step
 

@@ -103,6 +103,7 @@ def _pull(objective: Objective, point: Point) -> Tensor:
     l1 = objective.penalty.l1
     assert l1 is not None
     used = (point.theta != 0).any(0) | objective.penalty.unpenalised()
+    used[-1] = True
     return (point.gradient.abs().amax(0) / l1).nan_to_num_(0.0).masked_fill_(used, inf)
 
 

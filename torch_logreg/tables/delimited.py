@@ -13,7 +13,18 @@ import polars as pl
 from torch_logreg.core.errors import InputError
 from torch_logreg.tables.table import HEADER_SEARCH_ROWS, Table, assemble, best_header, check_width
 
-_ENCODINGS = "utf-8 utf-8-sig utf-16 cp1252 gb18030 big5hkscs cp932 cp949 cp1251 cp1250".split()
+_ENCODINGS = [
+    "utf-8",
+    "utf-8-sig",
+    "utf-16",
+    "cp1252",
+    "gb18030",
+    "big5hkscs",
+    "cp932",
+    "cp949",
+    "cp1251",
+    "cp1250",
+]
 _DELIMITERS = ",;\t| "
 _HEADER_SEARCH_BYTES = 2**18
 _BATCH_CELLS = 2**20

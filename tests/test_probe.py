@@ -1,0 +1,73 @@
+import oracle
+import pytest
+import torch
+from conftest import DEVICES
+from torch import nn
+
+import torch_logreg as tl
+
+
+def loaders():
+    X, y = map(torch.tensor, oracle.synthetic("multinomial", 400, 6))
+    batches = list(zip(X.float().split(50), y.split(50)))
+    return batches[:6], batches[6:]
+
+
+def network():
+    torch.manual_seed(0)
+    layers = (
+        nn.Linear(6, 8),
+        nn.ReLU(inplace=True),
+        nn.BatchNorm1d(8),
+        nn.Dropout(),
+        nn.Linear(8, 1),
+    )
+    return nn.Sequential(*layers)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_each_layer_gets_the_fit_of_its_features(device):
+    backbone, (train, valid) = network().to(device), loaders()
+    calls = []
+    backbone.register_forward_hook(lambda *_: calls.append(1))
+    found = tl.probe(backbone, iter(train), iter(valid), ["0", "4"], alphas=[1, 0.01])
+    assert len(calls) == 8 and found.layer == "0" and "accuracy" in str(found)
+
+    X, y, X_valid, y_valid = (
+        torch.cat(part).to(device) for rows in (train, valid) for part in zip(*rows)
+    )
+    expected = tl.fit(backbone[0](X), y, alpha=found.results["0"].alpha)
+    torch.testing.assert_close(
+        found.head.linear.weight, expected.coef.float(), atol=1e-4, rtol=1e-4
+    )
+    right = found.head.predict(backbone[0](X_valid)) == y_valid
+    assert found.scores["0"]["accuracy"] == pytest.approx(right.double().mean().item())
+    assert found.scores["0"]["also_chose"] == ["alpha"]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_the_backbone_is_left_as_found(fails):
+    backbone, (train, _) = network(), loaders()
+    backbone[3].eval()
+    state = {name: value.clone() for name, value in backbone.state_dict().items()}
+    if fails:
+        with pytest.raises(tl.InputError, match="pairs"):
+            tl.probe(backbone, [*train, None], layers="2")
+    else:
+        assert list(tl.probe(backbone, train, n_alphas=2).scores) == ["output"]
+    assert [layer.training for layer in backbone] == [True, True, True, False, True]
+    assert not any(module._forward_hooks for module in backbone.modules())
+    torch.testing.assert_close(backbone.state_dict(), state)
+
+
+def test_images_and_tokens_are_pooled():
+    images = [(torch.randn(20, 3, 5, 5), torch.arange(20) % 2)]
+    assert tl.probe(nn.Conv2d(3, 7, 3), images, images, n_alphas=2).head.in_features == 7
+    tokens = [({"input": torch.randn(20, 9, 3)}, ["b", "a"] * 10)]
+    found = tl.probe(nn.GRU(3, 6, batch_first=True), tokens, tokens, n_alphas=2)
+    assert (found.head.in_features, found.results["output"].classes) == (6, ["a", "b"])
+
+
+def test_an_unknown_layer_is_named():
+    with pytest.raises(tl.InputError, match="no layer 'fc'. It has: 0, 1"):
+        tl.probe(network(), *loaders(), layers=["fc"])
