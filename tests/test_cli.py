@@ -267,7 +267,9 @@ def test_format_1_still_opens_whole():
 def test_pipes_and_interruption(command, people):
     pd.concat([people] * 200).to_csv("many.csv", index=False)
     program = " ".join(PROGRAM)
-    script = f"set -eo pipefail; {program} train - --target bought --drop id --out run --folds 0 < people.csv 2>&1 > /dev/null | wc -l; {program} predict run many.csv | head -1"
+    script = f"""set -eo pipefail
+        {program} train - --target bought --drop id --out run < people.csv 2>&1 > /dev/null | wc -l
+        {program} predict run many.csv | head -1"""
     run = subprocess.run(["bash", "-c", script], capture_output=True, text=True)
     assert (run.returncode, run.stdout.split(), run.stderr) == (
         0,
@@ -316,7 +318,8 @@ def test_help_does_not_import_torch(arguments):
 def test_npz_needs_no_table_library(tmp_path):
     X, y = oracle.synthetic("binomial")
     np.savez(tmp_path / "data.npz", X=X, y=y)
-    program = "import sys; sys.modules.update(polars=None, fastexcel=None, chardet=None); from torch_logreg.cli.main import main; main()"
+    program = "import sys; sys.modules.update(polars=None, fastexcel=None, chardet=None)\n"
+    program += "from torch_logreg.cli.main import main; main()"
     subprocess.run(
         [sys.executable, "-c", program, "train", "data.npz"],
         cwd=tmp_path,

@@ -35,9 +35,13 @@ class LogisticRegressionClassifier(ClassifierMixin, BaseEstimator):
         fit_intercept: Whether there is an (unpenalised) intercept.
         tol: A bound on the relative gap, as in `torch_logreg.fit`; not on the gradient.
         max_iter: The budget in Newton steps. None is ample.
-        random_state: Has no effect, since the fit is deterministic. It is here for tools that set it.
+        random_state: Has no effect: the fit is deterministic. It is here for tools that set it.
         device: Where to fit.
     """
+
+    classes_: np.ndarray
+    coef_: np.ndarray
+    intercept_: np.ndarray
 
     def __init__(
         self,

@@ -8,6 +8,7 @@ import torch
 from torch_logreg.analysis.gradient_check import GradientCheck, compare_derivatives
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.runtime import fitting
+from torch_logreg.data.rows import Rows
 from torch_logreg.model.dataset import Dataset, prepare
 from torch_logreg.model.module import Classifier, GeneralizedLinearModel
 from torch_logreg.model.problem import pose
@@ -48,7 +49,7 @@ def check_dataset(
         raise InputError("The target has one class only; a check needs two or more.")
     present = slice(None) if problems.present is None else problems.present
     for at, problem in enumerate(problems.each):
-        rows = problem.rows.sample(max(_MOST_VALUES // len(problem.reach), 8), seed)
+        rows: Rows = problem.rows.sample(max(_MOST_VALUES // len(problem.reach), 8), seed)
         theta = None
         if model is not None:
             weight, bias = (p.to(problem.reach) for p in (model.linear.weight, model.linear.bias))

@@ -51,7 +51,11 @@ def labelled_rows(
     if outcome.classes is None:
         return prepare(X, y, family=outcome.family, device=device, **columns), skipped
     positive = outcome.classes[-1] if outcome.name == "binomial" else None
-    encoding = {"family": outcome.name, "classes": outcome.labels, "positive": positive}
+    encoding: dict[str, Any] = {
+        "family": outcome.name,
+        "classes": outcome.labels,
+        "positive": positive,
+    }
     return prepare(X, y, device=device, **encoding, **columns), skipped
 
 

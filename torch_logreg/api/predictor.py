@@ -90,7 +90,9 @@ class Predictor:
         unscored = predicted[:, 0].isnan().numpy()
         plain = len(set(map(type, self.classes))) == 1 and not unscored.any()
         labels = np.array(self.classes, None if plain else object)[self.decide(predicted).numpy()]
-        return labels if plain else np.where(unscored, None, labels)  # type: ignore[call-overload]
+        if not plain:
+            labels[unscored] = None
+        return labels
 
     def predict_table(
         self, X: Any, keep: Sequence[str] = (), explain: bool = False, **conventions: str | None

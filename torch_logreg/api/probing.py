@@ -79,7 +79,8 @@ def probe(
         raise InputError("layers is empty.")
     where = None if device is None else resolve_device(device)
     features, y = extract(backbone, train_loader, names, pool, where, "Training features")
-    held_out, y_valid = {}, y
+    held_out: dict[str, torch.Tensor] = {}
+    y_valid = y
     if valid_loader is not None:
         held_out, y_valid = extract(
             backbone, valid_loader, names, pool, where, "Validation features"

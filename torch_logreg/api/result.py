@@ -117,8 +117,8 @@ class FitResult(Predictor):
 
     def __repr__(self) -> str:
         return (
-            f"FitResult(family={self.family!r}, coef={(*self.coef.shape,)}, alpha={self.alpha:.4g}, "
-            f"converged={self.converged}, gap={self.gap:.1e})"
+            f"FitResult(family={self.family!r}, coef={(*self.coef.shape,)}, "
+            f"alpha={self.alpha:.4g}, converged={self.converged}, gap={self.gap:.1e})"
         )
 
     def __getstate__(self) -> dict[str, Any]:

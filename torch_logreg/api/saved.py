@@ -46,7 +46,7 @@ def save(model: Predictor, path: str | PathLike[str]) -> None:
         "target": features.target,
         "width": features.width,
         "names": features.names and list(features.names),
-        "columns": features.schema and [asdict(column) for column in features.schema],
+        "columns": [asdict(column) for column in features.schema or ()] or None,
         "roles": features.roles,
         "degree": 1 if features.polynomial is None else features.polynomial.degree,
     }

@@ -76,8 +76,8 @@ def show_result(
     path = None
     if result.cv is not None:
         by_alpha = zip(*(fold.fits for fold in folds))
-        path = torch.stack([sum(coef for coef, _ in fits) / len(folds) for fits in by_alpha])  # type: ignore[misc]
-        path = (path * result.term_std).cpu().numpy()
+        means = [torch.stack([coef for coef, _ in fits]).mean(0) for fits in by_alpha]
+        path = (torch.stack(means) * result.term_std).cpu().numpy()
     dashboard.finish(result.to_dict(), predictions, path, _boundary(result, dataset))
 
 

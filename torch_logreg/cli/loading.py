@@ -34,7 +34,7 @@ def load_training_data(given: dict[str, Any]) -> "Inputs":
     )
 
     known = () if isinstance(data, Arrays) else data.columns
-    arguments = {
+    arguments: dict[str, Any] = {
         name: names_in(given[name], known) or None for name in ("features", "drop", "categorical")
     }
     arguments["reference"] = _references(given["reference"])
@@ -52,10 +52,12 @@ def load_training_data(given: dict[str, Any]) -> "Inputs":
     ]
     settings: dict[str, Any] = arguments | {name: given[name] for name in same}
 
+    X: Any
+    y: Any
     if not isinstance(data, Arrays):
         if target is None:
             raise InputError(
-                f"Say which column to predict with --target. {data.source} has: {listed(list(known), 15)}."
+                f"Say which column to predict with --target: one of {listed(list(known), 15)}."
             )
         size, X, y = len(data) * len(data.columns), data, target
     else:

@@ -60,7 +60,8 @@ def predict(
     if unscored := len(table) - table["note"].null_count():
         first = table["note"].drop_nulls()[0]
         tell(
-            f"{unscored:,} of {len(table):,} rows could not be scored; see their notes. The first: {first}."
+            f"{unscored:,} of {len(table):,} rows could not be scored; "
+            f"see their notes. The first: {first}."
         )
 
 

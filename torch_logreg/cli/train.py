@@ -16,7 +16,7 @@ Alpha = Annotated[
     option(
         MODEL,
         "A|cv",
-        "The penalty's strength, or cv to choose it. Default: none, unless the classes are separated.",
+        "The penalty's strength, or cv to choose it. Default: none, unless classes separate.",
     ),
 ]
 L1Ratio = Annotated[float, option(MODEL, "R", "From 0 for ridge (default) to 1 for lasso.")]

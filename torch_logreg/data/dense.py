@@ -74,7 +74,8 @@ class DenseMatrix(Matrix):
     def moments(self, weight: Tensor | None) -> Tensor:
         if self.shift is None and (kernels := self.kernels()):
             return kernels.moments(self.values, weight)
-        size, parts = self.block_rows(1), []
+        size = self.block_rows(1)
+        parts: list[Tensor] = []
         for start in range(0, len(self), size):
             rows = slice(start, start + size)
             values = self.take(rows).dense()

@@ -70,9 +70,10 @@ def _programs(X: Tensor, tiles: int) -> int:
 
 
 @triton.jit
-def _tile(  # type: ignore[no-untyped-def]
-    X, shift, i, j, n, d, row_stride, column_stride, real: tl.constexpr
-):
+def _tile(
+    X: tl.tensor, shift: tl.tensor, i: tl.tensor, j: tl.tensor, n: tl.tensor, d: tl.tensor,
+    row_stride: tl.tensor, column_stride: tl.tensor, real: tl.constexpr,
+) -> tl.tensor:  # fmt: skip
     inside = (i < n)[:, None] & (j < d)[None, :]
     at = i[:, None] * row_stride + j[None, :].to(tl.int64) * column_stride
     x = tl.load(X + at, mask=inside, other=0).to(real)
@@ -82,9 +83,10 @@ def _tile(  # type: ignore[no-untyped-def]
 
 
 @triton.jit
-def _finish_rows(  # type: ignore[no-untyped-def]
-    products, intercept, y, weight, offset, i, n, FAMILY: tl.constexpr
-):
+def _finish_rows(
+    products: tl.tensor, intercept: tl.tensor, y: tl.tensor, weight: tl.tensor, offset: tl.tensor,
+    i: tl.tensor, n: tl.tensor, FAMILY: tl.constexpr,
+) -> tuple[tl.tensor, tl.tensor]:  # fmt: skip
     """From `x @ slopes` to each row's weighted loss and residual."""
     real: tl.constexpr = products.dtype
     target = tl.load(y + i, mask=i < n, other=0)
@@ -113,10 +115,12 @@ def _finish_rows(  # type: ignore[no-untyped-def]
 
 
 @triton.jit
-def _pass_in_registers(  # type: ignore[no-untyped-def]
-    X, shift, y, weight, offset, slopes, intercept, partial, n, d, row_stride, column_stride,
-    FAMILY: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, STAGES: tl.constexpr,
-):  # fmt: skip
+def _pass_in_registers(
+    X: tl.tensor, shift: tl.tensor, y: tl.tensor, weight: tl.tensor, offset: tl.tensor,
+    slopes: tl.tensor, intercept: tl.tensor, partial: tl.tensor, n: tl.tensor, d: tl.tensor,
+    row_stride: tl.tensor, column_stride: tl.tensor, FAMILY: tl.constexpr, ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr, STAGES: tl.constexpr,
+) -> None:  # fmt: skip
     real: tl.constexpr = slopes.dtype.element_ty
     j = tl.arange(0, COLUMNS)
     w, b = tl.load(slopes + j, mask=j < d, other=0), tl.load(intercept)
@@ -136,10 +140,12 @@ def _pass_in_registers(  # type: ignore[no-untyped-def]
 
 
 @triton.jit
-def _pass_in_two_sweeps(  # type: ignore[no-untyped-def]
-    X, shift, y, weight, offset, slopes, intercept, partial, n, d, row_stride, column_stride,
-    FAMILY: tl.constexpr, ROWS: tl.constexpr, COLUMNS: tl.constexpr, STAGES: tl.constexpr,
-):  # fmt: skip
+def _pass_in_two_sweeps(
+    X: tl.tensor, shift: tl.tensor, y: tl.tensor, weight: tl.tensor, offset: tl.tensor,
+    slopes: tl.tensor, intercept: tl.tensor, partial: tl.tensor, n: tl.tensor, d: tl.tensor,
+    row_stride: tl.tensor, column_stride: tl.tensor, FAMILY: tl.constexpr, ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr, STAGES: tl.constexpr,
+) -> None:  # fmt: skip
     real: tl.constexpr = slopes.dtype.element_ty
     b = tl.load(intercept)
     out = partial + tl.program_id(0).to(tl.int64) * (d + 2)
@@ -165,9 +171,10 @@ def _pass_in_two_sweeps(  # type: ignore[no-untyped-def]
 
 
 @triton.jit
-def _moments(  # type: ignore[no-untyped-def]
-    X, weight, partial, n, d, row_stride, column_stride, ROWS: tl.constexpr, COLUMNS: tl.constexpr
-):
+def _moments(
+    X: tl.tensor, weight: tl.tensor, partial: tl.tensor, n: tl.tensor, d: tl.tensor,
+    row_stride: tl.tensor, column_stride: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+) -> None:  # fmt: skip
     real: tl.constexpr = partial.dtype.element_ty
     j = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
     sums, squares = tl.zeros((ROWS, COLUMNS), real), tl.zeros((ROWS, COLUMNS), real)

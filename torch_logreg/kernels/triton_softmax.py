@@ -53,10 +53,11 @@ def _tiling(width: int) -> tuple[int, int, int]:
 
 
 @triton.jit
-def _standardise(  # type: ignore[no-untyped-def]
-    X, centre, multiplier, out, n, d, width, row_stride, column_stride,
+def _standardise(
+    X: tl.tensor, centre: tl.tensor, multiplier: tl.tensor, out: tl.tensor, n: tl.tensor,
+    d: tl.tensor, width: tl.tensor, row_stride: tl.tensor, column_stride: tl.tensor,
     ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-):  # fmt: skip
+) -> None:  # fmt: skip
     strips = tl.cdiv(width, COLUMNS)
     i = (tl.program_id(0) // strips).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     j = (tl.program_id(0) % strips).to(tl.int64) * COLUMNS + tl.arange(0, COLUMNS)[None, :]
@@ -67,7 +68,9 @@ def _standardise(  # type: ignore[no-untyped-def]
 
 
 @triton.jit
-def _softmax(z, k, classes):  # type: ignore[no-untyped-def]
+def _softmax(
+    z: tl.tensor, k: tl.tensor, classes: tl.tensor,
+) -> tuple[tl.tensor, tl.tensor]:  # fmt: skip
     """Probabilities and their logarithms."""
     z = tl.where(k < classes, z, -float("inf"))
     z -= tl.max(z, 1)[:, None]
@@ -76,16 +79,19 @@ def _softmax(z, k, classes):  # type: ignore[no-untyped-def]
 
 
 @triton.jit
-def _weighted(values, weight, i, n):  # type: ignore[no-untyped-def]
+def _weighted(
+    values: tl.tensor, weight: tl.tensor, i: tl.tensor, n: tl.tensor,
+) -> tl.tensor:  # fmt: skip
     if weight is not None:
         values *= tl.load(weight + i, mask=i < n, other=0).to(tl.float32)
     return values
 
 
 @triton.jit
-def _residuals(  # type: ignore[no-untyped-def]
-    logits, y, weight, losses, out, n, classes, width, ROWS: tl.constexpr, LANES: tl.constexpr
-):
+def _residuals(
+    logits: tl.tensor, y: tl.tensor, weight: tl.tensor, losses: tl.tensor, out: tl.tensor,
+    n: tl.tensor, classes: tl.tensor, width: tl.tensor, ROWS: tl.constexpr, LANES: tl.constexpr,
+) -> None:  # fmt: skip
     i = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     k = tl.arange(0, LANES)[None, :]
     inside = (i < n) & (k < width)
@@ -98,9 +104,10 @@ def _residuals(  # type: ignore[no-untyped-def]
 
 
 @triton.jit
-def _curvature_times(  # type: ignore[no-untyped-def]
-    both, weight, out, n, classes, width, ROWS: tl.constexpr, LANES: tl.constexpr
-):
+def _curvature_times(
+    both: tl.tensor, weight: tl.tensor, out: tl.tensor, n: tl.tensor, classes: tl.tensor,
+    width: tl.tensor, ROWS: tl.constexpr, LANES: tl.constexpr,
+) -> None:  # fmt: skip
     i = tl.program_id(0).to(tl.int64) * ROWS + tl.arange(0, ROWS)[:, None]
     k = tl.arange(0, LANES)[None, :]
     inside = (i < n) & (k < width)

@@ -144,7 +144,8 @@ def _by_weakening_ridges(problem: Problem, stopping: Stopping) -> Diagnosis | Te
     fallback = problem.fallback_penalty(~problem.constant)
     theta, value, first = problem.null_start(), math.inf, None
     for strength in 1.0, 3e-2, 1e-3, 1e-5:
-        objective, seen = problem.objective(Penalty(strength * fallback.l2)), []
+        objective = problem.objective(Penalty(strength * fallback.l2))
+        seen: list[Iterate] = []
         iterates = newton_cg(objective, objective.evaluate(theta), stopping)
         first = first or (objective, chain(seen, iterates))
         for iterate in islice(iterates, _MOST_CG_STEPS):

@@ -123,9 +123,9 @@ class Classifier(GeneralizedLinearModel):
         return (z > 0 if threshold == 0.5 else torch.sigmoid(z) > threshold).long()
 
     def loss(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> Tensor:
-        """The mean log loss, under the last fit's class weights. Add `penalty()` for its objective."""
+        """The mean log loss under the last fit's class weights. Add `penalty()` to it."""
         if y.is_floating_point() and self.num_classes == 2:
-            weight = torch.lerp(*self.class_weight.to(y.dtype), y)
+            weight = self.class_weight[0] * (1 - y) + self.class_weight[1] * y
         else:
             weight = self.class_weight[y.long()]
         weight = weight.to(torch.promote_types(weight.dtype, torch.float32)).reshape(-1)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import matplotlib
 import numpy as np
@@ -21,7 +22,7 @@ _MOST_NAMED_CURVES = 10
 _MOST_COEFFICIENTS = 25
 _MOST_CLASS_TICKS = 25
 _MOST_PATHS = 60
-_STYLE = {
+_STYLE: dict[Any, Any] = {
     "font.size": 11,
     "axes.titlesize": 12,
     "legend.fontsize": 9,
@@ -62,7 +63,7 @@ def draw_all(
         drawings["decision_boundary"] = lambda figure: artist.boundary(figure, boundary)
 
     for name, draw in drawings.items():
-        with matplotlib.rc_context({**_STYLE, "font.family": artist.lettering.fonts}):  # type: ignore[arg-type]
+        with matplotlib.rc_context({**_STYLE, "font.family": artist.lettering.fonts}):
             figure = Figure(figsize=(7.5, 6), dpi=100, layout="constrained")
             draw(figure)
             canvas = FigureCanvasAgg(figure)
@@ -90,8 +91,8 @@ class _Artist:
         lines = {}
         for k in [k for k in rankings if k not in named][:200] + named:
             false, true = rankings[k].roc()
-            style = {} if k in named else {"color": "0.8", "linewidth": 0.6}
-            (lines[k],) = axes.plot(false, true, **style)  # type: ignore[arg-type]
+            style: Any = {} if k in named else {"color": "0.8", "linewidth": 0.6}
+            (lines[k],) = axes.plot(false, true, **style)
         axes.plot([0, 1], [0, 1], ":", color="grey")
         labels = [f"{self.classes[k]} ({areas[k]:.3f})" for k in named]
         title = f"the 5 hardest of {len(areas)}" if many else None
@@ -118,12 +119,9 @@ class _Artist:
             np.quantile(predicted, steps), predicted.min() + steps * np.ptp(predicted)
         )
         bins = np.searchsorted(np.sort(edges), predicted)
-        mass, means, shares = (np.bincount(bins, weight * v) for v in (1, predicted, seen))
-        means, shares, mass = (
-            means[mass > 0] / mass[mass > 0],
-            shares[mass > 0] / mass[mass > 0],
-            mass[mass > 0],
-        )
+        sums = np.array([np.bincount(bins, weight * v) for v in (1, predicted, seen)], float)
+        mass = sums[0, sums[0] > 0]
+        means, shares = sums[1:, sums[0] > 0] / mass
         axes.axline((means[0], means[0]), slope=1, linestyle=":", color="grey", label="perfect")
         axes.plot(means, shares, linewidth=0.8)
         axes.scatter(
@@ -186,8 +184,8 @@ class _Artist:
             -abs(flat[cv["alphas"].index(self.report["alpha"])]) - 1e-6 * abs(flat[-1])
         )
         for rank, at in reversed(list(enumerate(largest[:_MOST_PATHS]))):
-            style = {"color": f"C{rank}"} if rank < 8 else {"color": "0.8", "linewidth": 0.6}
-            lines += above.plot(alphas[positive], flat[positive, at], **style)  # type: ignore[arg-type]
+            style: Any = {"color": f"C{rank}"} if rank < 8 else {"color": "0.8", "linewidth": 0.6}
+            lines += above.plot(alphas[positive], flat[positive, at], **style)
         classes = self.metrics.get("classes")
         labels = [
             self._term(at % width, classes[at // width] if outputs > 1 else None)
@@ -227,9 +225,9 @@ class _Artist:
         else:
             regions = ListedColormap(0.7 + 0.3 * colours)
             axes.pcolormesh(*boundary.axes, p.argmax(-1), cmap=regions, vmin=-0.5, vmax=count - 0.5)
-        held = np.unique(boundary.classes)
+        held, (x, y) = np.unique(boundary.classes), boundary.points.T
         dots = [
-            axes.scatter(*boundary.points[boundary.classes == k].T, s=14, color=colours[k])
+            axes.scatter(x[boundary.classes == k], y[boundary.classes == k], s=14, color=colours[k])
             for k in held
         ]
         if count <= _MOST_NAMED_CURVES:

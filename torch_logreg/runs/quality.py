@@ -50,7 +50,8 @@ def caveat(metrics: dict[str, Any]) -> str:
     if metrics["held_out"] is False:
         return "the model has seen them, so these figures are optimistic"
     if metrics["also_chose"]:
-        return f"these rows also chose {' and '.join(metrics['also_chose'])}, so the figures are a little optimistic"
+        chosen = " and ".join(metrics["also_chose"])
+        return f"these rows also chose {chosen}, so the figures are a little optimistic"
     return ""
 
 

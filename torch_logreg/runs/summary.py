@@ -98,7 +98,8 @@ def _penalty(report: Report) -> str:
     text = f"{kind}, alpha = {penalty['alpha']:.4g}, on {columns} columns"
     if cv := report["cv"]:
         rule = "the one-standard-error rule on" if cv["rule"] == "1se" else "the best"
-        text += f"; chosen from {len(cv['alphas'])} by {rule} held-out {cv['scoring'].replace('_', ' ')}"
+        score = cv["scoring"].replace("_", " ")
+        text += f"; chosen from {len(cv['alphas'])} by {rule} held-out {score}"
     return text
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from typing import Any
 
 import numpy as np
 import torch
@@ -77,8 +78,8 @@ def _compiled_sweeps() -> Callable[..., bool]:
     from numba.extending import overload
 
     @overload(_add_multiple, inline="always")
-    def without_a_temporary(total, vector, factor):  # type: ignore[no-untyped-def]
-        def add(total, vector, factor):  # type: ignore[no-untyped-def]
+    def without_a_temporary(total: Any, vector: Any, factor: Any) -> Callable[..., None]:
+        def add(total: Any, vector: Any, factor: Any) -> None:
             for i in range(len(total)):
                 total[i] += factor * vector[i]
 

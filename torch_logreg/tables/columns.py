@@ -134,7 +134,8 @@ class ColumnReader:
         text = self._text(name)
         counted = text.drop_nulls().alias("cell").value_counts(name="count")
         spellings = counted.sort("count", "cell", descending=[True, False])["cell"]
-        keys, shown = [names.key(spelling) for spelling in spellings], {}
+        keys = [names.key(spelling) for spelling in spellings]
+        shown: dict[str, str] = {}
         for spelling, key in zip(spellings, keys):
             if key not in (GAPS if is_target else [""]):
                 shown.setdefault(key, names.tidy(spelling))

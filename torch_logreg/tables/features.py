@@ -78,8 +78,8 @@ class Features:
         if n_rows * width <= _DENSE_VALUES or per_row >= _DENSE_SHARE * width:
             dense = np.zeros((n_rows, width))
             for at, columns, entries in blocks:
-                rows, held = np.nonzero(columns >= 0)
-                dense[rows + at, columns[rows, held]] = entries[rows, held]
+                rows, places = np.nonzero(columns >= 0)
+                dense[rows + at, columns[rows, places]] = entries[rows, places]
             return dense
 
         import scipy.sparse

@@ -40,7 +40,7 @@ def read_numbers(cells: pl.Series) -> Readings:
 
     def reading(mark: str, separator: str) -> pl.Series:
         digits = bare.str.replace_all(f"[{separator} '’]", "").str.replace(mark, ".", literal=True)
-        values = pl.when(bare.str.contains(_pattern(mark, separator))).then(
+        values: pl.Expr = pl.when(bare.str.contains(_pattern(mark, separator))).then(
             digits.cast(pl.Float64, strict=False)
         )
         infinite = bare.str.contains(r"(?i)^[+-]?(?:inf|infinity|∞)$")

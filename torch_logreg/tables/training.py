@@ -277,9 +277,9 @@ def _usable_rows(
 
     left_out = {f"a gap in {name}": count for name, count in gaps.most_common()}
     for role in "weights", "trials":
-        cells = roles.get(role)
-        if isinstance(cells, Numbers) and (count := int((usable & (cells.values == 0)).sum())):
-            usable &= cells.values != 0
+        column = roles.get(role)
+        if isinstance(column, Numbers) and (count := int((usable & (column.values == 0)).sum())):
+            usable &= column.values != 0
             left_out[f"zero {role}"] = count
     if not usable.any():
         raise InputError("Every row has a weight of zero, so there is nothing to fit.")
