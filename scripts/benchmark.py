@@ -8,12 +8,21 @@ from pathlib import Path
 if any(argument.startswith("gpu") for argument in sys.argv):
     os.environ["SCIPY_ARRAY_API"] = "1"  # lets scikit-learn take CUDA tensors
 
-from bench import cpu, gpu, report  # noqa: E402
+from bench import cpu, gpu, jobs, report, scale  # noqa: E402
 from bench.contenders import PEERS  # noqa: E402
 
-MEASUREMENTS = {"pass": cpu.one_pass, "growth": cpu.growth}
+MEASUREMENTS = {
+    "pass": cpu.one_pass,
+    "growth": cpu.growth,
+    "separation": jobs.separation_test,
+    "cv": jobs.cross_validation,
+    "many": jobs.many_problems,
+    "csv": jobs.csv_to_summary,
+    "stream": scale.stream,
+    "ranks": scale.ranks,
+}
 GPU_RACES = ["gpu-tall", "gpu-probe"]
-GPU_MEASUREMENTS = {"gpu-pass": gpu.one_pass}
+GPU_MEASUREMENTS = {"gpu-pass": gpu.one_pass, "gpu-many": lambda: jobs.many_problems("cuda")}
 
 
 def main() -> None:

@@ -20,6 +20,15 @@ SHARED = Path(os.environ.get("TORCH_LOGREG_SHARED", ROOT.parent / "shared"))
 needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 
+SMALL_PIECES = {
+    "model.sources.CHUNK_VALUES": 1000,
+    "data.rows._KEPT_VALUES": 4000,
+    "tables.delimited.PIECE_BYTES": 700,
+    "tables.delimited._BYTES_PER_COLUMN": 0,
+    "tables.parquet.PIECE_CELLS": 0,
+    "tables.parquet._LEAST_PIECE_ROWS": 17,
+}
+
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
     threadpool_limits(1, "blas")
@@ -43,6 +52,13 @@ def reference_names():
 def reference_case(name):
     cases = json.loads(shared_path("reference/reference.json").read_text())["cases"]
     return next(case for case in cases if case["name"] == name)
+
+
+@pytest.fixture
+def small_pieces(monkeypatch):
+    """Files and streams come in many pieces, and little of them is kept."""
+    for name, value in SMALL_PIECES.items():
+        monkeypatch.setattr(f"torch_logreg.{name}", value)
 
 
 @dataclass

@@ -101,6 +101,9 @@ def test_firth_estimates_and_profile_limits(separation):
         information = design.T @ (design * (0.25 / np.cosh(z / 2) ** 2)[:, None])
         return (np.logaddexp(0, z) - y * z).sum() - np.linalg.slogdet(information)[1] / 2
 
+    def held(rest, j, value):
+        return cost(np.insert(rest, j, value))
+
     result = tl.fit(X, y, firth=True)
     found = result.inference()
     beta = found.estimates[0].numpy()
@@ -110,14 +113,11 @@ def test_firth_estimates_and_profile_limits(separation):
     for j in range(3):
         assert found.lower[0, j] < beta[j] < found.upper[0, j]
         for limit in found.lower[0, j].item(), found.upper[0, j].item():
-            # The penalised likelihood is flat far out, so the search needs several starts.
-            starts = [np.delete(beta, j), np.delete(beta * limit / beta[j], j)]
-            starts += [np.array([-5 * limit, 0]), np.array([-limit / 5, 0])]
-
-            def held(rest, j=j, limit=limit):
-                return cost(np.insert(rest, j, limit))
-
-            least = min(scipy.optimize.minimize(held, start).fun for start in starts)
+            # The penalised likelihood is not concave, so follow its ridge out from the estimate.
+            rest = np.delete(beta, j)
+            for value in np.linspace(beta[j], limit, 25):
+                reached = scipy.optimize.minimize(held, rest, (j, value), "Nelder-Mead", tol=1e-7)
+                rest, least = reached.x, reached.fun
             assert 2 * (least - cost(beta)) == pytest.approx(
                 scipy.stats.chi2.ppf(0.95, 1), abs=1e-5
             )

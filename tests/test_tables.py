@@ -13,7 +13,7 @@ import xlsxwriter
 from conftest import shared_path
 
 import torch_logreg as tl
-from torch_logreg.tables.files import read_file
+from torch_logreg.tables.folders import read_path
 
 rng = np.random.default_rng(0)
 N = 60
@@ -71,12 +71,15 @@ def parquet():
     return out.getvalue()
 
 
-@pytest.fixture
-def fit(tmp_path):
+@pytest.fixture(params=["whole", "streamed in pieces"])
+def fit(tmp_path, request):
+    if streamed := request.param != "whole":
+        request.getfixturevalue("small_pieces")
+
     def fit(content, sheet=None, encoding=None, target="bought", **options):
         path = tmp_path / "d[1].txt"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tl.fit(read_file(path, [target], sheet, encoding), target, **options)
+        return tl.fit(read_path(path, [target], sheet, encoding, streamed), target, **options)
 
     return fit
 

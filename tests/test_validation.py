@@ -104,16 +104,22 @@ def test_the_chosen_alpha_is_refitted_on_all_rows(family, l1_ratio, device):
 
 def test_folds_are_stratified_seeded_and_keep_groups_together():
     y = (np.arange(200) < 10).astype(int)
-    dataset = prepare(np.ones((200, 1)), y)
-    folds = [held.tolist() for _, held in make_folds(dataset, 5, None, 0)]
+
+    def held_out(seed, **columns):
+        splits = make_folds(prepare(np.ones((200, 1)), y, **columns), 5, seed)
+        assert all((fitted[:] != held[:]).all() for fitted, held in splits)
+        return [np.flatnonzero(held[:]).tolist() for _, held in splits]
+
+    folds = held_out(0)
     assert sorted(sum(folds, [])) == list(range(200))
     assert [(len(held), y[held].sum()) for held in folds] == [(40, 2)] * 5
-    assert folds == [held.tolist() for _, held in make_folds(dataset, 5, None, 0)]
-    assert folds != [held.tolist() for _, held in make_folds(dataset, 5, None, 1)]
+    assert folds == held_out(0) != held_out(1)
+    # Shuffled, so that neighbours share a fold about as often as chance has it.
+    assert 20 < sum((np.diff(held) == 1).sum() for held in folds) < 60
 
     groups = np.arange(200) // 2
-    for fitted, held in make_folds(dataset, 5, groups, 0):
-        assert not set(groups[fitted]) & set(groups[held])
+    for held in held_out(0, groups=groups):
+        assert not set(np.delete(groups, held)) & set(groups[held])
         assert (len(held), y[held].sum()) == (40, 2)
 
 

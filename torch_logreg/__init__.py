@@ -14,12 +14,14 @@ if TYPE_CHECKING:
     from torch_logreg.api.probing import probe
     from torch_logreg.api.result import FitResult
     from torch_logreg.api.saved import load
-    from torch_logreg.core.errors import ConvergenceWarning, InputError, SeparationError
+    from torch_logreg.core.errors import ConvergenceWarning, InputError, RankError, SeparationError
     from torch_logreg.core.families import Bernoulli, Categorical, Family, Gaussian, Poisson
     from torch_logreg.model.module import GeneralizedLinearModel
+    from torch_logreg.model.sources import Batches
 
 # Loaded on first use, so that `torch-logreg --help` does not wait for torch.
 _HOMES = {
+    "Batches": "model.sources",
     "Bernoulli": "core.families",
     "Categorical": "core.families",
     "ConvergenceWarning": "core.errors",
@@ -30,6 +32,7 @@ _HOMES = {
     "InputError": "core.errors",
     "LogisticRegression": "api.head",
     "Poisson": "core.families",
+    "RankError": "core.errors",
     "SeparationError": "core.errors",
     "check_gradients": "api.gradients",
     "differentiable_fit": "api.differentiable",

@@ -16,7 +16,8 @@ from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
 from torch_logreg.api.inputs import read_inputs
-from torch_logreg.api.training import Plan, train
+from torch_logreg.api.plan import Plan
+from torch_logreg.api.training import train
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.runtime import fitting
 from torch_logreg.data.convert import as_column

@@ -10,9 +10,9 @@ from torch_logreg.objective.passes import spread
 
 
 def marginal_effects(
-    objective: GlmObjective, theta: Tensor, covariance: Tensor
+    objective: GlmObjective, theta: Tensor, covariances: Tensor
 ) -> tuple[Tensor, Tensor | None]:
-    """(k, d) effects and, for one output, their standard errors by the delta method."""
+    """(k, d) effects and, for one output, their delta-method errors under each covariance."""
     family, scaling, sums = objective.family, objective.scaling, objective.sums
     slopes = scaling.to_coefficients(theta)[0]
 
@@ -34,4 +34,4 @@ def marginal_effects(
     steepness, its_gradient = objective.rows.total(derivatives(b, z) for b, z in sums.logits(theta))
     jacobian = slopes.T * scaling.pull_back(its_gradient)
     jacobian.diagonal().add_(steepness * scaling.multiplier)
-    return steepness * slopes, ((jacobian @ covariance) * jacobian).sum(1).sqrt()[None]
+    return steepness * slopes, ((jacobian @ covariances) * jacobian).sum(2).sqrt()[:, None]

@@ -64,26 +64,46 @@ def is_routine(estimate: Estimate) -> bool:
     return size <= _MOST_ROUTINE_PARAMETERS and work <= _MOST_ROUTINE_WORK
 
 
-def infer(estimate: Estimate, robust: bool, level: float, class_weighted: bool) -> Inference:
+@dataclass(frozen=True)
+class Findings:
+    """All that inference needs from the rows, whatever the level and the kind of error."""
+
+    errors: Tensor  # (2, k, d + 1): classical, then HC0
+    effects: Tensor
+    effect_errors: Tensor  # from each of those two
+    residual_df: float | None
+    dispersion: float
+    goodness: Goodness | None
+
+    @staticmethod
+    def of(estimate: Estimate) -> "Findings":
+        first, residual_df, dispersion = estimate.parts[0], None, 1.0
+        if first.problem.family.has_dispersion:
+            residual_df = first.problem.totals.frequency - _parameters(first)
+            squares = 2 * first.problem.totals.weight * first.loss
+            dispersion = squares / residual_df if residual_df > 0 else math.nan
+
+        k, d = estimate.coef.shape
+        found = torch.full((5, k, d + 1), math.nan, dtype=torch.float64)
+        for part, rows in zip(estimate.parts, estimate.outputs):
+            found[:, rows] = _errors_and_effects(part, dispersion).roll(1, -1).cpu()
+        goodness = None
+        if estimate.class_weights is None:
+            goodness = _goodness(estimate.parts)
+        else:
+            found[0] = math.nan
+        return Findings(found[:2], found[2], found[3:], residual_df, dispersion, goodness)
+
+
+def infer(
+    estimates: Tensor, findings: Findings, robust: bool, level: float, firth: Solved | None
+) -> Inference:
+    """`firth` is the fit to profile, if the limits are to come from that."""
     from scipy import special
 
     if not 0 < level < 1:
         raise InputError(f"The confidence level must be between 0 and 1, not {level}.")
-    first, estimates = estimate.parts[0], torch.cat([estimate.intercept[:, None], estimate.coef], 1)
-    residual_df, dispersion = None, 1.0
-    if first.problem.family.has_dispersion:
-        residual_df = first.problem.totals.frequency - _parameters(first)
-        squares = 2 * first.problem.totals.weight * first.loss
-        dispersion = squares / residual_df if residual_df > 0 else math.nan
-
-    found = estimates.new_full((4, *estimates.shape), math.nan)
-    for part, rows in zip(estimate.parts, estimate.outputs):
-        found[:, rows] = _errors_and_effects(part, dispersion, robust).roll(1, -1)
-    classical, hc0, effects, effect_errors = found.cpu()
-    if class_weighted:
-        classical = torch.full_like(classical, math.nan)
-    estimates, errors = estimates.cpu(), hc0 if robust else classical
-
+    errors, residual_df = findings.errors[int(robust)], findings.residual_df
     statistics = estimates / errors
     if residual_df is None:
         tails, critical = special.ndtr(-statistics.abs().numpy()), special.ndtri((1 + level) / 2)
@@ -91,33 +111,32 @@ def infer(estimate: Estimate, robust: bool, level: float, class_weighted: bool) 
         tails = special.stdtr(residual_df, -statistics.abs().numpy())
         critical = special.stdtrit(residual_df, (1 + level) / 2)
     lower, upper = estimates - critical * errors, estimates + critical * errors
-    profiled = isinstance(first.objective, FirthObjective) and not robust
-    if profiled:
-        limits = profile_limits(first.objective, first.solution.theta, float(critical))
+    if firth is not None:
+        limits = profile_limits(firth.objective, firth.solution.theta, float(critical))
         lower, upper = limits.roll(1, -1).cpu()[:, None]
 
     return Inference(
         estimates=estimates,
         std_errors=errors,
-        classical_std_errors=classical,
-        hc0_std_errors=hc0,
+        classical_std_errors=findings.errors[0],
+        hc0_std_errors=findings.errors[1],
         statistics=statistics,
         p_values=2 * torch.from_numpy(tails),
         lower=lower,
         upper=upper,
-        marginal_effects=effects,
-        marginal_effect_std_errors=effect_errors,
+        marginal_effects=findings.effects,
+        marginal_effect_std_errors=findings.effect_errors[int(robust)],
         robust=robust,
         level=level,
-        intervals="profile" if profiled else "wald",
+        intervals="wald" if firth is None else "profile",
         residual_df=residual_df,
-        dispersion=dispersion,
-        goodness=None if class_weighted else _goodness(estimate.parts),
+        dispersion=findings.dispersion,
+        goodness=findings.goodness,
     )
 
 
-def _errors_and_effects(part: Solved, dispersion: float, robust: bool) -> Tensor:
-    """(4, k, d + 1), intercept last: classical and HC0 errors, effects and their errors."""
+def _errors_and_effects(part: Solved, dispersion: float) -> Tensor:
+    """(5, k, d + 1), intercept last: classical and HC0 errors, effects, and both their errors."""
     objective, theta = part.objective.in_float64(), part.solution.theta
     now = objective.evaluate(theta)
     if not abs(now.value - part.solution.value) <= 100 * part.objective.rounding(now) + 1e-4 * abs(
@@ -127,12 +146,12 @@ def _errors_and_effects(part: Solved, dispersion: float, robust: bool) -> Tensor
 
     bread = inverse_information(objective, theta)
     covariances = bread * dispersion, sandwich(objective, theta, bread)
-    found = theta.new_full((4, *theta.shape), math.nan)
+    found = theta.new_full((5, *theta.shape), math.nan)
     found[0], found[1] = (standard_errors(objective, covariance) for covariance in covariances)
     if objective.family.has_mean:
-        effects, effect_errors = marginal_effects(objective, theta, covariances[robust])
+        effects, effect_errors = marginal_effects(objective, theta, torch.stack(covariances))
         found[2, :, :-1] = effects
-        found[3, :, :-1] = math.nan if effect_errors is None else effect_errors
+        found[3:, :, :-1] = math.nan if effect_errors is None else effect_errors
     objective.sums.forget()
 
     assert part.diagnosis is not None

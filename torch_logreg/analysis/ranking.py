@@ -6,6 +6,16 @@ import numpy as np
 
 from torch_logreg.core.errors import InputError
 
+_FARTHEST_LOGIT = 40
+
+
+def coarsened(p: np.ndarray, most: int) -> np.ndarray:
+    """Probabilities rounded to at most `most` values, evenly spaced in log-odds."""
+    from scipy.special import expit, logit
+
+    steps = most / (2 * _FARTHEST_LOGIT)
+    return expit(np.round(logit(p).clip(-_FARTHEST_LOGIT, _FARTHEST_LOGIT) * steps) / steps)
+
 
 @dataclass(frozen=True)
 class Ranking:
@@ -16,12 +26,21 @@ class Ranking:
     false: np.ndarray
 
     @staticmethod
-    def of(scores: np.ndarray, is_positive: np.ndarray, weight: np.ndarray) -> "Ranking":
+    def of(scores: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> "Ranking":
+        """From each row's score, and the weight that it has as a positive and as a negative."""
         order = np.argsort(-scores)
-        scores, is_positive, weight = scores[order], is_positive[order], weight[order]
+        scores = scores[order]
         ends = np.append(scores[1:] != scores[:-1], True)
-        true, false = (weight * is_positive).cumsum(), (weight * ~is_positive).cumsum()
-        return Ranking(scores[ends], true[ends], false[ends])
+        return Ranking(scores[ends], positive[order].cumsum()[ends], negative[order].cumsum()[ends])
+
+    def __add__(self, other: "Ranking") -> "Ranking":
+        scores = np.union1d(self.scores, other.scores)[::-1]
+        return Ranking(scores, *(self.at_or_above(scores) + other.at_or_above(scores)))
+
+    def at_or_above(self, thresholds: np.ndarray) -> np.ndarray:
+        """Two rows: the weight of positives, and of negatives."""
+        reached = np.searchsorted(-self.scores, -thresholds, "right")
+        return np.stack([np.append(0, self.true)[reached], np.append(0, self.false)[reached]])
 
     @property
     def has_both(self) -> bool:

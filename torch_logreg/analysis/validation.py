@@ -5,10 +5,13 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
+import torch
 from torch import Tensor
 
-from torch_logreg.analysis.metrics import LOSSES, Predictions
+from torch_logreg.analysis.metrics import LOSSES, loss_std_error, score
+from torch_logreg.analysis.predictions import Predictions
 from torch_logreg.core.errors import InputError
+from torch_logreg.model.checkpoint import Checkpoint
 from torch_logreg.model.dataset import Dataset
 from torch_logreg.model.estimate import Callback, Estimator
 from torch_logreg.model.options import Options
@@ -55,12 +58,13 @@ def fit_folds(
     options: Options,
     alphas: Sequence[float | None],
     watch: Callable[[int, Dataset], Callback | None],
+    checkpoint: Checkpoint,
 ) -> list[Fold]:
     """`watch(fold, held_out)` is called as each fit starts, and may return a callback for it."""
     folds = []
     for number, (fitted, held_out) in enumerate(splits):
         own, X = options, fitted.rows.like
-        if options.tol is None and X.stored * whole.outcome.family.outputs > _SMALL_FOLD:
+        if options.tol is None and fitted.rows.stored * whole.outcome.family.outputs > _SMALL_FOLD:
             own = replace(own, tol=_FOLD_TOLERANCE)
         if options.target_log_likelihood is not None:
             share = fitted.rows.count / whole.rows.count
@@ -68,30 +72,42 @@ def fit_folds(
         try:
             estimator = Estimator(fitted)
         except NoVariation as flat:
-            fit = flat.intercept.new_zeros(1, X.shape[1]), flat.intercept
-            folds.append(Fold(held_out, [fit] * len(alphas), [True] * len(alphas), True))
+            constant = flat.intercept.new_zeros(1, X.shape[1]), flat.intercept
+            folds.append(Fold(held_out, [constant] * len(alphas), [True] * len(alphas), True))
             continue
 
-        fits, took_fallback, converged = [], [], True
-        for alpha in alphas:
+        fits: list[tuple[Tensor, Tensor]] = []
+        took_fallback, converged = [], True
+        for at, alpha in enumerate(alphas):
             # A fold may be separated where the whole is not. It then takes the fallback.
             if alpha == 0 and not options.runs_for_a_budget:
                 own = replace(own, alpha=None, l1_ratio=0.0)
             else:
                 own = replace(own, alpha=alpha)
-            estimate = estimator.fit(own, watch(number, held_out))
-            fits.append((estimate.coef, estimate.intercept))
-            took_fallback.append(any(part.alpha > 0 and not alpha for part in estimate.parts))
-            converged &= all(part.solution.status is Status.CONVERGED for part in estimate.parts)
+            saved, callback = checkpoint.within(f"fold {number} at {at}"), watch(number, held_out)
+            if not (fit := saved.read()):
+                resumed = fits and alpha and not estimator.is_warm
+                estimate = estimator.fit(
+                    replace(own, init=fits[-1]) if resumed else own, callback, saved
+                )
+                parts = estimate.parts
+                fell_back = any(part.alpha > 0 and not alpha for part in parts)
+                finished = all(part.solution.status is Status.CONVERGED for part in parts)
+                flags = torch.tensor([fell_back, finished])
+                fit = {"coef": estimate.coef, "intercept": estimate.intercept, "flags": flags}
+                saved.write(**fit)
+            fits.append((fit["coef"].to(X.device), fit["intercept"].to(X.device)))
+            took_fallback.append(bool(fit["flags"][0]))
+            converged &= bool(fit["flags"][1])
         folds.append(Fold(held_out, fits, took_fallback, converged))
     return folds
 
 
 def score_curve(folds: list[Fold], alphas: list[float], scoring: str, rule: str) -> CrossValidation:
     scores = np.array(
-        [[f.predictions(at).score(scoring) for at in range(len(alphas))] for f in folds]
+        [[score(f.predictions(at), scoring) for at in range(len(alphas))] for f in folds]
     )
-    weights = np.array([float(fold.predictions(0).weight.sum()) for fold in folds])
+    weights = np.array([fold.predictions(0).weight for fold in folds])
     scored = ~np.isnan(scores).any(1)  # a fold with one class has no ROC curve
     if not scored.any():
         raise InputError(f"No held-out fold has both classes, so {scoring} cannot choose alpha.")
@@ -105,6 +121,6 @@ def score_curve(folds: list[Fold], alphas: list[float], scoring: str, rule: str)
     cost = mean if scoring in LOSSES else -mean
     best = int(cost.argmin())
     if len(folds) == 1 and scoring in ("log_loss", "deviance"):
-        error = np.array([folds[0].predictions(at).loss_std_error() for at in range(len(alphas))])
+        error = np.array([loss_std_error(folds[0].predictions(at)) for at in range(len(alphas))])
     within = int((cost <= cost[best] + np.nan_to_num(error[best])).argmax())
     return CrossValidation(alphas, scoring, scores, mean, error, alphas[best], alphas[within], rule)

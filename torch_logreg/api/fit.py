@@ -9,10 +9,13 @@ import torch
 
 from torch_logreg.analysis.path import alpha_grid
 from torch_logreg.api.inputs import read_inputs
+from torch_logreg.api.plan import Plan
 from torch_logreg.api.result import FitResult, result_of
-from torch_logreg.api.training import Plan, train, warn_unless_converged
+from torch_logreg.api.resuming import checkpointing, require_same_settings
+from torch_logreg.api.training import train, warn_unless_converged
 from torch_logreg.api.watchers import dashboard_for
 from torch_logreg.core.families import Family
+from torch_logreg.core.ranks import joining
 from torch_logreg.core.runtime import fitting
 from torch_logreg.model.estimate import Callback, Estimator
 from torch_logreg.model.options import Options
@@ -37,12 +40,17 @@ def fit(
     robust: bool = False,
     callback: Callback | None = None,
     log_dir: str | PathLike[str] | Any = None,
+    checkpoint: str | PathLike[str] | None = None,
+    resume: bool = False,
+    distributed: bool = False,
+    timeout: float | None = None,
     **more: Any,
 ) -> FitResult:
     """Minimise the weighted mean negative log-likelihood plus an elastic-net penalty.
 
     Args:
-        X: A tensor, NumPy array, SciPy or torch sparse matrix, or pandas or polars frame.
+        X: A tensor, NumPy array, SciPy or torch sparse matrix, or pandas or polars frame;
+            or `Batches`, for rows that do not fit in memory.
         y: Class labels of any kind, or numbers for the other families; or a column's name.
         family: "binomial", "multinomial", "ovr", "poisson", "gaussian" or a `Family`. "auto"
             picks one of the first two from the labels.
@@ -61,6 +69,10 @@ def fit(
         robust: Whether the summary uses HC0 standard errors.
         callback: Called with a `Progress` after each iteration.
         log_dir: A folder for TensorBoard events and figures, or a `SummaryWriter`.
+        checkpoint: A file that holds the fit's progress until it has finished.
+        resume: Whether to carry on from that file, if it is there.
+        distributed: Whether these rows are one rank's shard of the problem.
+        timeout: How many seconds a rank waits for a silent one. By default, 120.
         **more: `trials`, `exposure`, `positive`, `degree`, `firth`, `learning_rate`, `folds`,
             `valid`, `threshold` and others; `docs/python.md` lists them all.
     """
@@ -70,10 +82,15 @@ def fit(
         tol=tol, max_iter=max_iter, init=init, device=device, robust=robust, **more,
     )  # fmt: skip
     options, plan = split_arguments(arguments)
-    with fitting():
-        inputs = read_inputs(X, y, **arguments)
-        with dashboard_for(log_dir) as dashboard:
-            return warn_unless_converged(train(inputs, options, plan, callback, dashboard))
+    with fitting(), joining(distributed, timeout) as ranks:
+        inputs = read_inputs(X, y, ranks=ranks, **arguments)
+        require_same_settings(inputs, options, plan)
+        with (
+            checkpointing(checkpoint, resume, inputs, options, plan) as saved,
+            dashboard_for(log_dir, ranks, resume) as dashboard,
+        ):
+            result = train(inputs, options, plan, callback, dashboard, checkpoint=saved)
+    return warn_unless_converged(result)
 
 
 def fit_cv(
@@ -114,20 +131,26 @@ def fit_path(
     *,
     n_alphas: int = 50,
     callback: Callback | None = None,
+    distributed: bool = False,
+    timeout: float | None = None,
     **more: Any,
 ) -> list[FitResult]:
     """One result for each alpha, largest first, each fit starting from the one before.
 
     Without `alphas`, the grid runs down from the least alpha that holds every slope at zero.
-    The other arguments are those of `fit`, apart from the ones for held-out rows and logging.
+    The other arguments are those of `fit`, apart from the ones for held-out rows, logging and
+    checkpoints.
     """
     options = _take(Options, more, alpha=1.0, l1_ratio=l1_ratio)
-    with fitting():
-        inputs = read_inputs(X, y, **more)
+    with fitting(), joining(distributed, timeout) as ranks:
+        inputs = read_inputs(X, y, ranks=ranks, **more)
+        require_same_settings(inputs, options, Plan(True, alphas, n_alphas))
         estimator, results = Estimator(inputs.dataset), []
         for alpha in alpha_grid(estimator, alphas, n_alphas, options.l1_ratio, options.standardize):
             options = replace(options, alpha=alpha)
             result = result_of(estimator.fit(options, callback), inputs, options)
+            if distributed:
+                result.release_rows()
             results.append(warn_unless_converged(result))
         return results
 

@@ -1,24 +1,25 @@
 """From the arguments that describe the data, as arrays or as a table, to a dataset."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from inspect import signature
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
+from torch_logreg.analysis.folds import Selection, subset
 from torch_logreg.core.errors import InputError
-from torch_logreg.data.convert import as_column, as_matrix
-from torch_logreg.data.polynomial import Polynomial
+from torch_logreg.core.ranks import ALONE, Ranks
+from torch_logreg.data.polynomial import Pieces, Polynomial, refuse_too_many_terms
+from torch_logreg.data.scaling import find_non_finite
 from torch_logreg.model.dataset import Dataset, prepare
-from torch_logreg.model.labels import IndexedLabels
+from torch_logreg.model.sources import ROW_COLUMNS, Batches, Source, source_of
+from torch_logreg.model.survey import dataset_of
 from torch_logreg.tables.features import Features
-from torch_logreg.tables.schema import Conventions
+from torch_logreg.tables.files import Tables
+from torch_logreg.tables.schema import ROLES, Conventions
 
-# The arguments that a table may supply from a column, and what the column is then called.
-ROLES = {"sample_weight": "weights", "trials": "trials", "exposure": "exposure", "groups": "groups"}
 _TABLE_OPTIONS = (
     "features",
     "drop",
@@ -28,7 +29,7 @@ _TABLE_OPTIONS = (
     "decimal",
     "date_order",
 )
-_KNOWN = {*signature(prepare).parameters, *_TABLE_OPTIONS, *ROLES}
+_KNOWN = {*signature(prepare).parameters, *_TABLE_OPTIONS, *ROW_COLUMNS} - {"columns"}
 
 
 @dataclass(frozen=True)
@@ -37,130 +38,160 @@ class Inputs:
     features: Features
     n_rows: int
     left_out: dict[str, int]
-    groups: np.ndarray | None = None
     notices: Sequence[str] = ()
     conventions: Conventions = field(default_factory=Conventions)
     # All rows encoded anew, with whatever the encoding learns taken from the rows given.
-    relearn: Callable[[np.ndarray], Any] | None = None
+    relearn: Callable[[Selection], Dataset] | None = None
 
-    def split(self, fitted: Tensor, held_out: Tensor) -> tuple[Dataset, Dataset]:
-        dataset = self.dataset
-        if self.relearn is not None:
-            source = dataset.source_rows
-            rows = fitted if source is None else source[fitted]
-            X = as_matrix(self.relearn(rows.cpu().numpy()), fitted.device)
-            X = X if source is None else X.take(source)
-            dataset = replace(dataset, rows=dataset.rows.map_matrix(lambda _: X))
-        return dataset.take(fitted), dataset.take(held_out)
+    def split(self, fitted: Selection, held_out: Selection) -> tuple[Dataset, Dataset]:
+        dataset = self.dataset if self.relearn is None else self.relearn(fitted)
+        return subset(dataset, fitted), subset(dataset, held_out)
 
 
-def is_table(X: Any) -> bool:
-    """A pandas or polars frame, or a table that was read from a file."""
+def is_frame(X: Any) -> bool:
+    """A pandas or polars frame, or a piece of a file."""
     return any(kind.__name__ in ("DataFrame", "LazyFrame", "Table") for kind in type(X).__mro__)
+
+
+def is_table(X: Any, y: Any = None) -> bool:
+    """Also a file, or batches of frames, which are told from arrays by a target that is a name."""
+    return is_frame(X) or isinstance(X, Tables) or (isinstance(X, Batches) and isinstance(y, str))
+
+
+def is_new_table(X: Any, features: Features) -> bool:
+    """For rows to predict, which come with no target's name to go by."""
+    may_be_frames = isinstance(X, Batches) and features.names is not None
+    return is_table(X) or (may_be_frames and is_frame(next(iter(X.source), None)))
 
 
 def as_table(X: Any) -> Any:
     from torch_logreg.tables.table import Table, from_frame
 
+    if not is_frame(X):
+        raise InputError(
+            f"With a column's name as y, batches must be frames, not {type(X).__name__}."
+        )
     return X if isinstance(X, Table) else from_frame(X)
 
 
-def read_inputs(X: Any, y: Any, *, degree: int = 1, **data: Any) -> Inputs:
+def with_columns(X: Any, given: dict[str, Any]) -> tuple[Tables, dict[str, str]]:
+    """Values given beside a frame become columns of it, so that the same rules apply to them."""
+    from torch_logreg.tables.table import with_column
+
+    if is_frame(X):
+        table = as_table(X)
+        named = {role: with_column(table, values, role) for role, values in given.items()}
+        return Tables(lambda: iter([replace(table, columns=dict(table.columns))])), named
+    if unnamed := [role for role, name in given.items() if not isinstance(name, str)]:
+        raise InputError(f"With a table that is read in pieces, {unnamed[0]} must name a column.")
+    if isinstance(X, Tables):
+        return X, given
+
+    def pieces() -> Iterator[Any]:
+        start = 0
+        for table in map(as_table, X.source):
+            yield replace(table, lines=table.lines + start)
+            start += len(table)
+
+    return Tables(pieces, streamed=True), given
+
+
+def read_inputs(X: Any, y: Any, *, degree: int = 1, ranks: Ranks = ALONE, **data: Any) -> Inputs:
     if not hasattr(degree, "__index__") or not 1 <= degree <= 50:
         raise InputError(f"degree must be a whole number from 1 to 50, not {degree!r}.")
     if unknown := [name for name in data if name not in _KNOWN]:
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
-    if is_table(X):
-        return _from_table(as_table(X), y, int(degree), data)
+    columns = {name: v for name in ROW_COLUMNS if (v := data.pop(name, None)) is not None}
+    if is_table(X, y):
+        return _from_table(X, y, int(degree), ranks, columns, data)
     for option in _TABLE_OPTIONS:
         if data.pop(option, None) not in (None, "drop", (), [], {}):
             raise InputError(f"The option {option} is for tables, and X is an array.")
-    if named := [name for name in ROLES if isinstance(data.get(name), str)] + ["y"] * isinstance(
-        y, str
-    ):
+    if named := [name for name, values in (columns | {"y": y}).items() if isinstance(values, str)]:
         raise InputError(f"{named[0]} names a column, and X is an array without any.")
-    return _from_arrays(X, y, int(degree), data)
+    return _from_arrays(source_of(X, y, columns, data.get("device")), int(degree), ranks, data)
 
 
-def _from_arrays(X: Any, y: Any, degree: int, data: dict[str, Any]) -> Inputs:
-    names, groups = data.pop("feature_names", None), data.pop("groups", None)
-    if names is not None:
-        names = [str(name) for name in names]
-        if len({*names, "(Intercept)"}) <= len(names):
-            raise InputError("feature_names must be distinct.")
+def _from_arrays(source: Source, degree: int, ranks: Ranks, data: dict[str, Any]) -> Inputs:
+    raw = dataset_of(source, ranks, **data | ({"backend": "torch"} if degree > 1 else {}))
+    rows, width = raw.rows, raw.rows.like.shape[1]
+    if raw.names is not None and len({*raw.names, "(Intercept)"}) <= width:
+        raise InputError("feature_names must be distinct.")
+    n_rows = rows.count + raw.n_weightless
+    left_out = {"zero weight": raw.n_weightless} if raw.n_weightless else {}
     if degree == 1:
-        dataset = prepare(X, y, feature_names=names, **data)
-        return _inputs(dataset, Features(dataset.rows.like.shape[1], names), groups)
+        return Inputs(raw, Features(width, raw.names), n_rows, left_out)
 
-    matrix = as_matrix(X, data.get("device"), "torch")
-    if matrix.sparse:
+    if rows.like.sparse:
         raise InputError("Polynomial terms are centred, which would fill a sparse X.")
-    values = matrix.dense()
-    if names is not None and len(names) != values.shape[1]:
-        raise InputError(f"X has {values.shape[1]:,} columns but {len(names):,} names.")
-    weight = values.new_ones(len(values), 1, dtype=torch.float64)
-    for name in "sample_weight", "trials":
-        if data.get(name) is not None:
-            weight *= as_column(data[name], name, len(values), values.device).abs()
+    held = 1 if source.streamed else rows.count // ranks.size
+    refuse_too_many_terms(width, degree, held, rows.like.device)
 
-    def learn(rows: Any) -> Polynomial:
-        return Polynomial.learn(values[rows], degree, weight[rows])
+    def learn(chosen: Dataset) -> Polynomial:
+        def pieces() -> Pieces:
+            for chunk in chosen.rows.own_chunks():
+                weight = torch.ones_like(chunk.y).double() if chunk.weight is None else chunk.weight
+                yield chunk.X.dense(), weight[:, 0]
 
-    features = Features(values.shape[1], names, learn(slice(None)))
-    assert features.polynomial is not None
-    dataset = prepare(features.polynomial(values), y, feature_names=features.terms, **data)
-    return _inputs(dataset, features, groups, relearn=lambda rows: learn(rows)(values))
+        return Polynomial.learn(pieces, degree, ranks)
+
+    polynomial = learn(raw)
+    if len(bad := (~(polynomial.centre + polynomial.scale).isfinite()).nonzero()):
+        raise find_non_finite(rows, int(bad[0])).explained(raw.names, raw.source_rows)
+    features = Features(width, raw.names, polynomial)
+
+    def expand(polynomial: Polynomial) -> Dataset:
+        terms = source.expanded(polynomial)
+        return dataset_of(terms, ranks, **data | {"feature_names": features.terms})
+
+    def relearn(chosen: Selection) -> Dataset:
+        return expand(learn(subset(raw, chosen)))
+
+    return Inputs(expand(polynomial), features, n_rows, left_out, relearn=relearn)
 
 
-def _from_table(table: Any, y: Any, degree: int, data: dict[str, Any]) -> Inputs:
-    from torch_logreg.tables.table import with_column
-    from torch_logreg.tables.training import Choices, choose_training_data
+def _from_table(
+    X: Any, y: Any, degree: int, ranks: Ranks, columns: dict[str, Any], data: dict[str, Any]
+) -> Inputs:
+    from torch_logreg.tables.kinds import Choices
+    from torch_logreg.tables.training import read_training_table
 
     if y is None:
         raise InputError("y is missing: give the target column's name, or its values.")
     if data.pop("feature_names", None) is not None:
         raise InputError("A frame has its own column names; feature_names is for arrays.")
-    # Values given beside the table become columns of it, so that the same rules apply to them.
-    given = {role: data.pop(name) for name, role in ROLES.items() if data.get(name) is not None}
-    roles = {role: with_column(table, values, role) for role, values in given.items()}
+    offset = checked_offset(X, columns.pop("offset", None))
+    tables, roles = with_columns(X, {ROLES[name]: v for name, v in columns.items()} | {"y": y})
     family = data.get("family", "auto")
     conventions = Conventions(*(data.pop(f.name, None) for f in fields(Conventions)))
     choices = Choices(
-        with_column(table, y, "y"),
+        roles.pop("y"),
         roles,
         classify=family in ("auto", "binomial", "multinomial", "ovr") and "trials" not in roles,
         degree=degree,
         conventions=conventions,
         **{name: v for name in _TABLE_OPTIONS if (v := data.pop(name, None)) is not None},
     )
-    training = choose_training_data(table, choices)
-    features, X = training.encode()
+    table = read_training_table(tables, choices, ranks)
 
-    data |= {name: training.roles.get(role) for name, role in ROLES.items()}
-    groups = data.pop("groups")
-    if data.get("offset") is not None:
-        offset = np.asarray(data["offset"])
-        if len(offset) != training.n_rows:
-            raise InputError(f"X has {training.n_rows:,} rows but offset has {len(offset):,}.")
-        data["offset"] = offset[training.rows]
-    target = training.y if training.labels is None else IndexedLabels(training.y, training.labels)
-    dataset = prepare(X, target, feature_names=features.terms, **data)
-    relearn = (lambda rows: training.encode(rows)[1]) if training.learns_from_rows else None
-    return Inputs(
-        dataset, features, training.n_rows, training.left_out, groups, training.notices,
-        conventions, relearn,
-    )  # fmt: skip
-
-
-def _inputs(dataset: Dataset, features: Features, groups: Any, relearn: Any = None) -> Inputs:
-    n_rows = dataset.rows.count + dataset.n_weightless
-    if groups is not None:
-        groups = np.asarray(groups.cpu() if torch.is_tensor(groups) else groups)
-        if groups.shape != (n_rows,):
-            raise InputError(f"X has {n_rows:,} rows but groups has shape {groups.shape}.")
-        groups = groups.astype(str) if groups.dtype == object else groups
-        groups = (
-            groups if dataset.source_rows is None else groups[dataset.source_rows.cpu().numpy()]
+    def encode(features: Features) -> Dataset:
+        return dataset_of(
+            table.encode(features, offset), ranks, feature_names=features.terms, **data
         )
-    left_out = {"zero weight": dataset.n_weightless} if dataset.n_weightless else {}
-    return Inputs(dataset, features, n_rows, left_out, groups, relearn=relearn)
+
+    features = table.learn()
+    relearn = (lambda chosen: encode(table.learn(chosen))) if table.learns_from_rows else None
+    about = table.n_rows, table.left_out, table.notices, conventions
+    return Inputs(encode(features), features, *about, relearn)
+
+
+def checked_offset(X: Any, offset: Any) -> np.ndarray | None:
+    """An offset that is given beside a table."""
+    if offset is None:
+        return None
+    if not is_frame(X) or isinstance(offset, str):
+        raise InputError("An offset is an array beside a whole frame. For a column, use exposure.")
+    offset = np.asarray(offset)
+    if len(offset) != (count := len(as_table(X))):
+        raise InputError(f"X has {count:,} rows but offset has {len(offset):,}.")
+    return offset

@@ -1,37 +1,27 @@
 """Predictions as a table: one row for each row of the input."""
 
 from collections.abc import Sequence
-from typing import Any
 
 import numpy as np
 import polars as pl
 import torch
 from torch import Tensor
 
-from torch_logreg.api.inputs import as_table, is_table
 from torch_logreg.api.predictor import Predictor, Scored
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.runtime import require_memory
-from torch_logreg.tables.schema import Conventions
 
 BASELINE_SHARE = "share_(baseline)"
 
 
 def prediction_table(
-    model: Predictor, X: Any, keep: Sequence[str], explain: bool, conventions: Conventions
+    model: Predictor, scored: Scored, keep: Sequence[str], explain: bool
 ) -> pl.DataFrame:
-    kept = {}
-    if is_table(X):
-        X = as_table(X)
-        if not len(X):
-            raise InputError(f"{X.source} has no rows.")
-        kept = {
-            name: X.columns[name] for name in map(X.find, [keep] if isinstance(keep, str) else keep)
-        }
-    elif keep:
+    table, keep = scored.table, [keep] if isinstance(keep, str) else keep
+    if keep and table is None:
         raise InputError("Columns can be kept from a table only, and this is an array.")
+    kept = {name: table.columns[name] for name in (table.find(name) for name in keep)}
 
-    scored = model.score_rows(X, conventions=conventions)
     predicted = model.outcome.predict(scored.logits).cpu()
     columns = {"prediction": _numbers(predicted[:, 0])}
     if model.classes is not None:

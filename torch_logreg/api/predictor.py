@@ -1,6 +1,6 @@
 """A fitted model that predicts from arrays and from raw tables."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -10,8 +10,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_logreg.analysis.metrics import Predictions, quality
-from torch_logreg.api.inputs import as_table, is_table
+from torch_logreg.analysis.metrics import quality
+from torch_logreg.analysis.predictions import Predictions
+from torch_logreg.api.inputs import is_new_table, with_columns
 from torch_logreg.api.new_rows import array_terms, labelled_rows
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.runtime import fitting
@@ -31,6 +32,7 @@ class Scored:
     X: Matrix  # the terms
     logits: Tensor  # NaN in a row that could not be scored
     notes: np.ndarray  # why not, or None
+    table: Any = None  # the piece that they came from, unless that was an array
 
 
 @dataclass(eq=False, repr=False)
@@ -73,7 +75,7 @@ class Predictor:
 
     def logits(self, X: Any, offset: Any = None, exposure: Any = None) -> Tensor:
         """(n, k), in float64."""
-        return self.score_rows(X, offset, exposure).logits
+        return torch.cat([piece.logits for piece in self.score_pieces(X, offset, exposure)])
 
     def predict_proba(self, X: Any, offset: Any = None) -> Tensor:
         """(n, K) probabilities, in the order of `classes`."""
@@ -98,9 +100,13 @@ class Predictor:
         self, X: Any, keep: Sequence[str] = (), explain: bool = False, **conventions: str | None
     ) -> "pl.DataFrame":
         """What `torch-logreg predict` writes, as a polars frame."""
+        import polars as pl
+
         from torch_logreg.api.prediction_table import prediction_table
 
-        return prediction_table(self, X, keep, explain, Conventions(**conventions))
+        pieces = self.score_pieces(X, conventions=Conventions(**conventions))
+        tables = (prediction_table(self, piece, keep, explain) for piece in pieces)
+        return pl.concat(tables, how="vertical_relaxed")
 
     def evaluate(
         self,
@@ -134,46 +140,52 @@ class Predictor:
             return (probabilities[:, 1] > self.threshold).long()
         return probabilities.argmax(1)
 
-    def score_rows(
+    def score_pieces(
         self,
         X: Any,
         offset: Any = None,
         exposure: Any = None,
         conventions: Conventions | None = None,
-    ) -> Scored:
-        where, notes = self.coef.device, None
+    ) -> Iterator[Scored]:
+        """All the rows in order: in one piece, or in as many as a file or a stream comes in."""
+        found, source = False, "X"
+        if is_new_table(X, self.features):
+            from torch_logreg.tables.scoring import encode_new_rows
+
+            for table in with_columns(X, {})[0].pieces():
+                source = table.source
+                if len(table):
+                    found, told = True, conventions or Conventions()
+                    rows = encode_new_rows(table, self.features, told, exposure is None)
+                    own = rows.exposure if exposure is None else exposure
+                    terms, z = self._logits(rows.X, offset, own)
+                    rows.notes[(~z.isfinite()).any(1).cpu().numpy()] = "a value is too large"
+                    z[torch.from_numpy(~rows.usable)] = torch.nan
+                    yield Scored(terms, z, rows.notes, table)
+        else:
+            start = 0
+            for chunk in array_terms(self.features, X, offset=offset, exposure=exposure).chunks():
+                terms, z = self._logits(chunk.X, *map(chunk.columns.get, ("offset", "exposure")))
+                if len(broken := (~z.isfinite()).nonzero()):
+                    row = start + int(broken[0, 0])
+                    raise InputError(f"Row {row} of X holds a value that is not finite.")
+                found, start = True, start + len(z)
+                yield Scored(terms, z, np.full(len(z), None))
+        if not found:
+            raise InputError(f"{source} has no rows.")
+
+    def _logits(self, X: Any, offset: Any, exposure: Any) -> tuple[Matrix, Tensor]:
+        where, outputs = self.coef.device, len(self.coef)
         with fitting():
-            if is_table(X):
-                from torch_logreg.tables.scoring import encode_new_rows
-
-                rows = encode_new_rows(
-                    as_table(X), self.features, conventions or Conventions(), exposure is None
-                )
-                terms, notes = as_matrix(rows.X, where, "torch"), rows.notes
-                exposure = rows.exposure if exposure is None else exposure
-            else:
-                terms = array_terms(self.features, X, where)
-
-            size = terms.block_rows(len(self.coef))
+            terms = as_matrix(X, where, "torch")
+            size = terms.block_rows(outputs)
             blocks = (terms.take(slice(at, at + size)) for at in range(0, len(terms), size))
-            z = (
-                torch.cat([block.in_float64().product(self.coef) for block in blocks])
-                + self.intercept
-            )
+            z = torch.cat([b.in_float64().product(self.coef) for b in blocks]) + self.intercept
             if offset is not None:
-                z += as_column(offset, "offset", len(z), where, len(self.coef))
+                z += as_column(offset, "offset", len(z), where, outputs)
             if exposure is not None:
                 z += as_column(exposure, "exposure", len(z), where).log()
-            broken = (~z.isfinite()).any(1).cpu().numpy()
-            if notes is None:
-                if broken.any():
-                    raise InputError(
-                        f"Row {broken.argmax()} of X holds a value that is not finite."
-                    )
-                return Scored(terms, z, np.full(len(z), None))
-            notes[broken] = "a value is too large"
-            z[torch.from_numpy(notes != None)] = torch.nan  # noqa: E711
-            return Scored(terms, z, notes)
+            return terms, z
 
     def __repr__(self) -> str:
         return f"Predictor(family={self.family!r}, coef={(*self.coef.shape,)})"

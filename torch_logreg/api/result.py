@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from torch_logreg.analysis.inference import Inference, infer, is_routine
+from torch_logreg.analysis.inference import Findings, Inference, infer, is_routine
 from torch_logreg.analysis.validation import CrossValidation
 from torch_logreg.api.inputs import Inputs
 from torch_logreg.api.predictor import Predictor
@@ -19,6 +19,10 @@ from torch_logreg.solvers.driver import Record, Status
 
 # A penalised fit needs no separation test. Up to this size, it gets one if it is asked.
 _MOST_WORK_FOR_AN_IDLE_TEST = 3e8
+_ROWS_ARE_GONE = (
+    "a distributed or pickled result no longer has its rows. Ask for errors at the time of the "
+    "fit, with --inference or inference=True."
+)
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -50,6 +54,7 @@ class FitResult(Predictor):
     cv: CrossValidation | None = None
     _separation: Separation | None
     _estimate: Estimate | None  # it holds the rows, so it is kept only while they may be needed
+    _findings: Findings | None = None
     _inferences: dict[tuple[bool, float], Inference] = field(default_factory=dict)
 
     @property
@@ -81,24 +86,38 @@ class FitResult(Predictor):
             return "class weights are not counts of rows. Robust errors (--robust) are valid."
         if not self.history:
             return "only one class has rows."
-        if self._estimate is None and not self._inferences:
-            return "the rows are not kept in a pickled result. Call inference() before pickling."
+        if self._estimate is None and self._findings is None:
+            return _ROWS_ARE_GONE
         return None
 
     def inference(self, robust: bool | None = None, level: float = 0.95) -> Inference:
         """Standard errors, tests, limits, marginal effects and measures of fit."""
         key = self.robust if robust is None else robust, level
         if key not in self._inferences:
-            if (reason := self.why_no_errors(robust)) or self._estimate is None:
-                raise InputError(f"No standard errors: {reason or 'the rows were not kept.'}")
+            estimate, profiled = self._estimate, self.options.firth and not key[0]
+            if (reason := self.why_no_errors(robust)) or (profiled and estimate is None):
+                raise InputError(f"No standard errors: {reason or _ROWS_ARE_GONE}")
             with fitting():
-                self._inferences[key] = infer(self._estimate, *key, self.class_weights is not None)
+                if self._findings is None:
+                    assert estimate is not None
+                    self._findings = Findings.of(estimate)
+                estimates = torch.cat([self.intercept[:, None], self.coef], 1).cpu()
+                firth = estimate.parts[0] if estimate and profiled else None
+                self._inferences[key] = infer(estimates, self._findings, *key, firth)
         return self._inferences[key]
 
     @property
     def inference_is_routine(self) -> bool:
         """Whether a summary includes inference without being asked: unless it would be slow."""
-        return bool(self._inferences) or (self._estimate is not None and is_routine(self._estimate))
+        return self._findings is not None or (
+            self._estimate is not None and is_routine(self._estimate)
+        )
+
+    def release_rows(self) -> None:
+        """Let go of the training rows, after taking from them what a summary would."""
+        if self.inference_is_routine and self.why_no_errors() is None:
+            self.inference()
+        self._estimate = None
 
     def to_dict(self, robust: bool | None = None, inference: bool | None = None) -> dict[str, Any]:
         """The summary as plain data, as in summary.json."""
@@ -134,7 +153,9 @@ def result_of(
     unfinished = [s.status for s in solutions if s.status is not Status.CONVERGED]
     redundant = _columns([diagnosis.redundant for diagnosis in diagnoses], torch.all)
     softmax = outcome.family.outputs > 1 and not outcome.one_vs_rest
-    small = all(p.objective.costs.hessian_work <= _MOST_WORK_FOR_AN_IDLE_TEST for p in parts)
+    small = dataset.rows.resident and all(
+        p.objective.costs.hessian_work <= _MOST_WORK_FOR_AN_IDLE_TEST for p in parts
+    )
 
     notices = list(inputs.notices)
     if redundant:

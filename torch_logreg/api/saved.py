@@ -11,7 +11,8 @@ from torch_logreg.core.errors import InputError
 from torch_logreg.core.families import Bernoulli, Categorical, Family, Gaussian, Poisson
 from torch_logreg.data.polynomial import Polynomial
 from torch_logreg.model.dataset import Outcome
-from torch_logreg.runs.model_file import MODEL_FILE, read_model_file, write_model_file
+from torch_logreg.runs.folder import MODEL_FILE
+from torch_logreg.runs.tensor_file import read_tensor_file, write_tensor_file
 from torch_logreg.tables.features import Features
 from torch_logreg.tables.schema import column_from_dict
 
@@ -50,12 +51,12 @@ def save(model: Predictor, path: str | PathLike[str]) -> None:
         "roles": features.roles,
         "degree": 1 if features.polynomial is None else features.polynomial.degree,
     }
-    write_model_file(_file(path), tensors, description)
+    write_tensor_file(_file(path), "model", tensors, description)
 
 
 def load(path: str | PathLike[str]) -> Predictor:
     """Open a run's folder, or a model file. The model predicts from raw tables and from arrays."""
-    tensors, about = read_model_file(_file(path))
+    tensors, about = read_tensor_file(_file(path), "model")
     name, classes = about["family"], about["classes"]
     family = _FAMILIES[name]() if name in _FAMILIES else Categorical(len(classes))
     polynomial = None

@@ -2,24 +2,27 @@
 
 import warnings
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
-from numbers import Real
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from torch_logreg.analysis.folds import make_folds
-from torch_logreg.analysis.metrics import CLASS_SCORES, OTHER_SCORES, Predictions, quality
+from torch_logreg.analysis.metrics import CLASS_SCORES, OTHER_SCORES, quality
 from torch_logreg.analysis.path import alpha_grid
+from torch_logreg.analysis.predictions import Predictions
 from torch_logreg.analysis.validation import Fold, fit_folds, score_curve
 from torch_logreg.api.inputs import Inputs, is_table
 from torch_logreg.api.new_rows import labelled_rows
+from torch_logreg.api.plan import Plan
 from torch_logreg.api.result import FitResult, result_of
 from torch_logreg.api.watchers import combined, show_result, validation_watcher
 from torch_logreg.core.errors import ConvergenceWarning, InputError
+from torch_logreg.model.checkpoint import NO_CHECKPOINT, Checkpoint
 from torch_logreg.model.dataset import Dataset
 from torch_logreg.model.estimate import Callback, Estimator
 from torch_logreg.model.options import Options
+from torch_logreg.model.sources import Batches
 from torch_logreg.solvers.driver import Status
 from torch_logreg.tables.files import Arrays
 
@@ -31,49 +34,6 @@ DEFAULT_FOLDS = 5
 _LARGE_ROWS, _LARGE_WORK = 100_000, 5e8
 
 
-@dataclass(frozen=True)
-class Plan:
-    """How to choose among fits and judge the chosen one. See `fit_cv`."""
-
-    tune: bool = False
-    alphas: Any = None
-    n_alphas: int = 20
-    scoring: str | None = None
-    rule: str = "best"
-    folds: Any = None  # also "auto": five, or one held-out part on large data
-    valid: Any = None
-    threshold: float | str = 0.5
-    robust: bool = False
-    inference: bool = False  # at once, whatever the size
-
-    def __post_init__(self) -> None:
-        if self.rule not in ("best", "1se"):
-            raise InputError(f"rule must be best or 1se, not {self.rule!r}.")
-        is_number = isinstance(self.threshold, Real) and 0 <= float(self.threshold) <= 1
-        if not (is_number or self.tunes_threshold):
-            raise InputError(
-                f"threshold must be from 0 to 1, f1 or youden, not {self.threshold!r}."
-            )
-        if not self.tune and (self.alphas is not None or self.scoring or self.rule != "best"):
-            raise InputError("A grid, a scoring and a rule are for choosing alpha: set it to cv.")
-        if (self.tune or self.tunes_threshold) and self.valid is None and self.no_folds:
-            what = "alpha" if self.tune else "the threshold"
-            raise InputError(f"Choosing {what} needs held-out rows: use folds or a validation set.")
-
-    @property
-    def tunes_threshold(self) -> bool:
-        return self.threshold in ("f1", "youden")
-
-    @property
-    def no_folds(self) -> bool:
-        return isinstance(self.folds, int) and self.folds == 0
-
-    @property
-    def holds_out(self) -> bool:
-        asked = self.folds is not None and not self.no_folds
-        return asked or self.valid is not None or self.tune or self.tunes_threshold
-
-
 def train(
     inputs: Inputs,
     options: Options,
@@ -81,6 +41,7 @@ def train(
     callback: Callback | None = None,
     dashboard: "Dashboard | None" = None,
     announce: Callable[[str, int, int], None] = lambda stage, done, total: None,
+    checkpoint: Checkpoint = NO_CHECKPOINT,
 ) -> FitResult:
     """`announce` is told of each fit as it starts: what it is, and how many of all are done."""
     dataset, estimator = inputs.dataset, Estimator(inputs.dataset)
@@ -108,10 +69,11 @@ def train(
         )
         # A dashboard shows the whole way from the start.
         logged = replace(options, check_autograd=True) if dashboard else replace(options, init=init)
-        return result_of(estimator.fit(logged, combined(watchers)), inputs, options, plan.robust)
+        estimate = estimator.fit(logged, combined(watchers), checkpoint.within("final"))
+        return result_of(estimate, inputs, options, plan.robust)
 
     if plan.tune:
-        folds = fit_folds(splits, dataset, options, alphas, watch)
+        folds = fit_folds(splits, dataset, options, alphas, watch, checkpoint)
         curve = score_curve(folds, alphas, scoring, plan.rule)
         options, at = replace(options, alpha=curve.alpha), alphas.index(curve.alpha)
         near = options.init is None and options.solver == "auto" and curve.alpha > 0
@@ -119,7 +81,7 @@ def train(
         result.cv = curve
     else:
         result, at = fit_all(options.init), 0
-        folds = fit_folds(splits, dataset, options, alphas, watch)
+        folds = fit_folds(splits, dataset, options, alphas, watch, checkpoint)
 
     if plan.inference and result.why_no_errors() is None:
         result.inference()
@@ -141,6 +103,8 @@ def train(
         if dashboard:
             announce("Drawing", total, total)
             show_result(dashboard, result, dataset, predictions, folds)
+    if dataset.rows.ranks.joined:  # from here on, one rank may be asked what the others are not
+        result.release_rows()
     return result
 
 
@@ -170,14 +134,22 @@ def _checked_scoring(plan: Plan, inputs: Inputs) -> str:
 def _validation_rows(inputs: Inputs, valid: Any) -> tuple[Dataset | None, int]:
     if valid is None:
         return None, 0
-    if is_table(valid) or isinstance(valid, Arrays):
+    if is_table(valid) or isinstance(valid, Arrays | Batches):
         valid = valid, None
     if not (isinstance(valid, tuple | list) and len(valid) in (2, 3)):
-        raise InputError("valid must be (X, y), (X, y, {'sample_weight': ...}) or a frame.")
+        raise InputError(
+            "valid must be (X, y), (X, y, {'sample_weight': ...}), Batches or a frame."
+        )
     dataset, columns = inputs.dataset, valid[2] if len(valid) == 3 else {}
     where = dataset.rows.like.device
     return labelled_rows(
-        inputs.features, dataset.outcome, *valid[:2], where, inputs.conventions, **columns
+        inputs.features,
+        dataset.outcome,
+        *valid[:2],
+        where,
+        inputs.conventions,
+        dataset.rows.ranks,
+        **columns,
     )  # type: ignore[call-arg]
 
 
@@ -194,14 +166,13 @@ def _splits(
     folds = make_folds(
         dataset,
         DEFAULT_FOLDS if automatic or plan.folds is None else plan.folds,
-        inputs.groups,
         seed,
     )
     source = f"{len(folds)}-fold cross-validation"
-    work = dataset.rows.like.stored * dataset.outcome.family.outputs
+    work = dataset.rows.stored * dataset.outcome.family.outputs
     if automatic and (dataset.rows.count >= _LARGE_ROWS or work >= _LARGE_WORK):
         folds, source = folds[:1], "one held-out fifth of the rows"
-    source += " by groups" * (inputs.groups is not None)
+    source += " by groups" * dataset.has_groups
     return (inputs.split(*fold) for fold in folds), len(folds), source
 
 

@@ -7,9 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 
-from torch_logreg.analysis.metrics import Predictions
+from torch_logreg.analysis.predictions import Predictions
 from torch_logreg.analysis.validation import Fold
 from torch_logreg.api.result import FitResult
+from torch_logreg.core.ranks import Ranks
 from torch_logreg.model.dataset import Dataset
 from torch_logreg.model.estimate import Callback, Progress
 
@@ -22,13 +23,14 @@ _BOUNDARY_ROWS, _BOUNDARY_GRID = 2000, 200
 
 
 @contextmanager
-def dashboard_for(destination: Any) -> Iterator["Dashboard | None"]:
-    if destination is None:
+def dashboard_for(destination: Any, ranks: Ranks, resume: bool) -> Iterator["Dashboard | None"]:
+    """Rank 0's destination counts. The other ranks help with its sums, and write nothing."""
+    if ranks.gather(destination is None)[0]:
         yield None
         return
-    from torch_logreg.runs.dashboard import Dashboard
+    from torch_logreg.runs.dashboard import Dashboard, SilentDashboard
 
-    dashboard = Dashboard(destination)
+    dashboard = SilentDashboard() if ranks.rank else Dashboard(destination, resume)
     try:
         yield dashboard
     finally:
@@ -73,12 +75,18 @@ def show_result(
     predictions: Predictions,
     folds: list[Fold],
 ) -> None:
+    from torch_logreg.runs.figures import Material
+
     path = None
     if result.cv is not None:
         by_alpha = zip(*(fold.fits for fold in folds))
         means = [torch.stack([coef for coef, _ in fits]).mean(0) for fits in by_alpha]
         path = (torch.stack(means) * result.term_std).cpu().numpy()
-    dashboard.finish(result.to_dict(), predictions, path, _boundary(result, dataset))
+    # Whatever takes the rows of every rank comes before the drawing, which is one rank's.
+    calibration = predictions.calibration() if predictions.outcome.family.has_mean else None
+    rankings = predictions.rankings if predictions.has_classes else {}
+    material = Material(result.to_dict(), rankings, calibration, path, _boundary(result, dataset))
+    dashboard.finish(material)
 
 
 def _boundary(result: FitResult, dataset: Dataset) -> "Boundary | None":

@@ -17,6 +17,7 @@ def evaluate(
     data: shared.Data,
     target: Target = None,
     json: shared.Json = False,
+    stream: shared.Stream = False,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
     decimal: shared.Decimal = None,
@@ -24,6 +25,7 @@ def evaluate(
 ) -> None:
     """Report a saved model's quality on DATA."""
     from torch_logreg.api.saved import load
+    from torch_logreg.core.ranks import ALONE
     from torch_logreg.runs.folder import summary_json
     from torch_logreg.runs.quality import render_quality
     from torch_logreg.runs.text import printable
@@ -31,7 +33,8 @@ def evaluate(
     model = load(run)
     with ProgressBar():
         wanted = [target or model.features.target]
-        rows = load_new_data(data, model.features, wanted, {"sheet": sheet, "encoding": encoding})
+        reading = {"sheet": sheet, "encoding": encoding, "stream": stream}
+        rows = load_new_data(data, model.features, wanted, reading, ALONE)
         metrics = model.evaluate(rows, target, decimal=decimal, date_order=date_order)
     metrics["source"] = "standard input" if str(data) == "-" else printable(data.name)
     show(summary_json({"metrics": metrics}).rstrip() if json else render_quality(metrics))

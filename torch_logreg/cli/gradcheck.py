@@ -33,10 +33,11 @@ def gradcheck(
     """Compare the analytic gradient and Hessian with autograd and finite differences."""
     given = dict(locals())
     from torch_logreg.api.gradients import check_dataset
+    from torch_logreg.core.ranks import ALONE
     from torch_logreg.core.runtime import fitting
 
     with ProgressBar() as bar, fitting():
-        inputs = load_training_data(given)
+        inputs = load_training_data(given, ALONE)
         bar.announce("Checking", 0, 1)
         check = check_dataset(inputs.dataset, seed=seed)
     for notice in inputs.notices:

@@ -8,7 +8,7 @@ import typer
 from torch_logreg import __version__
 from torch_logreg.cli import evaluate, gradcheck, predict, train
 from torch_logreg.cli.output import BAD_INPUT, tell
-from torch_logreg.core.errors import InputError
+from torch_logreg.core.errors import InputError, RankError
 
 app = typer.Typer(
     help="Logistic regression, from the file you have to predictions.",
@@ -35,12 +35,12 @@ def main() -> None:
     sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     try:
         app(prog_name="torch-logreg")
-    except InputError as error:
+    except (InputError, RankError) as error:
         tell(f"Error: {error}")
     except OSError as error:
         tell(
             f"Error: {error.strerror or error}" + (f": {error.filename}" if error.filename else "")
         )
     except MemoryError:
-        tell("Error: out of memory. Use fewer rows or columns.")
+        tell("Error: out of memory. Use --stream, or fewer columns.")
     sys.exit(BAD_INPUT)

@@ -23,7 +23,10 @@ class SampleData(StrEnum):
     iris = "iris"
 
 
-_FILE = "CSV, TSV, xlsx, Parquet, .npz or svmlight, perhaps gzipped; - for standard input."
+_FILE = (
+    "CSV, TSV, xlsx, Parquet, .npz, .npy or svmlight, perhaps gzipped; a folder of tables; "
+    "or - for standard input."
+)
 Data = Annotated[Path, typer.Argument(metavar="DATA", help=_FILE, show_default=False)]
 OptionalData = Annotated[
     Path | None, typer.Argument(metavar="DATA", help=_FILE, show_default=False)
@@ -63,6 +66,9 @@ Missing = Annotated[
 
 Sheet = Annotated[
     str | None, option(READING, "NAME", "A workbook's sheet. Default: the one with the columns.")
+]
+Stream = Annotated[
+    bool, option(READING, None, "Keep the rows on disk, for data larger than memory.", "--stream")
 ]
 Encoding = Annotated[str | None, option(READING, "NAME", "The text encoding. Default: detected.")]
 Decimal = Annotated[

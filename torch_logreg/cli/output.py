@@ -32,7 +32,7 @@ def reader_may_leave() -> Iterator[None]:
 class ProgressBar:
     """Shown on a terminal only, and gone when the work is done."""
 
-    def __init__(self) -> None:
+    def __init__(self, shown: bool = True) -> None:
         from rich import progress
         from rich.console import Console
 
@@ -43,7 +43,7 @@ class ProgressBar:
             progress.TextColumn("{task.fields[detail]}", markup=False),
             console=Console(stderr=True),
             transient=True,
-            disable=not sys.stderr.isatty(),
+            disable=not (shown and sys.stderr.isatty()),
             redirect_stdout=False,
         )
         self._task = self._bar.add_task("Reading", total=None, detail="")

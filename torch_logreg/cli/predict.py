@@ -2,6 +2,7 @@
 
 import os
 import sys
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, BinaryIO
 
@@ -33,35 +34,48 @@ def predict(
     out: Out = None,
     keep: Keep = None,
     explain: Explain = False,
+    stream: shared.Stream = False,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
     decimal: shared.Decimal = None,
     date_order: shared.DateOrder = None,
 ) -> None:
     """Write one row of predictions, as CSV, for each row of DATA."""
+    from torch_logreg.api.prediction_table import prediction_table
     from torch_logreg.api.saved import load
+    from torch_logreg.core.ranks import ALONE
     from torch_logreg.runs.atomic import atomic_file
+    from torch_logreg.tables.schema import Conventions
 
     model = load(run)
     if out is not None:
         _refuse_to_overwrite(out, run, data)
-    with ProgressBar():
-        rows = load_new_data(
-            data, model.features, names_in(keep), {"sheet": sheet, "encoding": encoding}
-        )
-        kept = names_in(keep, getattr(rows, "columns", ()))
-        table = model.predict_table(rows, kept, explain, decimal=decimal, date_order=date_order)
-    if out is None:
-        with reader_may_leave():
-            _write_csv(table, sys.stdout.buffer)
+    reading = {"sheet": sheet, "encoding": encoding, "stream": stream}
+    n_rows, n_unscored, first_note = 0, 0, None
+
+    def tables() -> "Iterator[pl.DataFrame]":
+        nonlocal n_rows, n_unscored, first_note
+        rows = load_new_data(data, model.features, names_in(keep), reading, ALONE)
+        for scored in model.score_pieces(rows, conventions=Conventions(decimal, date_order)):
+            kept = names_in(keep, getattr(scored.table, "columns", ()))
+            table = prediction_table(model, scored, kept, explain)
+            notes = table["note"].drop_nulls()
+            n_rows, n_unscored = n_rows + len(table), n_unscored + len(notes)
+            first_note = first_note or notes.first()
+            yield table
+
+    if out is not None:
+        with ProgressBar(), atomic_file(out) as file:
+            _write_csv(tables(), file)
     else:
-        with atomic_file(out) as file:
-            _write_csv(table, file)
-    if unscored := len(table) - table["note"].null_count():
-        first = table["note"].drop_nulls()[0]
+        with ProgressBar():  # unless rows are streamed, a bad one is found before any is written
+            ready = tables() if stream else list(tables())
+        with reader_may_leave():
+            _write_csv(ready, sys.stdout.buffer)
+    if n_unscored:
         tell(
-            f"{unscored:,} of {len(table):,} rows could not be scored; "
-            f"see their notes. The first: {first}."
+            f"{n_unscored:,} of {n_rows:,} rows could not be scored; "
+            f"see their notes. The first: {first_note!s}."
         )
 
 
@@ -70,6 +84,8 @@ def _refuse_to_overwrite(out: Path, run: Path, data: Path) -> None:
         raise InputError(
             f"Predictions are written as CSV, so --out should not end in {out.suffix}."
         )
+    if data.is_dir() and out.resolve().is_relative_to(data.resolve()):
+        raise InputError(f"{out} is inside this command's own input. Choose another --out.")
     if not out.is_file():
         return
     source = sys.stdin.fileno() if str(data) == "-" else data
@@ -83,7 +99,7 @@ def _refuse_to_overwrite(out: Path, run: Path, data: Path) -> None:
         )
 
 
-def _write_csv(table: "pl.DataFrame", file: BinaryIO) -> None:
+def _write_csv(tables: "Iterable[pl.DataFrame]", file: BinaryIO) -> None:
     """Text that a spreadsheet would run as a formula gets an apostrophe, and so stays text."""
     import polars as pl
 
@@ -91,14 +107,15 @@ def _write_csv(table: "pl.DataFrame", file: BinaryIO) -> None:
         runs = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
         return pl.when(runs).then("'" + text).otherwise(text).replace("", None)
 
-    header = pl.DataFrame({"name": table.columns}).select(inert(pl.col("name"))).transpose()
-    file.write(header.write_csv(include_header=False).encode())
-    text = [
-        name for name, kind in table.schema.items() if kind in (pl.String, pl.Categorical, pl.Enum)
-    ]
-    for rows in table.iter_slices(_ROWS_PER_WRITE):
-        safe = rows.with_columns(
-            inert(pl.lit(rows[name]).cast(pl.String)).alias(name) for name in text
-        )
-        file.write(safe.write_csv(include_header=False).encode())
+    for number, table in enumerate(tables):
+        if not number:
+            header = pl.DataFrame({"name": table.columns}).select(inert(pl.col("name")))
+            file.write(header.transpose().write_csv(include_header=False).encode())
+        kinds = pl.String, pl.Categorical, pl.Enum
+        text = [name for name, kind in table.schema.items() if kind in kinds]
+        for rows in table.iter_slices(_ROWS_PER_WRITE):
+            safe = rows.with_columns(
+                inert(pl.lit(rows[name]).cast(pl.String)).alias(name) for name in text
+            )
+            file.write(safe.write_csv(include_header=False).encode())
     file.flush()

@@ -1,5 +1,7 @@
 """`torch-logreg train`."""
 
+import os
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -99,6 +101,15 @@ Out = Annotated[
     Path | None, option(None, "FOLDER", "The run's folder. Default: a new one under runs/.")
 ]
 
+Resume = Annotated[
+    bool,
+    option(None, None, "Carry on an unfinished run: the one in --out, or the latest.", "--resume"),
+]
+Timeout = Annotated[
+    float | None,
+    option(SOLVER, "SECONDS", "Under torchrun, how long to wait for a silent rank. Default: 120."),
+]
+
 _FIT_OPTIONS = (
     "l1_ratio firth robust solver tol max_iter learning_rate batch_size init "
     "target_log_likelihood seed scoring rule"
@@ -110,6 +121,7 @@ def train(
     target: shared.Target = None,
     dataset: shared.Dataset = None,
     out: Out = None,
+    resume: Resume = False,
     json: shared.Json = False,
     features: shared.Features = None,
     drop: shared.Drop = None,
@@ -144,6 +156,8 @@ def train(
     init: Init = None,
     target_log_likelihood: TargetLikelihood = None,
     seed: shared.Seed = 0,
+    timeout: Timeout = None,
+    stream: shared.Stream = False,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
     decimal: shared.Decimal = None,
@@ -151,8 +165,11 @@ def train(
 ) -> None:
     """Fit a model, print its summary, and save it with TensorBoard curves and figures."""
     given = dict(locals())
-    with ProgressBar() as bar:
+    is_first = os.environ.get("RANK", "0") == "0" or not _is_distributed()
+    with ProgressBar(shown=is_first) as bar:
         result, report, folder = _run(given, bar)
+    if folder is None:  # the first rank speaks for all
+        return
 
     from torch_logreg.api.training import fell_short
     from torch_logreg.runs.folder import summary_json
@@ -168,14 +185,16 @@ def train(
         raise typer.Exit(NOT_CONVERGED)
 
 
-def _run(given: dict[str, Any], bar: ProgressBar) -> tuple[Any, dict[str, Any], Path]:
+def _run(given: dict[str, Any], bar: ProgressBar) -> tuple[Any, dict[str, Any], Path | None]:
     from dataclasses import replace
 
     from torch_logreg.api import training
     from torch_logreg.api.fit import split_arguments
+    from torch_logreg.api.resuming import checkpointing, require_same_settings
     from torch_logreg.api.watchers import dashboard_for
+    from torch_logreg.core.ranks import joining
     from torch_logreg.core.runtime import fitting
-    from torch_logreg.runs.folder import refuse_used, run_folder, write_summary
+    from torch_logreg.runs import folder as folders
 
     if given["valid"] and (given["folds"] or given["groups"]):
         raise InputError("--valid takes the place of folds, so leave --folds and --groups out.")
@@ -190,26 +209,42 @@ def _run(given: dict[str, Any], bar: ProgressBar) -> tuple[Any, dict[str, Any], 
             "inference": given["inference"],
         }
     )
-    if given["out"]:
-        refuse_used(given["out"])
     bar.budget = options.stopping(False).max_iter if options.runs_for_a_budget else 0
 
-    with fitting():
-        inputs = load_training_data(given)
+    source = given["dataset"] or (given["data"] or Path()).resolve().name.partition(".")[0]
+    label, out, resume = f"{source}-{options.solver}", given["out"], given["resume"]
+
+    with fitting(), joining(_is_distributed(), given["timeout"]) as ranks, ExitStack() as stack:
+        writes = ranks.rank == 0
+        if writes and resume and out is None:
+            out = folders.latest_unfinished(label)
+        if writes and out is not None:
+            folders.refuse_used(out, resume)
+        inputs = load_training_data(given, ranks)
         if given["valid"]:
-            reading = {"encoding": given["encoding"]}
-            rows = load_new_data(given["valid"], inputs.features, [inputs.features.target], reading)
+            reading, target = {**given, "sheet": None}, [inputs.features.target]
+            rows = load_new_data(given["valid"], inputs.features, target, reading, ranks)
             plan = replace(plan, valid=rows)
-        source = given["dataset"] or given["data"].name.partition(".")[0]
-        with run_folder(given["out"], f"{source}-{options.solver}") as folder:
-            with dashboard_for(folder) as dashboard:
-                result = training.train(
-                    inputs, options, plan, bar.iteration, dashboard, bar.announce
-                )
-            report = result.to_dict()
+        require_same_settings(inputs, options, plan)
+
+        folder = stack.enter_context(folders.run_folder(out, label, resume)) if writes else None
+        file = folder and folder / folders.CHECKPOINT_FILE
+        if resume and file and not file.exists():
+            tell(f"{folder} has no checkpoint, so the run starts from the beginning.")
+        saved = stack.enter_context(checkpointing(file, resume, inputs, options, plan))
+        with dashboard_for(folder, ranks, resume) as dashboard:
+            watchers = bar.iteration, dashboard, bar.announce
+            result = training.train(inputs, options, plan, *watchers, saved)
+        report = result.to_dict()
+        if folder is not None:
             result.save(folder)
-            write_summary(folder, report)
+            folders.write_summary(folder, report)
     return result, report, folder
+
+
+def _is_distributed() -> bool:
+    """As torchrun, and launchers like it, say through the environment."""
+    return int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ
 
 
 def _number_or_word(text: str | None, name: str, words: list[str]) -> float | str | None:

@@ -11,6 +11,10 @@ class SeparationError(InputError):
     """The maximum-likelihood estimate was asked for, and it does not exist."""
 
 
+class RankError(RuntimeError):
+    """Another process of a distributed fit failed, ended or hung."""
+
+
 class ConvergenceWarning(UserWarning):
     """A solver that should have reached its tolerance did not."""
 

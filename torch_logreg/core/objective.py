@@ -29,6 +29,7 @@ class Costs:
     pass_work: float
     hessian_work: float
     preconditioner_work: float
+    kept_rows: int  # where each pass means reading a file or waiting for ranks, the rows at hand
 
 
 class Objective(Protocol):

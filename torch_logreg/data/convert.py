@@ -1,6 +1,7 @@
 """From the arrays users pass to tensors and matrices, sharing their memory where possible."""
 
 import warnings
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -10,9 +11,9 @@ from torch import Tensor
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.runtime import resolve_device
 from torch_logreg.data.dense import DenseMatrix
-from torch_logreg.data.matrix import Matrix
-from torch_logreg.data.sparse import packed, sparse_matrix
-from torch_logreg.kernels.backend import choose_backend
+from torch_logreg.data.matrix import Matrix, sent
+from torch_logreg.data.sparse import SparseMatrix, packed, sparse_matrix
+from torch_logreg.kernels.backend import Backend, choose_backend
 
 # Up to this size a private float64 copy costs less than it saves.
 SMALL_VALUES = 250_000
@@ -58,23 +59,54 @@ def as_column(values: Any, name: str, n_rows: int, device: torch.device, width: 
     return column
 
 
+@dataclass(frozen=True)
+class Layout:
+    """Where and how a matrix is read. It goes by the size of the whole, and holds for its parts."""
+
+    device: torch.device
+    backend: Backend
+    small: bool
+
+    @staticmethod
+    def choose(like: Matrix, n_rows: int, stored: int, device: Any, backend: str) -> "Layout":
+        where = resolve_device(like.device if device is None else device)
+        # Plain torch takes Hessians of sparse rows as if they were dense, so width counts as well.
+        work = max(stored, n_rows * min(like.shape[1], 1000) // 20)
+        chosen = choose_backend(backend, where, work)
+        return Layout(where, chosen, stored <= SMALL_VALUES and chosen == "torch")
+
+    def apply(self, X: Matrix) -> Matrix:
+        if isinstance(X, SparseMatrix):
+            values = X.values if X.values.dtype == torch.float32 else X.values.double()
+            return sparse_matrix(X.starts, X.columns, values, X.width, self.backend).to(self.device)
+        assert isinstance(X, DenseMatrix)
+        values = sent(X.values, self.device)
+        if self.small:
+            return DenseMatrix(values.to(torch.float64, copy=True))
+        # Large integers do not fit in float32.
+        exact = values.is_floating_point() or values.element_size() <= 2
+        return DenseMatrix(values, self.backend, None, torch.float32 if exact else torch.float64)
+
+
 def as_matrix(X: Any, device: str | torch.device | None = None, backend: str = "auto") -> Matrix:
-    """A tensor, NumPy array, or SciPy or torch sparse matrix as a `Matrix`."""
-    if isinstance(X, Matrix):
+    """A tensor, NumPy array, or SciPy or torch sparse matrix as a `Matrix` that is ready to fit."""
+    matrix = as_stored(X)
+    if not len(matrix):
+        raise InputError("X has no rows.")
+    return Layout.choose(matrix, len(matrix), matrix.stored, device, backend).apply(matrix)
+
+
+def as_stored(X: Any) -> DenseMatrix | SparseMatrix:
+    """The same, where and as it lies."""
+    if isinstance(X, DenseMatrix | SparseMatrix):
         return X
     if hasattr(X, "tocsr") or (isinstance(X, Tensor) and X.layout != torch.strided):
-        return _as_sparse(X, device, backend)
+        return _as_sparse(X)
     values = as_tensor(X, "X")
+    if values.shape == (0,):
+        values = values[:, None]
     _check_shape(values.shape)
-    values = values.to(resolve_device(values.device if device is None else device))
-    chosen = choose_backend(backend, values.device, values.numel())
-    if values.numel() <= SMALL_VALUES and chosen == "torch":
-        return DenseMatrix(values.to(torch.float64, copy=True))
-    if values.dtype == torch.bool:
-        values = values.view(torch.uint8)
-    # Large integers do not fit in float32.
-    exact = values.is_floating_point() or values.element_size() <= 2
-    return DenseMatrix(values, chosen, least_dtype=torch.float32 if exact else torch.float64)
+    return DenseMatrix(values.view(torch.uint8) if values.dtype == torch.bool else values)
 
 
 def compacted(X: Matrix) -> Matrix:
@@ -89,11 +121,12 @@ def compacted(X: Matrix) -> Matrix:
 
 def stored_dtype(X: Any) -> torch.dtype:
     """The floating-point type that X came in, or float64."""
+    X = X.values if isinstance(X, DenseMatrix | SparseMatrix) else X
     name = str(getattr(X, "dtype", "")).removeprefix("torch.")
     return getattr(torch, name) if name in ("float16", "bfloat16", "float32") else torch.float64
 
 
-def _as_sparse(X: Any, device: str | torch.device | None, backend: str) -> Matrix:
+def _as_sparse(X: Any) -> SparseMatrix:
     _check_shape(X.shape)
     if isinstance(X, Tensor):
         with warnings.catch_warnings():
@@ -103,7 +136,7 @@ def _as_sparse(X: Any, device: str | torch.device | None, backend: str) -> Matri
         if not _ascending_within_rows(*parts[:2]):
             entries = torch.stack([torch.repeat_interleave(parts[0].diff()), parts[1]]).long()
             entries = torch.sparse_coo_tensor(entries, parts[2], X.shape, check_invariants=True)
-            return _as_sparse(entries.coalesce(), device, backend)
+            return _as_sparse(entries.coalesce())
     else:
         X = X.tocsr()
         if not X.has_canonical_format:
@@ -113,13 +146,7 @@ def _as_sparse(X: Any, device: str | torch.device | None, backend: str) -> Matri
     starts, columns, values = (as_tensor(part, "X") for part in parts)
     if len(columns) and not (columns.min() >= 0 and columns.max() < X.shape[1]):
         raise InputError(f"X is damaged: it has a column index outside its {X.shape[1]} columns.")
-    if values.dtype != torch.float32:
-        values = values.double()
-    where = resolve_device(values.device if device is None else device)
-    # Plain torch takes Hessians of sparse rows as if they were dense, so width counts as well.
-    work = max(len(values), X.shape[0] * min(X.shape[1], 1000) // 20)
-    chosen = choose_backend(backend, where, work)
-    return sparse_matrix(starts, columns, values, X.shape[1], chosen).to(where)
+    return SparseMatrix(starts, columns, values, X.shape[1])
 
 
 def _ascending_within_rows(starts: Tensor, columns: Tensor) -> bool:
@@ -128,8 +155,6 @@ def _ascending_within_rows(starts: Tensor, columns: Tensor) -> bool:
 
 
 def _check_shape(shape: tuple[int, ...]) -> None:
-    if len(shape) >= 1 and shape[0] == 0:
-        raise InputError("X has no rows.")
     if len(shape) != 2:
         hint = " For a single feature, use X.reshape(-1, 1)." if len(shape) == 1 else ""
         raise InputError(f"X must have shape (rows, columns), not {(*shape,)}.{hint}")

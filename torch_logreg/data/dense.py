@@ -1,5 +1,6 @@
 """A dense matrix, shifted and converted one block at a time so that it is never copied whole."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
@@ -8,7 +9,8 @@ from types import ModuleType
 import torch
 from torch import Tensor
 
-from torch_logreg.data.matrix import Matrix
+from torch_logreg.core.hashing import column_keys
+from torch_logreg.data.matrix import Matrix, sent
 from torch_logreg.kernels.backend import Backend
 from torch_logreg.kernels.matmul import row_products
 
@@ -116,7 +118,21 @@ class DenseMatrix(Matrix):
 
     def to(self, device: torch.device) -> "DenseMatrix":
         shift = None if self.shift is None else self.shift.to(device)
-        return replace(self, values=self.values.to(device), shift=shift)
+        return replace(self, values=sent(self.values, device), shift=shift)
+
+    def above(self, others: Sequence["DenseMatrix"]) -> "DenseMatrix":
+        return replace(self, values=torch.cat([part.values for part in (self, *others)]))
+
+    def row_hashes(self) -> Tensor:
+        word = {1: torch.int8, 2: torch.int16}.get(self.values.element_size(), torch.int32)
+        words_per_row = self.shape[1] * self.values.element_size() // word.itemsize
+        keys = column_keys(words_per_row, self.device)
+        size = max((2**17 if self.values.is_cpu else 2**24) // max(words_per_row, 1), 1)
+        blocks = (
+            block.reshape(-1).view(word).view(len(block), words_per_row)
+            for block in self.values.split(size)
+        )
+        return torch.cat([block.long().mul_(keys).sum(1) for block in blocks])
 
     def by_column(self) -> Tensor | None:
         return self._columns if self.backend == "numba" and self.kernels() else None

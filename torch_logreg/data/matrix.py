@@ -1,11 +1,15 @@
 """The few operations a fit needs from a feature matrix, however it is stored."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from torch_logreg.kernels.backend import Backend
+
+_MOST_PINNED_BYTES = 2**27
 
 
 class Matrix(ABC):
@@ -70,6 +74,14 @@ class Matrix(ABC):
     @abstractmethod
     def to(self, device: torch.device) -> "Matrix": ...
 
+    @abstractmethod
+    def above(self, others: Sequence[Any]) -> "Matrix":
+        """A copy of these rows, followed by those of other matrices of the same kind."""
+
+    @abstractmethod
+    def row_hashes(self) -> Tensor:
+        """An int64 for each row, which changes with any bit of its stored values."""
+
     def by_column(self) -> Tensor | None:
         """The unshifted values as contiguous (d, n), if compiled CPU code can have them so."""
         return None
@@ -87,3 +99,10 @@ class Matrix(ABC):
 
     def __len__(self) -> int:
         return self.shape[0]
+
+
+def sent(values: Tensor, device: torch.device) -> Tensor:
+    """A chunk goes to a GPU through pinned memory, so the next is read while it travels."""
+    if values.is_cpu and device.type == "cuda" and values.nbytes <= _MOST_PINNED_BYTES:
+        return values.pin_memory().to(device, non_blocking=True)
+    return values.to(device)

@@ -2,16 +2,32 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import combinations_with_replacement
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import pad
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.ranks import ALONE, Ranks
 from torch_logreg.core.runtime import require_memory
+from torch_logreg.data.dense import DenseMatrix, merge_moments
 
 MOST_TERMS = 1_000_000
+
+Pieces = Iterable[tuple[Tensor, Tensor]]
+
+
+def refuse_too_many_terms(width: int, degree: int, n_rows: int, device: torch.device) -> None:
+    """`n_rows` is how many rows of terms would be held at once."""
+    terms = math.comb(width + degree, width) - 1
+    what = f"Degree {degree} on {width:,} columns makes {terms:,} terms"
+    way_out = "Lower the degree or use fewer columns."
+    size = 8.0 * n_rows * min(terms, 10**30)
+    require_memory(2 * size, device, f"{what}; fitting {n_rows:,} rows of them", way_out)
+    if terms > MOST_TERMS:
+        raise InputError(f"{what}, and the limit is {MOST_TERMS:,}. {way_out}")
 
 
 class Polynomial(nn.Module):
@@ -31,24 +47,24 @@ class Polynomial(nn.Module):
         self.register_buffer("scale", scale)
 
     @staticmethod
-    def learn(values: Tensor, degree: int, weight: Tensor | None = None) -> "Polynomial":
-        """Take centres and scales from (n, d) `values`, unless the terms could not be held."""
-        n, d = values.shape
-        terms = math.comb(d + degree, d) - 1
-        what = f"Degree {degree} on {d:,} columns makes {terms:,} terms"
-        way_out = "Lower the degree or use fewer columns."
-        size = 8.0 * n * min(terms, 10**30)
-        require_memory(2 * size, values.device, f"{what}; fitting {n:,} rows of them", way_out)
-        if terms > MOST_TERMS:
-            raise InputError(f"{what}, and the limit is {MOST_TERMS:,}. {way_out}")
-        values = values.double()
-        share = values.new_full((n,), 1 / n) if weight is None else weight.ravel() / weight.sum()
-        if not values.isfinite().all():
-            row, column = (~values.isfinite()).nonzero()[0].tolist()
-            raise InputError(f"X holds {values[row, column]} in row {row}, column {column}.")
-        varies = values.amax(0) > values.amin(0)
-        centre = torch.where(varies, share @ values, values[0])
-        scale = (share @ (values - centre) ** 2).sqrt()
+    def learn(pieces: Callable[[], Pieces], degree: int, ranks: Ranks = ALONE) -> "Polynomial":
+        """Take centres and scales from `pieces`, which gives (n, d) values with (n,) weights."""
+
+        def moments(centre: Tensor) -> Tensor:
+            """Of the columns, and last of a column of ones."""
+            parts = (
+                DenseMatrix(
+                    pad(values.double() - centre.to(values.device), (0, 1), value=1.0)
+                ).moments(w[:, None])
+                for values, w in pieces()
+                if len(values)
+            )
+            return ranks.merge((part.cpu() for part in parts), merge_moments)
+
+        sums, _, low, high = moments(torch.zeros(()))
+        varies = (high > low)[:-1]
+        centre = torch.where(varies, sums[:-1] / sums[-1], low[:-1])
+        scale = (moments(centre)[1, :-1] / sums[-1]).sqrt()
         return Polynomial(centre, torch.where(varies, scale, 1.0), degree)
 
     def forward(self, x: Tensor) -> Tensor:

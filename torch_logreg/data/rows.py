@@ -1,17 +1,20 @@
 """Training rows. A fit needs only sums over them, wherever they are kept."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
-from functools import reduce
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor
 
-from torch_logreg.data.matrix import Matrix
+from torch_logreg.core.ranks import ALONE, Ranks
+from torch_logreg.data.matrix import Matrix, sent
 
 T = TypeVar("T")
+
+_KEPT_VALUES = 2**24
+_MOST_KEPT_ROWS = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -24,6 +27,13 @@ class Block:
     offset: Tensor | None = None
     frequency: Tensor | None = None  # how many observed rows this one stands for
     trials: Tensor | None = None
+    group: Tensor | None = None  # rows that share it share a fold
+
+    @staticmethod
+    def stacked(blocks: Sequence["Block"]) -> "Block":
+        columns = ([getattr(block, field.name) for block in blocks] for field in fields(Block)[1:])
+        joined: list[Any] = [None if parts[0] is None else torch.cat(parts) for parts in columns]
+        return Block(blocks[0].X.above([block.X for block in blocks[1:]]), *joined)
 
     def __len__(self) -> int:
         return len(self.y)
@@ -32,7 +42,7 @@ class Block:
         return self._rebuilt(self.X.take(rows), lambda column: column[rows])
 
     def to(self, device: torch.device) -> "Block":
-        return self._rebuilt(self.X.to(device), lambda column: column.to(device))
+        return self._rebuilt(self.X.to(device), lambda column: sent(column, device))
 
     def split(self, size: int) -> list["Block"]:
         if len(self) <= size:
@@ -55,6 +65,9 @@ class Rows(ABC):
 
     # Whether the rows are all in this process's memory, so that a value may be kept for each.
     resident = False
+    is_streamed = False  # whether this process's share of them is too much to hold
+    ranks: Ranks = ALONE
+    kept_rows = 0  # the size of the largest sample, unless the rows are resident
 
     @property
     @abstractmethod
@@ -76,29 +89,33 @@ class Rows(ABC):
     def sample(self, size: int, seed: int = 0) -> "ResidentRows":
         """About `size` rows from all over the data."""
 
+    @property
+    def stored(self) -> float:
+        """How many values a pass reads."""
+        return max(self.like.stored, 1) * self.count / len(self.like)
+
+    def own_chunks(self) -> Iterator[Block]:
+        """This process's share of the rows, which may be none."""
+        return self.chunks()
+
     def blocks(self, outputs: int) -> Iterator[Block]:
         """The rows in pieces small enough to hold logits and temporary copies for."""
         for chunk in self.chunks():
             yield from chunk.split(chunk.X.block_rows(outputs))
 
-    def batches(self, size: int, generator: torch.Generator) -> Iterator[Block]:
+    def batches(self, size: int, generator: torch.Generator) -> Iterator["Rows"]:
         """Shuffled minibatches."""
         for chunk in self.chunks():
             order = torch.randperm(len(chunk), generator=generator).to(chunk.y.device)
-            yield from map(chunk.take, order.split(size))
+            yield from (ResidentRows(chunk.take(rows)) for rows in order.split(size))
 
     def total(self, parts: Iterable[tuple[Tensor, ...]]) -> list[Tensor]:
         """Add up, in float64, the sums that were taken over each piece."""
-        pieces = iter(parts)
-        totals = [tensor.double() for tensor in next(pieces)]
-        for part in pieces:
-            for total, tensor in zip(totals, part):
-                total += tensor
-        return totals
+        return self.ranks.total(parts)
 
     def merge(self, parts: Iterable[T], merge: Callable[[T, T], T]) -> T:
         """Like `total`, for results that do not combine by adding."""
-        return reduce(merge, parts)
+        return self.ranks.merge(parts, merge)
 
     def map_matrix(self, change: Callable[[Matrix], Matrix]) -> "Rows":
         return self.map(lambda block: replace(block, X=change(block.X)))
@@ -134,6 +151,46 @@ class ResidentRows(Rows):
         if size >= self.count:
             return self
         return ResidentRows(self.block.take(spread_rows(self.count, size, seed, self.like.device)))
+
+
+class PartlyKeptRows(Rows):
+    """Rows of which only a sample is at hand. `example` is a made-up block of their form."""
+
+    def __init__(self, count: int, example: Block) -> None:
+        self._count, self.example = count, example
+        per_row = example.X.stored // len(example) + 1
+        self.kept_rows = min(count, _MOST_KEPT_ROWS, max(_KEPT_VALUES // per_row, 1))
+        self._kept: Block | None = None
+        self._derive_kept: Callable[[], Block] | None = None
+
+    @property
+    def count(self) -> int:
+        return self._count
+
+    @property
+    def like(self) -> Matrix:
+        return self.example.X
+
+    def map(self, change: Callable[[Block], Block]) -> "PartlyKeptRows":
+        changed = self._changed(change)
+        changed.kept_rows, changed._derive_kept = self.kept_rows, lambda: change(self._sample())
+        return changed
+
+    def sample(self, size: int, seed: int = 0) -> ResidentRows:
+        return ResidentRows(self._sample()).sample(size, seed)
+
+    def _sample(self) -> Block:
+        if self._derive_kept is not None:
+            return self._derive_kept()
+        self._kept = self._kept or self._collect()
+        return self._kept
+
+    @abstractmethod
+    def _collect(self) -> Block:
+        """About `kept_rows` rows from all over the data."""
+
+    @abstractmethod
+    def _changed(self, change: Callable[[Block], Block]) -> "PartlyKeptRows": ...
 
 
 def spread_rows(count: int, size: int, seed: int, device: torch.device) -> Tensor:

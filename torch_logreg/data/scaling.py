@@ -5,13 +5,15 @@ X itself is never standardised. The coefficients are moved instead:
     ((x - centre) * multiplier) @ w + b  =  x @ slopes + intercept.
 """
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, reduce
 
 import torch
 from torch import Tensor
 
+from torch_logreg.core.errors import InputError
 from torch_logreg.data.dense import merge_moments
 from torch_logreg.data.rows import Block, Rows
 
@@ -119,32 +121,56 @@ class UnusableColumn(Exception):
     row: int | None = None
     value: float = 0.0
 
+    def explained(self, names: Sequence[str] | None, source_rows: Tensor | None) -> InputError:
+        column = self.column if names is None else repr(names[self.column])
+        if self.row is None:
+            return InputError(f"Column {column} holds values that are too large to square.")
+        row = self.row if source_rows is None else int(source_rows[self.row])
+        value = str(self.value).replace("nan", "NaN")
+        return InputError(
+            f"X holds {value} in row {row}, column {column}; features must be finite."
+        )
 
-def measure_columns(rows: Rows, total_weight: float) -> tuple[Rows, ColumnStatistics]:
+
+class ColumnMoments:
+    """Taken during a pass that is made for something else, since a pass may be costly."""
+
+    def __init__(self, rows: Rows) -> None:
+        self.rows = rows
+        self._own: list[Tensor] = []
+
+    def chunks(self) -> Iterator[Block]:
+        for chunk in self.rows.chunks():
+            self._own = [reduce(merge_moments, self._own, chunk.X.moments(chunk.weight))]
+            yield chunk
+
+    def finish(self, total_weight: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """Each column's mean, variance, minimum and maximum."""
+        if not self._own:
+            deque(self.rows.ranks.working(self.chunks()), 0)
+        sums, squares, low, high = self.rows.merge(self._own, merge_moments)
+        mean = sums / total_weight
+        return mean, squares / total_weight - mean**2, low, high
+
+
+def measure_columns(moments: ColumnMoments, total_weight: float) -> tuple[Rows, ColumnStatistics]:
     """The statistics, and the rows with any column that is far from zero shifted towards it."""
-    mean, variance, low, high = _moments(rows, total_weight)
+    rows, (mean, variance, low, high) = moments.rows, moments.finish(total_weight)
     varies = high > low
     far = varies & (variance * _FAR_FROM_ZERO**2 < mean**2)
     if rows.like.sparse:
         far &= (low > 0) | (high < 0)
     shift = torch.where(far, mean, 0.0).to(rows.like.dtype).double()
     if not (mean + variance).isfinite().all():
-        raise _find_non_finite(rows, int((~(mean + variance).isfinite()).nonzero()[0]))
+        raise find_non_finite(rows, int((~(mean + variance).isfinite()).nonzero()[0]))
     if far.any():
         rows = rows.map_matrix(lambda X: X.shifted(shift))
-        mean, variance, _, _ = _moments(rows, total_weight)
+        mean, variance, _, _ = ColumnMoments(rows).finish(total_weight)
     std = torch.where(varies, variance.clamp_min(0).sqrt(), 0.0)
     return rows, ColumnStatistics(torch.where(varies, mean + shift, low), std, low, high, shift)
 
 
-def _moments(rows: Rows, total_weight: float) -> tuple[Tensor, Tensor, Tensor, Tensor]:
-    parts = (chunk.X.moments(chunk.weight) for chunk in rows.chunks())
-    sums, squares, low, high = rows.merge(parts, merge_moments)
-    mean = sums / total_weight
-    return mean, squares / total_weight - mean**2, low, high
-
-
-def _find_non_finite(rows: Rows, column: int) -> UnusableColumn:
+def find_non_finite(rows: Rows, column: int) -> UnusableColumn:
     seen = 0
     for block in rows.blocks(1):
         values = block.X.select(torch.tensor([column], device=block.X.device)).dense()[:, 0]

@@ -1,6 +1,7 @@
 """A matrix of compressed sparse rows. Its products are float64, so centring can stay implicit."""
 
 import warnings
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
@@ -9,7 +10,8 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from torch_logreg.data.matrix import Matrix
+from torch_logreg.core.hashing import mixed
+from torch_logreg.data.matrix import Matrix, sent
 from torch_logreg.kernels.backend import Backend
 
 if TYPE_CHECKING:
@@ -17,6 +19,7 @@ if TYPE_CHECKING:
 
 _BLOCK_LOGITS = 2**24
 _GRAM_BLOCK_VALUES = 2**20
+_HASHED_ROWS = 2**13
 
 
 @dataclass(frozen=True, eq=False)
@@ -112,8 +115,23 @@ class SparseMatrix(Matrix):
         return replace(self, values=shift[self.columns].neg_().add_(self.values))
 
     def to(self, device: torch.device) -> "SparseMatrix":
-        starts, columns, values = (x.to(device) for x in (self.starts, self.columns, self.values))
+        starts, columns, values = (
+            sent(x, device) for x in (self.starts, self.columns, self.values)
+        )
         return replace(self, starts=starts, columns=columns, values=values)
+
+    def above(self, others: Sequence["SparseMatrix"]) -> "SparseMatrix":
+        parts = [(part.starts.diff(), part.columns, part.values) for part in (self, *others)]
+        lengths, columns, values = map(torch.cat, zip(*parts))
+        return replace(self, starts=_running_total(lengths), columns=columns, values=values)
+
+    def row_hashes(self) -> Tensor:
+        hashes = []
+        for start in range(0, len(self), _HASHED_ROWS):
+            block = self.take(slice(start, start + _HASHED_ROWS))
+            entries = mixed(block.values.double().view(torch.int64) + block.columns)
+            hashes.append(_running_total(entries)[block.starts].diff())
+        return torch.cat(hashes)
 
     def _positions(self, columns: Tensor) -> Tensor:
         position = torch.full((self.width,), -1, dtype=torch.int32, device=self.device)

@@ -1,6 +1,6 @@
 """From the user's arrays to checked, encoded rows."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -9,11 +9,14 @@ from torch import Tensor
 
 from torch_logreg.core.errors import InputError, listed
 from torch_logreg.core.families import Bernoulli, Categorical, Family, Gaussian, Poisson
-from torch_logreg.data.convert import as_column, as_matrix, compacted, stored_dtype
+from torch_logreg.data.convert import as_column, as_matrix, as_tensor, compacted, stored_dtype
+from torch_logreg.data.digest import Digest
+from torch_logreg.data.matrix import Matrix
 from torch_logreg.data.rows import Block, ResidentRows, Rows
 from torch_logreg.model import labels
 
 FAMILIES = ("auto", "binomial", "multinomial", "ovr", "poisson", "gaussian")
+NO_WEIGHT = "Every row has a weight of zero, so there is nothing to fit."
 
 
 @dataclass(frozen=True)
@@ -28,6 +31,15 @@ class Outcome:
     @property
     def name(self) -> str:
         return "ovr" if self.one_vs_rest else self.family.name
+
+    def encode(self, index: Tensor, found: list[Any]) -> Tensor:
+        """From indices into `found` to the family's targets."""
+        assert self.classes is not None and self.labels is not None
+        if self.family.outputs > 1:
+            return labels.reindex(index, found, self.labels).clone()
+        if self.classes[-1] not in found:
+            return torch.zeros_like(index, dtype=torch.float64)
+        return (index == found.index(self.classes[-1])).double()
 
     def predict(self, z: Tensor) -> Tensor:
         """From (n, k) logits to (n, K) class probabilities, or else (n, 1) means."""
@@ -50,14 +62,31 @@ class Dataset:
     source_rows: Tensor | None = None  # where each row was in X, if some were left out
     n_weightless: int = 0
     has_intercept: bool = True
+    has_groups: bool = False
+    # Of this process's share of a stream: one for each order that its rows have come in so far.
+    digests: Collection[Digest] | None = None
 
     def name(self, column: int) -> str:
         return f"x{column}" if self.names is None else self.names[column]
 
-    def take(self, index: Tensor) -> "Dataset":
-        block = next(self.rows.chunks()).take(index)
-        source = index if self.source_rows is None else self.source_rows[index]
-        return replace(self, rows=ResidentRows(block), source_rows=source)
+
+@dataclass(frozen=True)
+class CheckedRows:
+    """Those of positive weight. Class labels are indices into `found` until all are known."""
+
+    block: Block
+    found: list[Any] | None
+    kept: Tensor | None  # where each row was in X, if some were left out
+
+    def encoded(self, outcome: Outcome) -> Block:
+        block = self.block
+        if block.offset is not None and block.offset.shape[1] != outcome.family.outputs:
+            shape = (*block.offset.shape,)
+            wanted = "one value" if outcome.family.outputs == 1 else "a value for each class"
+            raise InputError(f"offset needs {wanted} for each row, but has shape {shape}.")
+        return (
+            block if self.found is None else replace(block, y=outcome.encode(block.y, self.found))
+        )
 
 
 def prepare(
@@ -65,57 +94,79 @@ def prepare(
     y: Any,
     *,
     family: str | Family = "auto",
-    sample_weight: Any = None,
     class_weight: Any = None,
-    offset: Any = None,
-    exposure: Any = None,
-    trials: Any = None,
     positive: Any = None,
     classes: Sequence[Any] | None = None,
     feature_names: Sequence[str] | None = None,
     device: str | torch.device | None = None,
     backend: str = "auto",
+    **columns: Any,
 ) -> Dataset:
     """Check and encode arrays. The arguments are those of `torch_logreg.fit`."""
-    family = _resolve_family(family, trials is not None, exposure is not None)
-    matrix = as_matrix(X, device, backend)
-    n, where = len(matrix), matrix.device
-    if feature_names is not None and len(feature_names) != matrix.shape[1]:
-        raise InputError(f"X has {matrix.shape[1]:,} columns but {len(feature_names):,} names.")
+    given = [name for name, values in columns.items() if values is not None]
+    family, matrix = resolve_family(family, given), as_matrix(X, device, backend)
+    names = checked_names(feature_names, matrix.shape[1])
+    checked = check_rows(matrix, y, family, **columns)
+    if checked is None:
+        raise InputError(NO_WEIGHT)
+    count = len(checked.block)
+    outcome = choose_outcome(family, checked.found, count, positive, classes, class_weight)
+    rows = ResidentRows(checked.encoded(outcome)).map_matrix(compacted)
+    return Dataset(
+        rows, outcome, class_weight, names, stored_dtype(X), checked.kept, len(matrix) - count,
+        has_groups="groups" in given,
+    )  # fmt: skip
 
+
+def check_rows(
+    X: Matrix,
+    y: Any,
+    family: str | Family,
+    sample_weight: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    groups: Any = None,
+) -> CheckedRows | None:
+    """None if no row has any weight."""
+    n, where = len(X), X.device
     frequency = _non_negative(sample_weight, "sample_weight", n, where)
     trials = _non_negative(trials, "trials", n, where)
     weight = trials if frequency is None else frequency if trials is None else frequency * trials
-    kept = _rows_that_count(weight)
+    kept = None if weight is None or weight.min() > 0 else weight[:, 0].nonzero()[:, 0]
+    if kept is not None and not len(kept):
+        return None
 
     def keep(column: Any) -> Any:
         return column if column is None or kept is None else column[kept]
 
+    found = None
     if isinstance(family, str):
         values, names = labels.as_labels(y, n, where)
-        target, outcome = _classify(keep(values), names, family, positive, classes)
+        index, found = labels.encode(keep(values), names)
+        target = index[:, None]
     else:
-        if positive is not None or class_weight is not None:
-            option = "positive" if positive is not None else "class_weight"
-            raise InputError(f"{option} needs class labels, and this {family.name} fit has none.")
-        target, outcome = keep(_measurements(y, family, trials, n, where)), Outcome(family)
+        target = keep(_measurements(y, family, trials, n, where))
 
     if offset is not None:
-        offset = as_column(offset, "offset", n, where, outcome.family.outputs)
+        offset = as_tensor(offset, "offset")
+        offset = as_column(offset, "offset", n, where, offset.shape[-1] if offset.ndim > 1 else 1)
     if exposure is not None:
         logarithm = _log_exposure(as_column(exposure, "exposure", n, where), weight)
         offset = logarithm if offset is None else offset + logarithm
-
-    matrix = compacted(matrix if kept is None else matrix.take(kept))
-    block = Block(matrix, target, keep(weight), keep(offset), keep(frequency), keep(trials))
-    given_names = None if feature_names is None else [str(name) for name in feature_names]
-    return Dataset(
-        ResidentRows(block), outcome, class_weight, given_names, stored_dtype(X), kept,
-        n - len(block),
-    )  # fmt: skip
+    if groups is not None:
+        groups = as_column(labels.as_numbers(groups), "groups", n, where)
+    columns = map(keep, (weight, offset, frequency, trials, groups))
+    return CheckedRows(Block(X if kept is None else X.take(kept), target, *columns), found, kept)
 
 
-def _resolve_family(family: str | Family, has_trials: bool, has_exposure: bool) -> str | Family:
+def checked_names(names: Sequence[str] | None, width: int) -> list[str] | None:
+    if names is not None and len(names) != width:
+        raise InputError(f"X has {width:,} columns but {len(names):,} names.")
+    return None if names is None else [str(name) for name in names]
+
+
+def resolve_family(family: str | Family, given: Collection[str]) -> str | Family:
     """A `Family` where y holds measurements, and a name where it holds class labels."""
     if isinstance(family, type) and issubclass(family, Family):
         family = family()
@@ -123,49 +174,56 @@ def _resolve_family(family: str | Family, has_trials: bool, has_exposure: bool) 
         family = family.name
     if not isinstance(family, Family) and family not in FAMILIES:
         raise InputError(f"Unknown family {family!r}. Choose from {', '.join(FAMILIES)}.")
-    if has_exposure and family in ("auto", "binomial", "multinomial", "ovr", "gaussian"):
+    if "exposure" in given and family in ("auto", "binomial", "multinomial", "ovr", "gaussian"):
         raise InputError("Exposure is for counts: set the family to poisson.")
-    if has_trials and isinstance(family, str):
+    if "trials" in given and isinstance(family, str):
         if family not in ("auto", "binomial"):
             raise InputError(f"Trials are for the binomial family, not {family}.")
         return Bernoulli()
     return Poisson() if family == "poisson" else Gaussian() if family == "gaussian" else family
 
 
-def _classify(
-    values: Tensor,
-    names: list[Any] | None,
-    family: str,
+def choose_outcome(
+    family: str | Family,
+    found: list[Any] | None,
+    n_rows: int,
     positive: Any,
     classes: Sequence[Any] | None,
-) -> tuple[Tensor, Outcome]:
-    index, found = labels.encode(values, names)
+    class_weight: Any,
+) -> Outcome:
+    """`found` are the labels that occur, in order."""
+    if not isinstance(family, str):
+        if positive is not None or class_weight is not None:
+            option = "positive" if positive is not None else "class_weight"
+            raise InputError(f"{option} needs class labels, and this {family.name} fit has none.")
+        return Outcome(family)
+
+    assert found is not None
     if classes is not None:
         classes = classes.tolist() if hasattr(classes, "tolist") else list(classes)
         if len(set(classes)) != len(classes) or len(classes) < 2:
             raise InputError(f"classes must be two or more distinct labels, not {listed(classes)}.")
-        index, found = labels.reindex(index, found, classes), classes
+        labels.places(found, classes)
+        found = classes
     elif len(found) == 1:
         raise InputError(f"The target has one class only ({found[0]!r}); a fit needs two or more.")
     elif positive is None:
-        labels.refuse_continuous(found, len(index), insisted=family in ("multinomial", "ovr"))
+        labels.refuse_continuous(found, n_rows, insisted=family in ("multinomial", "ovr"))
 
     if positive is not None:
         if family not in ("auto", "binomial"):
             raise InputError(f"A positive class is for the binomial family, not {family}.")
         at = labels.find_class(positive, found, "positive")
         rest = found[1 - at] if len(found) == 2 else f"not {found[at]}"
-        return (index == at).double()[:, None], Outcome(
-            Bernoulli(), [rest, found[at]], False, found
-        )
+        return Outcome(Bernoulli(), [rest, found[at]], False, found)
     if family in ("auto", "binomial") and len(found) == 2:
-        return index.double()[:, None], Outcome(Bernoulli(), found, False, found)
+        return Outcome(Bernoulli(), found, False, found)
     if family == "binomial":
         raise InputError(
             f"The binomial family needs two classes, and the target has {len(found):,}: "
             f"{listed(found)}. Name the positive one, or set the family to multinomial."
         )
-    return index.clone()[:, None], Outcome(Categorical(len(found)), found, family == "ovr", found)
+    return Outcome(Categorical(len(found)), found, family == "ovr", found)
 
 
 def _measurements(
@@ -191,15 +249,6 @@ def _non_negative(values: Any, name: str, n: int, device: torch.device) -> Tenso
         row = int(column.argmin())
         raise InputError(f"{name} is {float(column[row]):g} in row {row}; it cannot be negative.")
     return column
-
-
-def _rows_that_count(weight: Tensor | None) -> Tensor | None:
-    """The rows of positive weight, or None for all of them."""
-    if weight is None or weight.min() > 0:
-        return None
-    if weight.max() == 0:
-        raise InputError("Every row has a weight of zero, so there is nothing to fit.")
-    return weight[:, 0].nonzero()[:, 0]
 
 
 def _log_exposure(exposure: Tensor, weight: Tensor | None) -> Tensor:

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.model.checkpoint import NO_CHECKPOINT, Checkpoint
 from torch_logreg.model.dataset import Dataset
 from torch_logreg.model.methods import with_checked_init
 from torch_logreg.model.options import Options
@@ -56,7 +57,16 @@ class Estimator:
         self.dataset, self.problems = dataset, pose(dataset)
         self._previous: list[Solved] = []
 
-    def fit(self, options: Options, callback: Callback | None = None) -> Estimate:
+    @property
+    def is_warm(self) -> bool:
+        return bool(self._previous)
+
+    def fit(
+        self,
+        options: Options,
+        callback: Callback | None = None,
+        checkpoint: Checkpoint = NO_CHECKPOINT,
+    ) -> Estimate:
         outcome, X = self.dataset.outcome, self.dataset.rows.like
         if options.firth and outcome.name != "binomial":
             raise InputError(f"Firth's method is for two classes, not the {outcome.name} family.")
@@ -73,7 +83,8 @@ class Estimator:
             output = rows[0] if outcome.one_vs_rest else None
             observer = None if callback is None else partial(_report, callback, output)
             previous = self._previous[at] if self._previous else None
-            parts.append(solve(problem, self.dataset, own, observer, previous))
+            saved = checkpoint.within(f"part {at}")
+            parts.append(solve(problem, self.dataset, own, observer, previous, saved))
         if options.alpha:
             self._previous = parts
 
@@ -82,6 +93,10 @@ class Estimator:
         for part, rows in zip(parts, outputs):
             coef[rows], intercept[rows] = part.coefficients()
         absent = _place_absent_classes(intercept, self.problems, self.dataset.rows.count)
+        # Unlike processors may round differently, and every rank has to end with the same model.
+        if (ranks := self.dataset.rows.ranks).joined:
+            own_copy = None if ranks.rank else (coef.cpu(), intercept.cpu())
+            coef, intercept = (part.to(X.device) for part in ranks.gather(own_copy)[0] or ())
         return Estimate(coef, intercept, parts, outputs, absent, self.problems.class_weights)
 
     def _outputs(self) -> list[list[int]]:

@@ -7,7 +7,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import chain, islice
-from typing import Literal
+from typing import Literal, get_args
 
 import torch
 from torch import Tensor
@@ -43,6 +43,15 @@ class Diagnosis:
     responsible: Tensor  # a mask of columns, with the intercept last
     # The default fit, if the test has already begun it.
     under_way: tuple[GlmObjective, Iterator[Iterate]] | None = None
+
+    def as_tensors(self) -> dict[str, Tensor]:
+        kind = torch.tensor(get_args(Separation).index(self.separation))
+        return {"separation": kind, "redundant": self.redundant, "responsible": self.responsible}
+
+    @staticmethod
+    def restored(tensors: dict[str, Tensor]) -> "Diagnosis":
+        kind = get_args(Separation)[int(tensors["separation"])]
+        return Diagnosis(kind, tensors["redundant"], tensors["responsible"])
 
 
 def diagnose(problem: Problem, stopping: Stopping) -> Diagnosis:

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError, listed
+from torch_logreg.core.hashing import text_hash
 from torch_logreg.data.convert import as_tensor
 
 MOST_CLASSES = 50_000
@@ -21,6 +22,9 @@ class IndexedLabels:
 
     index: np.ndarray
     labels: list[Any]
+
+    def __getitem__(self, rows: slice) -> "IndexedLabels":
+        return IndexedLabels(self.index[rows], self.labels)
 
 
 def sorted_labels(labels: Iterable[Any]) -> list[Any]:
@@ -64,12 +68,25 @@ def encode(labels: Tensor, names: list[Any] | None) -> tuple[Tensor, list[Any]]:
     return reindex(index, found, classes), classes
 
 
-def reindex(index: Tensor, found: Sequence[Any], classes: Sequence[Any]) -> Tensor:
-    """Turn indices into `found` into indices into `classes`."""
+def as_numbers(values: Any) -> np.ndarray:
+    """Any values that are only compared, such as groups: equal ones become equal numbers."""
+    array = np.asarray(values.cpu() if isinstance(values, Tensor) else values)
+    if array.dtype.kind in "biuf" and (abs(array.astype(float)) < 2**53).all():
+        return array
+    distinct, index = np.unique(array.astype(str), return_inverse=True)
+    return np.array([text_hash(text) for text in distinct.tolist()], float)[index]
+
+
+def places(found: Sequence[Any], classes: Sequence[Any]) -> list[int]:
     position = {label: at for at, label in enumerate(classes)}
     if unknown := [label for label in found if label not in position]:
         raise InputError(f"y holds {unknown[0]!r}, but the classes are {listed(list(classes))}.")
-    moves = [position[label] for label in found]
+    return [position[label] for label in found]
+
+
+def reindex(index: Tensor, found: Sequence[Any], classes: Sequence[Any]) -> Tensor:
+    """Turn indices into `found` into indices into `classes`."""
+    moves = places(found, classes)
     if moves == list(range(len(moves))):
         return index
     return torch.tensor(moves, device=index.device)[index]

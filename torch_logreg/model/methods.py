@@ -30,11 +30,14 @@ def start_method(
     start: Point | Tensor,
     options: Options,
     stopping: Stopping,
+    done: int = 0,
+    last_step_size: float = 0.0,
 ) -> Iterator[Iterate]:
+    """A fit that is resumed has `done` some iterations already."""
     theta = start.theta if isinstance(start, Point) else start
     method = options.solver if options.solver != "auto" else choose_method(objective, theta)
     if method == "sampled-newton" and not options.firth and (warm := warm_start(objective, theta)):
-        return sampled_newton(objective, warm)
+        return sampled_newton(objective, replace(warm, theta=theta) if done else warm)
 
     point = start if isinstance(start, Point) else objective.evaluate(start)
     if not point.value < torch.inf:
@@ -52,25 +55,34 @@ def start_method(
             return proximal_newton(objective, point, stopping)
         case "lbfgs":
             return lbfgs(objective, point)
-    return _start_descent(problem, objective, point, options, stopping.max_iter)
+    return _start_descent(
+        problem, objective, point, options, stopping.max_iter, done, last_step_size
+    )
 
 
 def _start_descent(
-    problem: Problem, objective: GlmObjective, point: Point, options: Options, budget: int
+    problem: Problem,
+    objective: GlmObjective,
+    point: Point,
+    options: Options,
+    budget: int,
+    done: int,
+    last_step_size: float,
 ) -> Iterator[Iterate]:
     batch_size = None
     if options.solver == "sgd":
         batch_size = options.batch_size or max(32, problem.rows.count // 1000)
     rate, adjustable = options.learning_rate, options.learning_rate is None
-    if rate is None:
+    if done and last_step_size:  # the rate may have been lowered on the way
+        rate = last_step_size / (1 if batch_size is None else 1 - (done - 1) / budget)
+    elif rate is None:
         # Classes are most curved at zero, and counts about their mean.
         places = torch.zeros_like(point.theta), problem.null_start()
         rate = min(descent.safe_learning_rate(objective, at, batch_size) for at in places)
     if batch_size is None:
         return descent.gradient_descent(objective, point, rate, adjustable)
-    generator = torch.Generator().manual_seed(options.seed)
     return descent.stochastic_gradient_descent(
-        objective, point, rate, adjustable, batch_size, budget, generator
+        objective, point, rate, adjustable, batch_size, range(done, budget), options.seed
     )
 
 

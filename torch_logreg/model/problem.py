@@ -13,11 +13,17 @@ from torch_logreg.core.families import Bernoulli, Categorical, Family
 from torch_logreg.core.penalty import Penalty
 from torch_logreg.data.convert import as_tensor
 from torch_logreg.data.rows import Block, Rows
-from torch_logreg.data.scaling import ColumnStatistics, Scaling, UnusableColumn, measure_columns
+from torch_logreg.data.scaling import (
+    ColumnMoments,
+    ColumnStatistics,
+    Scaling,
+    UnusableColumn,
+    measure_columns,
+)
 from torch_logreg.model.dataset import Dataset
 from torch_logreg.model.labels import find_class
 from torch_logreg.objective.fused import fastest_passes
-from torch_logreg.objective.glm import GlmObjective, Meter, values_per_pass
+from torch_logreg.objective.glm import GlmObjective, Meter
 from torch_logreg.objective.targets import TargetTotals
 
 
@@ -106,12 +112,14 @@ class Problems:
 
 def pose(dataset: Dataset) -> Problems:
     rows, outcome, family = dataset.rows, dataset.outcome, dataset.outcome.family
-    totals, class_weights, present = TargetTotals.of(rows, family), None, None
+    class_weights, present = None, None
+    if outcome.classes is not None and dataset.class_weight is not None:
+        shares = _shares(TargetTotals.of(rows, family))
+        class_weights = _class_weights(dataset.class_weight, outcome.classes, shares)
+        rows = rows.map(partial(weigh_classes, class_weights))
+    moments = ColumnMoments(rows)
+    totals = TargetTotals.of(rows, family, moments.chunks())
     if outcome.classes is not None:
-        if dataset.class_weight is not None:
-            class_weights = _class_weights(dataset.class_weight, outcome.classes, _shares(totals))
-            rows = rows.map(partial(weigh_classes, class_weights))
-            totals = TargetTotals.of(rows, family)
         present = _shares(totals) > 0
     elif not family.link(totals.mean).isfinite().all():
         what = "count is zero" if family.name == "poisson" else "trial has the same outcome"
@@ -120,15 +128,15 @@ def pose(dataset: Dataset) -> Problems:
         raise NoVariation(f"Every {what}, so there is no estimate.", intercept)
 
     try:
-        rows, columns = measure_columns(rows, totals.weight)
+        rows, columns = measure_columns(moments, totals.weight)
     except UnusableColumn as fault:
-        raise InputError(_describe(fault, dataset)) from None
+        raise fault.explained(dataset.names, dataset.source_rows) from None
     scaling = (
         Scaling.standardising(columns, rows.count)
         if dataset.has_intercept
         else Scaling.through_the_origin(columns)
     )
-    meter = Meter(values_per_pass(rows), values_read=values_per_pass(rows))
+    meter = Meter.after_first_look(rows)
     whole = Problem(rows, family, totals, columns, scaling, meter, dataset.dtype)
 
     def recast(change: Any, family: Family) -> Problem:
@@ -180,12 +188,3 @@ def against_the_rest(k: int, block: Block) -> Block:
 def _among(present: Tensor, block: Block) -> Block:
     offset = None if block.offset is None else block.offset[:, present]
     return replace(block, y=(present.cumsum(0) - 1)[block.y], offset=offset)
-
-
-def _describe(fault: UnusableColumn, dataset: Dataset) -> str:
-    column = fault.column if dataset.names is None else repr(dataset.names[fault.column])
-    if fault.row is None:
-        return f"Column {column} holds values that are not finite, or too large to square."
-    row = fault.row if dataset.source_rows is None else int(dataset.source_rows[fault.row])
-    value = str(fault.value).replace("nan", "NaN")
-    return f"X holds {value} in row {row}, column {column}; features must be finite."

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from functools import partial
 
 import torch
 from torch import Tensor
 
 from torch_logreg.core.errors import SeparationError, listed
 from torch_logreg.core.objective import Point
+from torch_logreg.model.checkpoint import Checkpoint
 from torch_logreg.model.dataset import Dataset
 from torch_logreg.model.existence import Diagnosis, diagnose
 from torch_logreg.model.methods import start_method, starting_theta
@@ -66,19 +66,21 @@ def solve(
     problem: Problem,
     dataset: Dataset,
     options: Options,
-    observe: Callable[[GlmObjective, Record, Tensor], None] | None = None,
-    previous: Solved | None = None,
+    observe: Callable[[GlmObjective, Record, Tensor], None] | None,
+    previous: Solved | None,
+    checkpoint: Checkpoint,
 ) -> Solved:
     """`previous` is the same problem solved under another penalty, to start from."""
     stopping = options.stopping(problem.precise)
     if options.target_log_likelihood is not None:
         stopping = replace(stopping, target_loss=_loss_at(problem, options.target_log_likelihood))
     alpha, diagnosis, iterates, unbounded = options.alpha or 0.0, None, None, False
+    saved = {name: value.to(problem.reach.device) for name, value in checkpoint.read().items()}
 
     if alpha > 0:
         objective = problem.objective(problem.penalty(alpha, options.l1_ratio, options.standardize))
     else:
-        diagnosis = diagnose(problem, stopping)
+        diagnosis = Diagnosis.restored(saved) if saved else diagnose(problem, stopping)
         penalty = problem.penalty(0.0)
         if diagnosis.separation != "none" and not options.firth:
             if options.alpha is None:
@@ -97,16 +99,29 @@ def solve(
             objective, iterates = diagnosis.under_way
         diagnosis = replace(diagnosis, under_way=None)
 
-    if iterates is None:
+    done = int(saved.get("iteration", 0))
+    if saved:
+        iterates = start_method(
+            problem, objective, saved["theta"], options, stopping, done, float(saved["step_size"])
+        )
+    elif iterates is None:
         start: Point | Tensor
         if previous is not None and diagnosis is None:
             start = _repriced(previous, objective)
         else:
             start = starting_theta(problem, objective, options)
         iterates = start_method(problem, objective, start, options, stopping)
-    observer = None if observe is None else partial(observe, objective)
+
+    def observer(record: Record, theta: Tensor) -> None:
+        if checkpoint.changed is not None:
+            numbers = theta.new_tensor([record.iteration, record.step_size])
+            findings = {} if diagnosis is None else diagnosis.as_tensors()
+            checkpoint.write(theta=theta, iteration=numbers[0], step_size=numbers[1], **findings)
+        if observe is not None:
+            observe(objective, record, theta)
+
     check_autograd = options.runs_for_a_budget or options.check_autograd
-    solution = minimise(objective, iterates, stopping, observer, check_autograd)
+    solution = minimise(objective, iterates, stopping, observer, check_autograd, done)
     if unbounded and solution.status is Status.BUDGET_SPENT:
         solution = replace(solution, status=Status.NO_MINIMUM)
 

@@ -16,7 +16,7 @@ from torch_logreg.core.families import Family, Gaussian
 from torch_logreg.core.objective import Costs, LinearMap, Point, dot
 from torch_logreg.core.penalty import Penalty
 from torch_logreg.core.runtime import require_memory
-from torch_logreg.data.rows import ResidentRows, Rows
+from torch_logreg.data.rows import Rows
 from torch_logreg.data.scaling import Scaling
 from torch_logreg.objective import autograd
 from torch_logreg.objective.fused import fastest_passes
@@ -35,7 +35,13 @@ class Meter:
     """Counts values of X read, by an objective and by all that are derived from it."""
 
     values_per_pass: float
-    values_read: float = 0.0
+    values_read: float
+    counts_samples: bool  # beside a pass over a file or a cluster, a kept sample is free
+
+    @staticmethod
+    def after_first_look(rows: Rows) -> "Meter":
+        # Rows that are not resident have been surveyed as well.
+        return Meter(rows.stored, rows.stored * (1 if rows.resident else 2), rows.resident)
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,7 +100,8 @@ class GlmObjective:
         hessian = n * (cost * per_row**2 / 2 if compiled_gram else size**2)
         width, rows = X.shape[1] + 1, min(self._preconditioner_rows, n)
         preconditioner = (rows + width) * width**2 if rows else n * k * per_row * cost
-        return Costs(n, 2 * n * k * per_row * cost, hessian + size**3 / 3, preconditioner)
+        work = 2 * n * k * per_row * cost, hessian + size**3 / 3, preconditioner
+        return Costs(n, *work, self.rows.kept_rows)
 
     def evaluate(self, theta: Tensor, rough: bool = False) -> Point:
         self._count_pass()
@@ -194,7 +201,7 @@ class GlmObjective:
         # Dividing by a batch's expected weight, not its own, keeps its gradient unbiased.
         size = min(size, self.rows.count)
         totals = replace(self.totals, weight=self.totals.weight * size / self.rows.count)
-        return (self.on(ResidentRows(b), totals) for b in self.rows.batches(size, generator))
+        return (self.on(batch, totals) for batch in self.rows.batches(size, generator))
 
     def restrict(self, columns: Tensor) -> Self:
         features = columns[:-1]
@@ -252,8 +259,5 @@ class GlmObjective:
         require_memory(4 * 8.0 * size**2, theta.device, what, way_out)
 
     def _count_pass(self, times: int = 1) -> None:
-        self.meter.values_read += times * values_per_pass(self.rows)
-
-
-def values_per_pass(rows: Rows) -> float:
-    return max(rows.like.stored, 1) * rows.count / len(rows.like)
+        if self.meter.counts_samples or not self.rows.resident:
+            self.meter.values_read += times * self.rows.stored

@@ -1,5 +1,6 @@
 """Totals over the targets, which need no features."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import torch
@@ -21,8 +22,9 @@ class TargetTotals:
     log_base_measure: float
 
     @staticmethod
-    def of(rows: Rows, family: Family) -> "TargetTotals":
-        scalars, target, offset = rows.total(_sums(chunk, family) for chunk in rows.chunks())
+    def of(rows: Rows, family: Family, chunks: Iterator[Block] | None = None) -> "TargetTotals":
+        """`chunks` is a pass over the rows that is being made anyway."""
+        scalars, target, offset = rows.total(_sums(c, family) for c in chunks or rows.chunks())
         weight, observations, frequency, least_loss, log_base_measure = scalars.tolist()
         mean, variance = target / weight, 0.0
         if family.has_dispersion:

@@ -4,7 +4,7 @@ import math
 import os
 import textwrap
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,7 @@ import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
-from torch_logreg.analysis.metrics import Predictions
+from torch_logreg.analysis.ranking import Ranking
 from torch_logreg.core.errors import InputError
 from torch_logreg.model.estimate import Progress
 from torch_logreg.runs import figures
@@ -24,11 +24,11 @@ _PR_THRESHOLDS = 127
 
 
 class Dashboard:
-    def __init__(self, destination: Any) -> None:
+    def __init__(self, destination: Any, resume: bool = False) -> None:
         """`destination` is a folder, or a `SummaryWriter` that stays its owner's to close."""
         self._owned = isinstance(destination, str | os.PathLike)
         if self._owned:
-            if any(Path(destination).glob("events.out.tfevents.*")):
+            if not resume and any(Path(destination).glob("events.out.tfevents.*")):
                 raise InputError(
                     f"{destination} already holds a run. Give each fit its own log_dir."
                 )
@@ -40,7 +40,7 @@ class Dashboard:
         self._steps: Counter[str] = Counter()
 
     def log_iteration(self, progress: Progress) -> None:
-        record, step = progress.record, self._next_step("training")
+        record, step = progress.record, self._next_step("training", progress)
         scalars = {
             "loss/training": progress.loss(),
             "loss/with_penalty": record.objective,
@@ -57,25 +57,20 @@ class Dashboard:
             self.writer.add_histogram("weights/standardised", progress.theta[:, :-1], step, bins=30)
 
     def log_validation(self, progress: Progress, loss: Callable[[Progress], float | None]) -> None:
-        step = self._next_step("validation")
+        step = self._next_step("validation", progress)
         if progress.record.gap is not None and (value := loss(progress)) is not None:
             self.writer.add_scalar("loss/validation", value, step)
 
-    def finish(
-        self,
-        report: Report,
-        predictions: Predictions,
-        path: np.ndarray | None,
-        boundary: figures.Boundary | None,
-    ) -> None:
+    def finish(self, material: figures.Material) -> None:
+        report = material.report
         step = max(self._steps["training"] - 1, 0)
         # Indented text is a code block, inside which Markdown and HTML mean nothing.
         self.writer.add_text("summary", textwrap.indent(render(report), "    "), step)
         self._log_settings(report, step)
-        if predictions.has_classes:
-            self._log_pr_curve(predictions, step)
+        if material.rankings:
+            self._log_pr_curve(material.rankings.values(), step)
         folder = Path(self.writer.get_logdir())
-        for name, picture in figures.draw_all(report, predictions, path, boundary):
+        for name, picture in figures.draw_all(material):
             self.writer.add_image(f"figures/{name}", np.asarray(picture), step, dataformats="HWC")
             if folder.is_dir():
                 with atomic_file(folder / f"{name}.png") as file:
@@ -84,8 +79,9 @@ class Dashboard:
     def close(self) -> None:
         self.writer.close() if self._owned else self.writer.flush()
 
-    def _next_step(self, curve: str) -> int:
-        self._steps[curve] += 1
+    def _next_step(self, curve: str, progress: Progress) -> int:
+        # A resumed fit starts part of the way along.
+        self._steps[curve] = max(self._steps[curve], progress.record.iteration) + 1
         return self._steps[curve] - 1
 
     def _log_settings(self, report: Report, step: int) -> None:
@@ -104,17 +100,24 @@ class Dashboard:
             if value is not None:
                 self.writer.add_scalar(f"final/{name}", value, step)
 
-    def _log_pr_curve(self, predictions: Predictions, step: int) -> None:
+    def _log_pr_curve(self, rankings: Iterable[Ranking], step: int) -> None:
         """Weighted, which `add_pr_curve` cannot be. Several classes are pooled."""
-        p, y, weight = predictions.by_class
-        classes = [1] if p.shape[1] == 2 else range(p.shape[1])
-        counts = np.zeros((2, _PR_THRESHOLDS))
-        for k in classes:
-            bucket = (p[:, k] * (_PR_THRESHOLDS - 1)).astype(int) + _PR_THRESHOLDS * (y == k)
-            counts += np.bincount(bucket, weight, counts.size).reshape(counts.shape)
-        false, true = counts[:, ::-1].cumsum(1)[:, ::-1]
+        thresholds = np.linspace(0, 1, _PR_THRESHOLDS)
+        true, false = np.sum([r.at_or_above(thresholds) for r in rankings], 0)
         precision, recall = true / np.maximum(true + false, 1e-300), true / max(true[0], 1e-300)
         self.writer.add_pr_curve_raw(
             "precision_recall", true, false, false[0] - false, true[0] - true, precision, recall,
             step, _PR_THRESHOLDS,
         )  # fmt: skip
+
+
+class SilentDashboard(Dashboard):
+    """For the ranks that do not write, so that they take the same steps as the one that does."""
+
+    def __init__(self) -> None:
+        pass
+
+    def _nothing(self, *_: Any) -> None:
+        pass
+
+    log_iteration = log_validation = finish = close = _nothing  # type: ignore[assignment]

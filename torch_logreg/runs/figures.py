@@ -13,7 +13,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 from PIL import Image
 
-from torch_logreg.analysis.metrics import Predictions
+from torch_logreg.analysis.ranking import Ranking
 from torch_logreg.runs.lettering import Lettering
 from torch_logreg.runs.quality import TITLES, caveat
 from torch_logreg.runs.summary import Report
@@ -41,22 +41,27 @@ class Boundary:
     probabilities: np.ndarray  # (m, m, K)
 
 
-def draw_all(
-    report: Report, predictions: Predictions, path: np.ndarray | None, boundary: Boundary | None
-) -> Iterator[tuple[str, Image.Image]]:
-    """`path` holds standardised coefficients, of shape (alphas, k, d)."""
-    artist = _Artist(report, predictions)
+@dataclass(frozen=True)
+class Material:
+    report: Report
+    rankings: dict[int, Ranking]
+    calibration: np.ndarray | None  # rows of what was predicted, what was seen, and its weight
+    path: np.ndarray | None  # standardised coefficients, of shape (alphas, k, d)
+    boundary: Boundary | None
+
+
+def draw_all(material: Material) -> Iterator[tuple[str, Image.Image]]:
+    artist, report = _Artist(material), material.report
+    path, boundary, calibration = material.path, material.boundary, material.calibration
     drawings: dict[str, Callable[[Figure], None]] = {}
     if len(report["terms"]) > 1:
         drawings["coefficients"] = artist.coefficients
-    if predictions.has_classes:
-        if any(ranking.has_both for ranking in predictions.rankings.values()):
-            drawings["roc"] = artist.roc
-        drawings["calibration"] = artist.calibration
-        if report["metrics"]["confusion_matrix"]:
-            drawings["confusion_matrix"] = artist.confusion_matrix
-    elif predictions.outcome.family.has_mean:
-        drawings["calibration"] = artist.calibration
+    if any(ranking.has_both for ranking in material.rankings.values()):
+        drawings["roc"] = artist.roc
+    if calibration is not None:
+        drawings["calibration"] = lambda figure: artist.calibration(figure, *calibration)
+    if report["metrics"].get("confusion_matrix"):
+        drawings["confusion_matrix"] = artist.confusion_matrix
     if path is not None and max(report["cv"]["alphas"]) > 0:
         drawings["regularisation_path"] = lambda figure: artist.path(figure, path)
     if boundary is not None:
@@ -72,8 +77,9 @@ def draw_all(
 
 
 class _Artist:
-    def __init__(self, report: Report, predictions: Predictions) -> None:
-        self.report, self.predictions, self.metrics = report, predictions, report["metrics"]
+    def __init__(self, material: Material) -> None:
+        report = material.report
+        self.report, self.rankings, self.metrics = report, material.rankings, report["metrics"]
         classes = self.metrics.get("classes", [])
         self.lettering = Lettering([*classes, *report["terms"]])
         self.classes = [
@@ -82,9 +88,7 @@ class _Artist:
 
     def roc(self, figure: Figure) -> None:
         axes = self._scored_axes(figure, f"ROC curve, AUC {self.metrics['roc_auc']:.3f}")
-        rankings = {
-            k: ranking for k, ranking in self.predictions.rankings.items() if ranking.has_both
-        }
+        rankings = {k: ranking for k, ranking in self.rankings.items() if ranking.has_both}
         areas = {k: ranking.roc_auc() for k, ranking in rankings.items()}
         many = len(rankings) > _MOST_NAMED_CURVES
         named = sorted(areas, key=areas.__getitem__)[:5] if many else list(areas)
@@ -99,19 +103,14 @@ class _Artist:
         axes.legend([lines[k] for k in named], labels, title=title, loc="lower right")
         axes.set(xlabel="false positive rate", ylabel="true positive rate")
 
-    def calibration(self, figure: Figure) -> None:
-        axes, predictions = self._scored_axes(figure, "Calibration"), self.predictions
-        if predictions.has_classes:
-            p, y, weight = predictions.by_class
-            binary = p.shape[1] == 2
-            predicted, seen = (p[:, 1], y) if binary else (p.max(1), p.argmax(1) == y)
-            what = (
-                f"probability of {self.classes[1]}" if binary else "probability of the chosen class"
-            )
-            axes.set(xlabel=f"predicted {what}", ylabel="observed share")
+    def calibration(
+        self, figure: Figure, predicted: np.ndarray, seen: np.ndarray, weight: np.ndarray
+    ) -> None:
+        axes = self._scored_axes(figure, "Calibration")
+        if self.classes:
+            what = self.classes[1] if len(self.classes) == 2 else "the chosen class"
+            axes.set(xlabel=f"predicted probability of {what}", ylabel="observed share")
         else:
-            predicted = predictions.outcome.predict(predictions.logits)[:, 0].numpy()
-            seen, weight = predictions.y[:, 0].numpy(), predictions.weight[:, 0].numpy()
             axes.set(xlabel="predicted mean", ylabel="observed mean")
         # Half the edges part the rows equally and half part the range, so neither end is lost.
         steps = np.linspace(0, 1, int(np.clip(len(seen) // 40, 3, 8)) + 1)[1:-1]

@@ -1,4 +1,4 @@
-"""A run's folder, which is always a new one."""
+"""A run's folder, which is a new one unless an unfinished run is carried on."""
 
 import itertools
 import json
@@ -9,44 +9,65 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock, Timeout
+
 from torch_logreg.core.errors import InputError
 from torch_logreg.runs.atomic import atomic_file
 
-SUMMARY_FILE = "summary.json"
+MODEL_FILE, SUMMARY_FILE = "model.safetensors", "summary.json"
+CHECKPOINT_FILE = "checkpoint.safetensors"
+_CLAIM_FILE, _RUNS = ".running", Path("runs")
 
 
-def refuse_used(folder: Path) -> None:
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+def refuse_used(folder: Path, resume: bool) -> None:
+    unfinished = any((folder / name).exists() for name in (CHECKPOINT_FILE, _CLAIM_FILE))
+    if unfinished and not resume:
+        raise InputError(
+            f"{folder} holds an unfinished run. Carry it on with --resume, or choose another --out."
+        )
+    if not unfinished and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(
             f"{folder} already exists, and a run is never overwritten. Choose another --out."
         )
 
 
+def latest_unfinished(label: str) -> Path:
+    """The newest run under runs/ that has this label and a checkpoint."""
+    found = sorted(_RUNS.glob(f"*-{_slug(label)}*/{CHECKPOINT_FILE}"))
+    if not found:
+        raise InputError(
+            f"There is no unfinished run of {label} under {_RUNS}/. Name its folder with --out."
+        )
+    return found[-1].parent
+
+
 @contextmanager
-def run_folder(chosen: Path | None, label: str) -> Iterator[Path]:
-    """A run that is refused for its input leaves nothing behind."""
+def run_folder(chosen: Path | None, label: str, resume: bool = False) -> Iterator[Path]:
+    """A new run that is refused for its input leaves nothing behind."""
     if chosen is None:
-        folder, existed = _fresh(Path("runs"), label), False
+        folder, existed = _fresh(label), False
     else:
-        refuse_used(chosen)
+        refuse_used(chosen, resume)
         folder, existed = chosen, chosen.exists()
         folder.mkdir(parents=True, exist_ok=True)
-    # Of two runs that are given the same folder at the same moment, one has to lose.
-    claim = folder / ".running"
+    earlier = {path for path in folder.iterdir() if path.name != _CLAIM_FILE}
+    # Of two runs that are given the same folder, one has to lose. A killed run's lock is free.
+    claim = FileLock(folder / _CLAIM_FILE)
     try:
-        claim.touch(exist_ok=False)
-    except FileExistsError:
+        claim.acquire(blocking=False)
+    except Timeout:
         raise InputError(f"Another run is writing to {folder}.") from None
     try:
         yield folder
     except InputError:
-        for written in [*folder.glob("events.out.tfevents.*"), claim]:
-            written.unlink()
-        if not (existed or any(folder.iterdir())):
-            folder.rmdir()
+        for written in {*folder.glob("events.out.tfevents.*"), folder / CHECKPOINT_FILE} - earlier:
+            written.unlink(missing_ok=True)
         raise
     finally:
-        claim.unlink(missing_ok=True)
+        claim.release()
+        (folder / _CLAIM_FILE).unlink(missing_ok=True)
+        if not (existed or any(folder.iterdir())):
+            folder.rmdir()
 
 
 def summary_json(report: dict[str, Any]) -> str:
@@ -58,13 +79,15 @@ def write_summary(folder: Path, report: dict[str, Any]) -> None:
         file.write(summary_json(report).encode())
 
 
-def _fresh(parent: Path, label: str) -> Path:
-    parent.mkdir(exist_ok=True)
-    name = datetime.now().strftime("%Y%m%d-%H%M%S-") + re.sub(r"[^\w-]+", "-", label)[:50].strip(
-        "-"
-    )
+def _slug(label: str) -> str:
+    return re.sub(r"[^\w-]+", "-", label)[:50].strip("-")
+
+
+def _fresh(label: str) -> Path:
+    _RUNS.mkdir(exist_ok=True)
+    name = datetime.now().strftime("%Y%m%d-%H%M%S-") + _slug(label)
     for attempt in itertools.count(1):
-        folder = parent / (name if attempt == 1 else f"{name}-{attempt}")
+        folder = _RUNS / (name if attempt == 1 else f"{name}-{attempt}")
         try:
             folder.mkdir()
         except FileExistsError:

@@ -30,16 +30,17 @@ def stochastic_gradient_descent(
     learning_rate: float,
     adjustable: bool,
     batch_size: int,
-    epochs: int,
-    generator: torch.Generator,
+    epochs: range,
+    seed: int,
 ) -> Iterator[Iterate]:
     """One iterate for each epoch. The rate falls linearly, so that the noise dies down."""
     yield Iterate(point)
     ceiling, batches = 2 * abs(point.value), math.ceil(objective.costs.rows / batch_size)
-    for epoch in range(epochs):
-        theta = point.theta
+    for epoch in epochs:
+        # Each epoch has its own seed, so that a resumed fit shuffles as an unbroken one does.
+        theta, generator = point.theta, torch.Generator().manual_seed(seed + 1_000_003 * epoch)
         for number, batch in enumerate(objective.batches(batch_size, generator)):
-            rate = learning_rate * max(1 - (epoch + number / batches) / epochs, 0.0)
+            rate = learning_rate * max(1 - (epoch + number / batches) / epochs.stop, 0.0)
             theta = _descend(batch, batch.evaluate(theta), rate)
 
         moved = objective.evaluate(theta)
@@ -47,7 +48,7 @@ def stochastic_gradient_descent(
             learning_rate /= 4  # some rows are far more curved than the average
         else:
             point = _finite(moved, learning_rate)
-        yield Iterate(point, step_size=rate)
+        yield Iterate(point, step_size=learning_rate * (1 - epoch / epochs.stop))
 
 
 def _descend(objective: Objective, point: Point, learning_rate: float) -> Tensor:

@@ -55,11 +55,12 @@ def minimise(
     stopping: Stopping,
     observer: Observer | None = None,
     check_autograd: bool = False,
+    first_iteration: int = 0,
 ) -> Solution:
     started, history = time.perf_counter(), []
     meter, judge = _GapMeter(objective, stopping), _Judge(objective, stopping)
     status = None
-    for iteration, iterate in enumerate(iterates):
+    for iteration, iterate in enumerate(iterates, first_iteration):
         point = iterate.point
         slope = objective.penalty.least_subgradient(point.theta, point.gradient)
         norm = math.sqrt(dot(slope, slope))

@@ -14,6 +14,9 @@ from torch_logreg.solvers.line_search import line_search
 from torch_logreg.solvers.newton import newton, newton_step
 
 ROWS_PER_PARAMETER = 200
+TRIVIAL_WORK = 5e7
+_LEAST_ROWS_PER_PARAMETER = 30
+_MOST_PARAMETERS = 600
 _MOST_SAMPLE_STEPS = 12
 _MOST_QUASI_NEWTON_STEPS = 16
 # Two samples' Hessians must agree to this factor in every direction.
@@ -31,7 +34,19 @@ class WarmStart:
 
 
 def sample_size(objective: Objective, theta: Tensor) -> int:
-    return max(ROWS_PER_PARAMETER * theta.numel(), objective.costs.rows // 100)
+    costs = objective.costs
+    if costs.kept_rows:  # passes are dear, and a larger sample saves some
+        return costs.rows if costs.kept_rows == costs.rows else costs.kept_rows // 2
+    return max(ROWS_PER_PARAMETER * theta.numel(), costs.rows // 100)
+
+
+def sampling_pays(objective: Objective, theta: Tensor) -> bool:
+    costs, size = objective.costs, sample_size(objective, theta)
+    if theta.numel() > _MOST_PARAMETERS:
+        return False
+    if costs.kept_rows:
+        return size >= _LEAST_ROWS_PER_PARAMETER * theta.numel()
+    return costs.hessian_work > max(TRIVIAL_WORK, 4 * costs.pass_work) and costs.rows >= 4 * size
 
 
 def warm_start(objective: Objective, theta: Tensor) -> WarmStart | None:

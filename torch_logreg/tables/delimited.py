@@ -1,10 +1,12 @@
 """CSV and its relatives. Every cell is read as text, and typed later."""
 
+import codecs
 import csv
 import io
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from itertools import islice
+from typing import IO, Any
 
 import chardet
 import numpy as np
@@ -14,57 +16,94 @@ from torch_logreg.core.errors import InputError
 from torch_logreg.tables.table import HEADER_SEARCH_ROWS, Table, assemble, best_header, check_width
 
 _ENCODINGS = [
-    "utf-8",
-    "utf-8-sig",
-    "utf-16",
-    "cp1252",
-    "gb18030",
-    "big5hkscs",
-    "cp932",
-    "cp949",
-    "cp1251",
+    "utf-8", "utf-8-sig", "utf-16", "cp1252", "gb18030", "big5hkscs", "cp932", "cp949", "cp1251",
     "cp1250",
-]
+]  # fmt: skip
 _DELIMITERS = ",;\t| "
 _HEADER_SEARCH_BYTES = 2**18
 _BATCH_CELLS = 2**20
+PIECE_BYTES = 2**24
+_BYTES_PER_COLUMN, _LONGEST_PIECE = 2**15, 2**27
 
 csv.field_size_limit(2**30)
 
 
-def read_delimited(data: bytes, source: str, wanted: set[str], encoding: str | None) -> Table:
+def read_delimited(
+    opener: Callable[[], IO[bytes]], source: str, wanted: set[str], encoding: str | None
+) -> Iterator[Table]:
     """The header is the first row that holds the `wanted` names, under whichever delimiter."""
-    data, notices = _as_utf8(data, source, encoding)
-    delimiter, header, header_lines = _find_header(data, wanted)
-    if not any(cell.strip() for cell in header):
-        raise InputError(f"{source} is empty.")
-    check_width(len(header), source)
-    read = _read_regular(data, delimiter, len(header), header_lines)
-    columns, lines = read or _read_row_by_row(data, delimiter, header, header_lines, source)
-    about = {"source": source, "unit": "line", "delimiter": delimiter, "notices": notices}
-    return assemble(header, columns, lines, **about)
+    with opener() as file:
+        encoding, notices = _find_encoding(file, source, encoding)
+    with io.TextIOWrapper(opener(), encoding, newline="") as text:
+
+        def read(size: int) -> bytes:
+            try:
+                return (text.read(size) + text.readline()).encode()
+            except UnicodeError as error:
+                raise InputError(
+                    f"{source} cannot be read as {encoding} ({error}). Give --encoding."
+                ) from None
+
+        data = read(PIECE_BYTES).removeprefix(codecs.BOM_UTF8)
+        delimiter, header, skipped = _find_header(data, wanted)
+        if not any(cell.strip() for cell in header):
+            raise InputError(f"{source} is empty.")
+        check_width(len(header), source)
+        about: dict[str, Any] = {
+            "source": source,
+            "unit": "line",
+            "delimiter": delimiter,
+            "notices": notices,
+        }
+        about["forms"], before = {}, 0
+        while data:
+            # Each column of each piece has a cost of its own, so wide tables get long pieces.
+            size = max(PIECE_BYTES, min(_BYTES_PER_COLUMN * len(header), _LONGEST_PIECE))
+            data += read(size - len(data)) if len(data) < size // 2 else b""
+            while len(data) < _LONGEST_PIECE and _ends_in_quotes(data, delimiter):
+                if not (more := read(len(data) // 16)):
+                    break
+                data += more
+            found = _read_regular(data, delimiter, len(header), skipped)
+            columns, lines = found or _read_row_by_row(
+                data, delimiter, header, skipped, source, before
+            )
+            table = assemble(header, columns, lines + before, **about)
+            before, skipped = before + (data.count(b"\n") or data.count(b"\r")), 0
+            del data, found, columns  # the table's reader lets go of its text as soon as it can
+            yield table
+            data = read(size)
 
 
-def _as_utf8(data: bytes, source: str, given: str | None) -> tuple[bytes, list[str]]:
+def _find_encoding(file: IO[bytes], source: str, given: str | None) -> tuple[str, list[str]]:
+    if given is not None:
+        try:
+            return codecs.lookup(given).name, []
+        except LookupError:
+            raise InputError(f"There is no encoding {given!r}. Check --encoding.") from None
     # Digits would drown the signal, so the sample is the lines that are not plain ASCII.
-    telling = (line for line in io.BytesIO(data) if not line.isascii() or b"\0" in line)
-    sample = b"".join(islice(telling, 2000))
-    if not sample:
-        return data, []
-    encoding = given or chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
+    blocks = iter(lambda: file.read(2**20) + file.readline(2**20), b"")
+    lines = (line for block in blocks if _is_telling(block) for line in io.BytesIO(block))
+    if not (sample := b"".join(islice((line for line in lines if _is_telling(line)), 2000))):
+        return "utf-8", []
+    encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
     if encoding is None:
         raise InputError(
             f"{source} is not text, a workbook or Parquet. If it is text, give --encoding."
         )
-    try:
-        text = data.decode(encoding)
-    except (UnicodeError, LookupError) as error:
-        raise InputError(
-            f"{source} cannot be read as {encoding} ({error}). Give --encoding."
-        ) from None
-    guessed = not (given or encoding.lower().startswith("utf"))
     notice = f"Read {source} as {encoding}. If its text looks wrong, give --encoding."
-    return text.removeprefix("\ufeff").encode(), [notice] * guessed
+    return encoding, [] if encoding.lower().startswith("utf") else [notice]
+
+
+def _is_telling(data: bytes) -> bool:
+    return not data.isascii() or b"\0" in data
+
+
+def _ends_in_quotes(data: bytes, delimiter: str) -> bool:
+    """A quote opens a cell only at the cell's start. Elsewhere it is a character, as in 5"."""
+    inside_a_cell = rf'(?<=[^{re.escape(delimiter)}\r\n ])"'
+    closed = rf'(?:[^"]++|{inside_a_cell}|"(?:[^"]++|"")*+")*+'
+    return b'"' in data and re.fullmatch(closed.encode(), data) is None
 
 
 def _reader(data: bytes, delimiter: str, strict: bool = False) -> "csv._reader":  # type: ignore[name-defined]
@@ -121,7 +160,7 @@ def _read_regular(
 
 
 def _read_row_by_row(
-    data: bytes, delimiter: str, header: list[str], header_lines: int, source: str
+    data: bytes, delimiter: str, header: list[str], header_lines: int, source: str, before: int
 ) -> tuple[list[pl.Series], np.ndarray]:
     width, lines = len(header), []
     named = max(at for at, title in enumerate(header) if title.strip()) + 1
@@ -132,12 +171,11 @@ def _read_row_by_row(
             first, line = line + 1, reader.line_num
             if line <= header_lines or (width > 1 and not "".join(row).strip()):
                 continue
+            place = f"{source}, line {before + first}"
             if line > first and any(cell.count(delimiter) >= width - 1 > 0 for cell in row):
-                _check_quotes(data, delimiter, source, first)
+                _check_quotes(data, delimiter, place, first)
             if (row and len(row) < named) or "".join(row[width:]).strip():
-                raise InputError(
-                    f"{source}, line {first}: {len(row)} cells, where the header has {named}."
-                )
+                raise InputError(f"{place}: {len(row)} cells, where the header has {named}.")
             lines.append(first)
             yield row[:width] + [""] * (width - len(row))
 
@@ -148,10 +186,10 @@ def _read_row_by_row(
     return pl.concat(batches).get_columns(), np.array(lines, int)
 
 
-def _check_quotes(data: bytes, delimiter: str, source: str, line: int) -> None:
+def _check_quotes(data: bytes, delimiter: str, place: str, line: int) -> None:
     """A cell that spans whole rows may be real, or a quote that was never closed."""
     rest = b"".join(islice(io.BytesIO(data), line - 1, line + 1000))
     try:
         next(_reader(rest, delimiter, strict=True))
     except csv.Error:
-        raise InputError(f"{source}, line {line}: a quotation mark is never closed.") from None
+        raise InputError(f"{place}: a quotation mark is never closed.") from None

@@ -1,5 +1,6 @@
 """How a model's input columns become the terms that it has coefficients for."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -56,26 +57,27 @@ class Features:
     def takes_arrays(self) -> bool:
         return all(isinstance(column, NumberColumn) for column in self.schema or ())
 
-    def encode(self, values: Sequence[np.ndarray], n_rows: int) -> Any:
+    @property
+    def values_per_row(self) -> int:
+        if self.polynomial is None:
+            return self.width
+        return self.width + self.polynomial.out_features - self.polynomial.in_features
+
+    def encode(self, values: Sequence[np.ndarray], n_rows: int, of_rows: float = math.inf) -> Any:
         """The matrix of terms, from each column's numbers or level indices.
 
         It is a NumPy array, or a SciPy sparse one where indicators make it mostly zeros.
+        That goes by `of_rows`, the size of the whole table, so that all its pieces are alike.
         """
-        width, extra = len(self.terms), 0
-        if self.polynomial is not None:
-            extra = self.polynomial.out_features - self.polynomial.in_features
-        per_row = len(values) + extra
+        width, per_row = len(self.terms), self.values_per_row
         size = max(_BLOCK_VALUES // max(per_row, 1), 1)
         blocks = (
-            (
-                at,
-                *self._entries(
-                    [column[at : at + size] for column in values], min(size, n_rows - at)
-                ),
-            )
+            (at, *self._entries([column[at : at + size] for column in values]))
             for at in range(0, n_rows, size)
         )
-        if n_rows * width <= _DENSE_VALUES or per_row >= _DENSE_SHARE * width:
+        if of_rows * width <= _DENSE_VALUES or per_row >= _DENSE_SHARE * width:
+            if self.takes_arrays and self.polynomial is None:
+                return np.stack(values).T
             dense = np.zeros((n_rows, width))
             for at, columns, entries in blocks:
                 rows, places = np.nonzero(columns >= 0)
@@ -121,8 +123,9 @@ class Features:
             "polynomial": self.polynomial and self.polynomial.describe(self.number_names),
         }
 
-    def _entries(self, values: list[np.ndarray], n_rows: int) -> tuple[np.ndarray, np.ndarray]:
+    def _entries(self, values: list[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
         """Each row's terms and their values; -1 stands for a reference level, which has none."""
+        n_rows = len(values[0])
         columns, entries = np.empty((len(values), n_rows), np.int32), np.ones((len(values), n_rows))
         first, numbers = 0, []
         for at, (column, cells) in enumerate(zip(self.columns, values)):

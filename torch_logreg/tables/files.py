@@ -6,14 +6,17 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import IO, TYPE_CHECKING, Any
 
 import numpy as np
 
 from torch_logreg.core.errors import InputError, listed
+from torch_logreg.data.spool import kept_bytes
 from torch_logreg.tables import names
 
 if TYPE_CHECKING:
@@ -35,54 +38,84 @@ class Arrays:
     open_width: bool = False  # svmlight does not say how many columns there are
 
 
+@dataclass(frozen=True)
+class Tables:
+    """A table that is read in pieces. Each call of `pieces` starts again from the top."""
+
+    pieces: "Callable[[], Iterator[Table]]"
+    streamed: bool = False  # whether what is made from the pieces is kept on disk
+
+
 def read_file(
     path: str | Path,
     wanted: Iterable[str] = (),
     sheet: str | None = None,
     encoding: str | None = None,
-) -> "Table | Arrays":
+    name_in_folder: str | None = None,
+) -> Tables | Arrays:
     """`-` is standard input. The kind of file is told from its first bytes.
 
     `wanted` are column names that the header is known to hold.
     """
-    source = "Standard input" if str(path) == "-" else Path(path).name
-    try:
-        data = sys.stdin.buffer.read() if str(path) == "-" else Path(path).read_bytes()
-        data = gzip.decompress(data) if data.startswith(_GZIP) else data
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(
-            f"Cannot read {path}: {getattr(error, 'strerror', None) or error}."
-        ) from None
-
+    source = name_in_folder or ("Standard input" if str(path) == "-" else Path(path).name)
     keys = {names.key(name) for name in wanted}
-    if data.startswith(_ZIP) and (b".npy" in data[:512] or source.endswith(".npz")):
-        return _read_npz(data, source)
-    if data.startswith((_ZIP, _OLD_EXCEL)):
+    with _reading(path):
+        opener = _opener(path)
+        with opener() as file:
+            start = file.read(4096)
+            if start.startswith(_ZIP) and (b".npy" in start[:512] or source.endswith(".npz")):
+                return _read_npz(start + file.read(), source)
+            if sheet is not None and not start.startswith((_ZIP, _OLD_EXCEL)):
+                raise InputError(f"--sheet is for workbooks, and {source} is not one.")
+            if _SVMLIGHT.match(start):
+                return _read_svmlight(start + file.read(), source)
+
+    def read() -> "Iterator[Table]":
+        from torch_logreg.tables.delimited import read_delimited
+        from torch_logreg.tables.parquet import read_parquet
         from torch_logreg.tables.workbook import read_workbook
 
-        return read_workbook(data, source, keys, sheet)
-    if sheet is not None:
-        raise InputError(f"--sheet is for workbooks, and {source} is not one.")
-    if data.startswith(_PARQUET):
-        return _read_parquet(data, source)
-    if _SVMLIGHT.match(data[:4096]):
-        return _read_svmlight(data, source)
-    from torch_logreg.tables.delimited import read_delimited
+        if start.startswith((_ZIP, _OLD_EXCEL)):
+            with opener() as file:
+                yield read_workbook(file.read(), source, keys, sheet)
+        elif start.startswith(_PARQUET):
+            yield from read_parquet(opener, source)
+        else:
+            yield from read_delimited(opener, source, keys, encoding)
 
-    return read_delimited(data, source, keys, encoding)
+    def pieces() -> "Iterator[Table]":
+        with _reading(path):
+            for piece in read():
+                piece.has_siblings = name_in_folder is not None
+                yield piece
+
+    return Tables(pieces)
 
 
-def _read_parquet(data: bytes, source: str) -> "Table":
-    import polars as pl
-
-    from torch_logreg.tables.table import assemble, check_width
-
+@contextmanager
+def _reading(path: str | Path) -> Iterator[None]:
     try:
-        frame = pl.read_parquet(data)
-    except (pl.exceptions.PolarsError, OSError) as error:
-        raise InputError(f"{source} cannot be read as Parquet: {error}") from None
-    check_width(frame.width, source)
-    return assemble(frame.columns, frame.get_columns(), np.arange(len(frame)) + 1, source=source)
+        yield
+    except (OSError, EOFError, zlib.error) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"Cannot read {path}: {cause}.") from None
+
+
+def _opener(path: str | Path) -> Callable[[], IO[bytes]]:
+    """Opens the file at its start, unzipped. What comes down a pipe is kept in a scratch file."""
+    opener: Callable[[], Any] = partial(open, path, "rb")
+    if str(path) == "-" or not Path(path).is_file():
+        with nullcontext(sys.stdin.buffer) if str(path) == "-" else opener() as pipe:
+            opener = kept_bytes(pipe)
+    with opener() as file:
+        is_zipped = file.read(2) == _GZIP
+
+    def unzipped() -> Any:
+        file = gzip.open(raw := opener())  # noqa: SIM115
+        file.myfileobj = raw  # so that closing the one closes the other
+        return file
+
+    return unzipped if is_zipped else opener
 
 
 def _read_npz(data: bytes, source: str) -> Arrays:

@@ -4,6 +4,8 @@ from dataclasses import dataclass
 from typing import Any
 
 MISSING_LEVEL = "(missing)"
+# The arguments that a table may supply from a column, and what the column is then called.
+ROLES = {"sample_weight": "weights", "trials": "trials", "exposure": "exposure", "groups": "groups"}
 
 
 @dataclass(frozen=True)

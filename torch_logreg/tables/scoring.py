@@ -10,6 +10,7 @@ from torch_logreg.core.errors import InputError, listed
 from torch_logreg.tables import names
 from torch_logreg.tables.columns import ColumnReader, Numbers
 from torch_logreg.tables.features import Features
+from torch_logreg.tables.levels import read_levels
 from torch_logreg.tables.schema import MISSING_LEVEL, CategoryColumn, Conventions, NumberColumn
 from torch_logreg.tables.table import Table
 
@@ -45,12 +46,12 @@ def encode_new_rows(
         return np.where(found.gaps, column.fill or 0.0, found.values)
 
     def levels(column: CategoryColumn) -> np.ndarray:
-        found = reader.levels(table.find(column.name))
-        codes = positions([*found.levels, MISSING_LEVEL], column.levels)[found.codes]
-        note(found.gaps & (codes < 0), f"{column.name} is missing")
-        unseen = (codes < 0) & ~found.gaps
-        said = [f"{column.name} has the unseen level {level!r}" for level in found.levels]
-        note(unseen, np.array(said, object)[found.codes[unseen]])
+        found, own = read_levels(reader.text(table.find(column.name)))
+        codes = positions([*found, MISSING_LEVEL], column.levels)[own]
+        note((codes < 0) & (own < 0), f"{column.name} is missing")
+        unseen = (codes < 0) & (own >= 0)
+        said = [f"{column.name} has the unseen level {level!r}" for level in found]
+        note(unseen, np.array(said, object)[own[unseen]])
         return np.where(codes < 0, column.reference, codes)
 
     values = [numbers(c) if isinstance(c, NumberColumn) else levels(c) for c in features.columns]
@@ -71,8 +72,7 @@ def read_labels(reader: ColumnReader, name: str, labels: Sequence[Any]) -> np.nd
         known = positions(found, [f"{label:.15g}" for label in labels])
         codes[np.isnan(values)] = -1
     else:
-        column = reader.levels(name, is_target=True)
-        found, codes = column.levels, column.codes
+        found, codes = read_levels(reader.text(name), is_target=True)
         known = positions(found, [str(label) for label in labels])
     if len(unknown := np.flatnonzero(known < 0)):
         place = reader.table.place(int((codes == unknown[0]).argmax()))

@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -16,13 +16,26 @@ HEADER_SEARCH_ROWS = 100
 
 
 @dataclass
+class Form:
+    """How a number column is written, as far as that is known. All its pieces must agree."""
+
+    convention: str | None = None
+    percent: bool | None = None
+    currency: str | None = None
+
+
+@dataclass
 class Table:
+    """A whole table, or a piece of one."""
+
     columns: dict[str, pl.Series]  # text as it was written, or already typed by the source
     lines: np.ndarray  # where each row is in the source, for messages
     source: str = "The table"
     unit: str = "row"
     delimiter: str | None = None
     notices: list[str] = field(default_factory=list)
+    forms: dict[str, Form] = field(default_factory=dict)  # shared among the pieces
+    has_siblings: bool = False  # whether messages have to say which file they mean
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -33,7 +46,26 @@ class Table:
         return names.find(name, list(self.columns), f"{self.source} has no column")
 
     def place(self, row: int) -> str:
-        return f"{self.unit} {self.lines[row]}"
+        return f"{self.unit} {self.lines[row]}" + f" of {self.source}" * self.has_siblings
+
+    def header(self) -> "Table":
+        return Table(dict.fromkeys(self.columns, pl.Series()), self.lines[:0], self.source)
+
+    def like(self, header: "Table", refuse_others: bool) -> "Table":
+        """With its columns named as in `header`, which another piece of the data gave."""
+        known, columns = list(header.columns), {}
+        for name, cells in self.columns.items():
+            spelling = name if name in header.columns else names.match(name, known)
+            if spelling is None and refuse_others:
+                raise InputError(
+                    f"{self.source} has a column {name!r}, and {header.source} has none. "
+                    "Choose the columns with --features."
+                )
+            columns[spelling or name] = cells
+        # A column without a name is there only in the pieces where it has cells.
+        nameless = (name for name in known if name.startswith("(column "))
+        blank = {name: pl.Series(dtype=pl.String).clear(len(self)) for name in nameless}
+        return replace(self, columns=blank | columns)
 
 
 def assemble(

@@ -1,4 +1,4 @@
-"""The model file: tensors and one JSON description in a safetensors container, with a checksum."""
+"""Models and checkpoints: tensors and a JSON description in a safetensors file, checksummed."""
 
 import hashlib
 import json
@@ -10,30 +10,31 @@ from torch import Tensor
 from torch_logreg.core.errors import InputError
 from torch_logreg.runs.atomic import atomic_file
 
-MODEL_FILE = "model.safetensors"
 FORMAT = 1
-_KEY = "torch_logreg"
+_KEYS = {"model": "torch_logreg", "checkpoint": "torch_logreg checkpoint"}
 
 
-def write_model_file(path: Path, tensors: dict[str, Tensor], description: dict[str, Any]) -> None:
+def write_tensor_file(
+    path: Path, kind: str, tensors: dict[str, Tensor], description: dict[str, Any]
+) -> None:
     from safetensors.torch import save
 
     tensors = {name: tensor.cpu().contiguous().clone() for name, tensor in tensors.items()}
     description = {"format": FORMAT, **description}
     description["checksum"] = _checksum(tensors, description)
     with atomic_file(path) as file:
-        file.write(save(tensors, {_KEY: json.dumps(description)}))
+        file.write(save(tensors, {_KEYS[kind]: json.dumps(description)}))
 
 
-def read_model_file(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
+def read_tensor_file(path: Path, kind: str) -> tuple[dict[str, Tensor], dict[str, Any]]:
     from safetensors import SafetensorError, safe_open
 
     if not path.is_file():
-        raise InputError(f"There is no model at {path}.")
+        raise InputError(f"There is no {kind} at {path}.")
     try:
         with safe_open(path, "pt") as file:
-            if (text := (file.metadata() or {}).get(_KEY)) is None:
-                raise InputError(f"{path} is a safetensors file, but not a torch_logreg model.")
+            if (text := (file.metadata() or {}).get(_KEYS[kind])) is None:
+                raise InputError(f"{path} is a safetensors file, but not a torch_logreg {kind}.")
             tensors = {name: file.get_tensor(name).clone() for name in file.keys()}  # noqa: SIM118
         description = json.loads(text)
         if description["format"] > FORMAT:
@@ -43,7 +44,7 @@ def read_model_file(path: Path) -> tuple[dict[str, Tensor], dict[str, Any]]:
             )
         intact = description.pop("checksum") == _checksum(tensors, description)
     except (SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
-        raise InputError(f"{path} is damaged, or is not a model file ({error}).") from None
+        raise InputError(f"{path} is damaged, or is not a {kind} file ({error}).") from None
     if not intact:
         raise InputError(f"{path} is damaged: its checksum does not match its contents.")
     return tensors, description

@@ -1,0 +1,112 @@
+"""A run's checkpoint file, and the settings that a resumed run, or another rank, must share."""
+
+import json
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from torch_logreg.api.inputs import Inputs
+from torch_logreg.api.plan import Plan
+from torch_logreg.core.errors import InputError, listed
+from torch_logreg.core.hashing import text_hash
+from torch_logreg.data.digest import Digest
+from torch_logreg.model.checkpoint import NO_CHECKPOINT, Checkpoint, State
+from torch_logreg.model.dataset import Dataset
+from torch_logreg.model.options import Options
+from torch_logreg.runs.tensor_file import read_tensor_file, write_tensor_file
+
+_LEAST_INTERVAL = 1.0  # seconds
+_MOST_SHARE_OF_TIME = 0.03
+
+
+@contextmanager
+def checkpointing(
+    path: str | PathLike[str] | None, resume: bool, inputs: Inputs, options: Options, plan: Plan
+) -> Iterator[Checkpoint]:
+    """The file is rank 0's. It is removed once the block has ended without an error."""
+    ranks = inputs.dataset.rows.ranks
+    if ranks.gather(path is None)[0]:
+        if resume:
+            raise InputError("resume needs a checkpoint: the file to carry on from.")
+        yield NO_CHECKPOINT
+        return
+    about = {"data": _fingerprint(inputs, plan), "settings": _settings(inputs, options, plan)}
+    file = Path(path) if path is not None and ranks.rank == 0 else None
+    state = ranks.gather(_read(file, resume, about) if file and file.exists() else {})[0]
+    due = 0.0
+
+    def write(state: State) -> None:
+        nonlocal due
+        if file and (started := time.monotonic()) >= due:
+            write_tensor_file(file, "checkpoint", state, about)
+            due = started + max((time.monotonic() - started) / _MOST_SHARE_OF_TIME, _LEAST_INTERVAL)
+
+    yield Checkpoint(write, state)
+    if file:
+        file.unlink(missing_ok=True)
+
+
+def require_same_settings(inputs: Inputs, options: Options, plan: Plan) -> None:
+    """Ranks that took different steps would add up sums that do not belong together."""
+    if (ranks := inputs.dataset.rows.ranks).joined:
+        judging = "scoring", "rule", "threshold", "robust", "inference"
+        own = _settings(inputs, options, plan) | {name: getattr(plan, name) for name in judging}
+        first, *others = ranks.gather(own | {"stream": None, "terms": len(inputs.features.terms)})
+        if differing := [name for name in first if any(o[name] != first[name] for o in others)]:
+            raise InputError(f"The ranks were given different settings: {listed(differing)}.")
+
+
+def _read(file: Path, resume: bool, about: dict[str, Any]) -> State:
+    if not resume:
+        raise InputError(f"{file} exists. Carry on from it with resume=True, or remove it.")
+    state, saved = read_tensor_file(file, "checkpoint")
+    before, now = saved["settings"], about["settings"]
+    if changes := [
+        f"{k} was {before.get(k)} and is {now[k]}" for k in now if before.get(k) != now[k]
+    ]:
+        raise InputError(f"Cannot resume, since the settings have changed: {listed(changes)}.")
+    if saved["data"] != about["data"]:
+        raise InputError("Cannot resume, since the data has changed.")
+    return state
+
+
+def _fingerprint(inputs: Inputs, plan: Plan) -> list[int]:
+    digest = sum(inputs.dataset.rows.ranks.gather(_own_digest(inputs.dataset)), Digest())
+    order_matters = plan.holds_out and plan.valid is None
+    names = text_hash(repr((inputs.features.terms, inputs.dataset.outcome.classes)))
+    return [digest.rows, digest.content, digest.order * order_matters, names]
+
+
+def _own_digest(dataset: Dataset) -> Digest:
+    if dataset.digests:
+        return next(iter(dataset.digests))
+    return sum(map(Digest.of, dataset.rows.own_chunks()), Digest())
+
+
+def _settings(inputs: Inputs, options: Options, plan: Plan) -> dict[str, Any]:
+    """Those that a saved fit depends on."""
+    dataset = inputs.dataset
+    settings = vars(options) | {
+        name: getattr(plan, name) for name in ("alphas", "n_alphas", "folds")
+    }
+    settings |= {
+        "alpha": "cv" if plan.tune else options.alpha,
+        "valid": plan.valid is not None,
+        "family": dataset.outcome.name,
+        "class_weight": repr(dataset.class_weight),
+        "stream": dataset.digests is not None,
+    }
+
+    def plain(value: Any) -> Any:
+        if isinstance(value, torch.nn.Module) or hasattr(value, "coef"):
+            return type(value).__name__
+        return value.tolist() if isinstance(value, torch.Tensor | np.ndarray) else repr(value)
+
+    texts = {name: json.dumps(value, default=plain) for name, value in settings.items()}
+    return {name: t if len(t) < 60 else f"#{text_hash(t):x}" for name, t in texts.items()}

@@ -1,0 +1,91 @@
+"""The data that a path names: one file or a folder of them, whole or as one rank's share."""
+
+from collections.abc import Iterable, Iterator
+from dataclasses import replace
+from itertools import accumulate
+from pathlib import Path
+
+import numpy as np
+
+from torch_logreg.core.errors import InputError
+from torch_logreg.core.ranks import ALONE, Ranks
+from torch_logreg.model.sources import Chunk, Source, evened, joined_source, kept_source, sliced
+from torch_logreg.tables.files import Arrays, Tables, read_file
+
+_DATA_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".npz", ".txt"}
+
+
+def read_path(
+    path: Path,
+    wanted: Iterable[str] = (),
+    sheet: str | None = None,
+    encoding: str | None = None,
+    stream: bool = False,
+    ranks: Ranks = ALONE,
+    labels: Path | None = None,
+) -> Tables | Arrays:
+    """`labels` is the .npy file of targets for a .npy file of features."""
+    path = path / "X.npy" if (path / "X.npy").is_file() else path
+    if path.suffix == ".npy":
+        return _mapped(path, labels, ranks)
+    if not (path.is_dir() or ranks.joined):
+        data = read_file(path, wanted, sheet, encoding)
+        return replace(data, streamed=stream) if isinstance(data, Tables) else data
+    if str(path) == "-":
+        raise InputError("Ranks cannot share standard input. Give a file or a folder.")
+
+    files = _files_in(path) if path.is_dir() else [path]
+    holds_arrays, own = files[0].suffix == ".npz", _share(files, ranks)
+
+    def each(kind: type) -> Iterator[Tables | Arrays]:
+        for file in own:
+            data = read_file(file, wanted, sheet, encoding, str(file.relative_to(path.parent)))
+            if not isinstance(data, kind):
+                raise InputError(f"{file}: shards must all be tables, or all be .npz files.")
+            yield data
+
+    if not holds_arrays:
+        return Tables(lambda: (p for data in each(Tables) for p in data.pieces()), stream)  # type: ignore[union-attr]
+    chunks = (Chunk(data.X, data.y) for data in each(Arrays))  # type: ignore[union-attr]
+    return Arrays(kept_source(evened(chunks), True, ranks) if stream else joined_source(chunks))
+
+
+def _files_in(folder: Path) -> list[Path]:
+    """In the order of their names. Names that start with . or _ are other programs' notes."""
+    files = [
+        file
+        for file in sorted(folder.rglob("*"))
+        if Path(file.name.lower().removesuffix(".gz")).suffix in _DATA_SUFFIXES
+        and not any(part.startswith((".", "_", "~$")) for part in file.relative_to(folder).parts)
+        and file.is_file()
+        and file.stat().st_size
+    ]
+    files = [file for file in files if file.suffix != ".txt"] or files  # beside tables, a read-me
+    if not files:
+        raise InputError(f"{folder} holds no CSV, TSV, xlsx, Parquet or .npz files.")
+    return files
+
+
+def _share(files: list[Path], ranks: Ranks) -> list[Path]:
+    """A run of files, so that the ranks' rows in order are the folder's rows in order."""
+    sizes = [file.stat().st_size for file in files]
+    listing = [(file.name, size) for file, size in zip(files, sizes)]
+    if any(theirs != listing for theirs in ranks.gather(listing)):
+        raise InputError("The ranks do not all see the same files. They need a shared folder.")
+    middles = (end - size / 2 for end, size in zip(accumulate(sizes), sizes))
+    total = max(sum(sizes), 1)
+    return [f for f, at in zip(files, middles) if int(at * ranks.size / total) == ranks.rank]
+
+
+def _mapped(path: Path, labels: Path | None, ranks: Ranks) -> Arrays:
+    def mapped(file: Path) -> np.memmap:
+        try:
+            return np.load(file, mmap_mode="r")
+        except (ValueError, EOFError) as error:
+            raise InputError(f"{file} cannot be mapped as a NumPy array: {error}") from None
+
+    X, beside = mapped(path), path.with_name("y.npy")
+    y = mapped(labels or beside) if labels or beside.is_file() else None
+    start, stop = (len(X) * at // ranks.size for at in (ranks.rank, ranks.rank + 1))
+    source: Source = sliced(X, y, {}, slice(start, stop))
+    return Arrays(source)
