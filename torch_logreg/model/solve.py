@@ -18,6 +18,7 @@ from torch_logreg.model.problem import Problem
 from torch_logreg.model.redundancy import find_redundant
 from torch_logreg.objective.firth import FirthObjective
 from torch_logreg.objective.glm import GlmObjective
+from torch_logreg.solvers.auto import choose_method
 from torch_logreg.solvers.driver import Record, Solution, Status, minimise
 
 
@@ -29,6 +30,7 @@ class Solved:
     diagnosis: Diagnosis | None  # made only where the user chose no penalty
     alpha: float
     loss: float  # half the mean deviance
+    trend: Tensor | None  # on a path, the change in theta for each unit of log(alpha)
 
     @property
     def log_likelihood(self) -> float:
@@ -107,7 +109,7 @@ def solve(
     elif iterates is None:
         start: Point | Tensor
         if previous is not None and diagnosis is None:
-            start = _repriced(previous, objective)
+            start = _warm_start(previous, objective, options)
         else:
             start = starting_theta(problem, objective, options)
         iterates = start_method(problem, objective, start, options, stopping)
@@ -130,7 +132,10 @@ def solve(
     else:
         loss = solution.value - float(objective.penalty(solution.theta))
     objective.sums.forget()
-    return Solved(problem, objective, solution, diagnosis, alpha, loss)
+    trend = None
+    if previous is not None and diagnosis is None and abs(math.log(alpha / previous.alpha)) > 1e-3:
+        trend = (solution.theta - previous.solution.theta) / math.log(alpha / previous.alpha)
+    return Solved(problem, objective, solution, diagnosis, alpha, loss, trend)
 
 
 def log_likelihood(problem: Problem, loss: float) -> float:
@@ -145,6 +150,18 @@ def _loss_at(problem: Problem, log_likelihood: float) -> float:
     if problem.family.has_dispersion:
         return math.exp(min(-2 * mean - 1, 700)) / (4 * math.pi)
     return totals.log_base_measure - totals.least_loss - mean
+
+
+def _warm_start(previous: Solved, objective: GlmObjective, options: Options) -> Point:
+    """The last fit of a path or, where that saves a Newton step, where the path is heading."""
+    point = _repriced(previous, objective)
+    if previous.trend is None or not options.alpha or options.solver != "auto":
+        return point
+    if choose_method(objective, point.theta) not in ("newton", "newton-cg"):
+        return point
+    distance = math.log(options.alpha / previous.alpha)
+    ahead = objective.evaluate(previous.solution.theta + distance * previous.trend)
+    return ahead if ahead.value < point.value else point
 
 
 def _repriced(previous: Solved, objective: GlmObjective) -> Point:
