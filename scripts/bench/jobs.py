@@ -37,10 +37,16 @@ def cross_validation() -> str:
     ours = partial(tl.fit_cv, X, y, alphas, folds=folds, standardize=False)
     seconds, curve = median_seconds(ours, 3), ours(tol=1e-10).cv.mean
     lines = [f"fit_cv: {seconds:.2f} s; curve off by {abs(ours().cv.mean - curve).max():.0e}."]
-    for solver, tol in [(s, tol) for s in ("newton-cg", "lbfgs") for tol in (1e-4, 1e-6)]:
+    # Its default tolerance stops far short at weak penalties, so it is also run until it is right.
+    for solver, tol in (
+        ("lbfgs", 1e-4),
+        ("newton-cg", 1e-4),
+        ("newton-cg", 1e-5),
+        ("newton-cg", 1e-6),
+    ):
         peer = LogisticRegressionCV(
             Cs=1 / (alphas * len(folds[0][0])), cv=folds, scoring="neg_log_loss", solver=solver,
-            tol=tol, max_iter=10_000, l1_ratios=(0,), use_legacy_attributes=False,
+            tol=tol, max_iter=10_000, l1_ratios=(0,), use_legacy_attributes=False, n_jobs=-1,
         )  # fmt: skip
         with warnings.catch_warnings(action="ignore"):
             started = time.perf_counter()
@@ -50,6 +56,8 @@ def cross_validation() -> str:
             f"LogisticRegressionCV, {solver}, tol={tol:g}: {taken:.1f} s, {taken / seconds:.1f} "
             f"times ours; curve off by {error:.0e}."
         )
+        if error < 1e-3:
+            break
     return "\n".join(lines)
 
 

@@ -95,6 +95,4 @@ if __name__ == "__main__":
     )
     if rank == 0:
         fit = results[-1]
-        print(
-            f"{size} of them: {seconds:.2f} s, {fit.passes:.0f} passes, objective {fit.objective:.9f}."
-        )
+        print(f"{size}: {seconds:.2f} s, {fit.passes:.0f} passes, objective {fit.objective:.9f}.")

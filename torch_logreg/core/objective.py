@@ -81,7 +81,7 @@ class Objective(Protocol):
     def preconditioner(self, theta: Tensor) -> LinearMap:
         """A cheap likeness of the inverse Hessian."""
 
-    def descend_by_columns(self, point: Point) -> tuple[Tensor, float] | None:
+    def descend_by_columns(self, point: Point, goal: float) -> tuple[Tensor, float] | None:
         """The minimum of the quadratic model plus L1, and its depth, by coordinate descent.
 
         None where the columns are not at hand one by one, or are too alike for it to be quick.
@@ -98,6 +98,12 @@ class Objective(Protocol):
 
     def restrict(self, columns: Tensor) -> Self:
         """The objective in some columns of theta, the intercept last, with the rest at zero."""
+
+    def widen(self, inner: Self, at: Point, columns: Tensor) -> Point:
+        """A point of the restriction to `columns`, as a point of the whole.
+
+        In another column the gradient may be rough, if it is sure to be within the L1 strength.
+        """
 
 
 def dot(a: Tensor, b: Tensor) -> float:

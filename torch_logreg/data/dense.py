@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from importlib import import_module
 from types import ModuleType
 
@@ -18,8 +17,8 @@ from torch_logreg.kernels.matmul import row_products
 # chip, while its temporaries stay small beside the matrix.
 _CPU_BLOCK_VALUES = 2**20
 _GPU_BLOCK_VALUES = (2**24, 2**26)
-_MOST_TRANSPOSED_VALUES = 2**24
 _LONGEST_FLOAT32_SUM = 8192
+_GRAM_STRIP = 192
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +70,16 @@ class DenseMatrix(Matrix):
         weighted = values * weight.to(self.dtype)
         if values.is_contiguous() and values.shape[1] < 128:
             return weighted.T @ values
-        return row_products(weighted.T, values.T)
+        if not values.is_cpu or values.shape[1] < 2 * _GRAM_STRIP:
+            return row_products(weighted.T, values.T)
+        # It is symmetric, so each strip of columns needs only those up to its own end.
+        gram = values.new_empty(values.shape[1], values.shape[1])
+        columns = weighted.T.contiguous()
+        for start in range(0, len(gram), _GRAM_STRIP):
+            strip, earlier = slice(start, start + _GRAM_STRIP), slice(start + _GRAM_STRIP)
+            gram[earlier, strip] = row_products(columns[earlier], values[:, strip].contiguous().T)
+            gram[strip, :start] = gram[:start, strip].T
+        return gram
 
     def moments(self, weight: Tensor | None) -> Tensor:
         if self.shift is None and (kernels := self.kernels()):
@@ -133,14 +141,6 @@ class DenseMatrix(Matrix):
             for block in self.values.split(size)
         )
         return torch.cat([block.long().mul_(keys).sum(1) for block in blocks])
-
-    def by_column(self) -> Tensor | None:
-        return self._columns if self.backend == "numba" and self.kernels() else None
-
-    @cached_property
-    def _columns(self) -> Tensor | None:
-        at_hand = self.values.T.is_contiguous() or self.stored <= _MOST_TRANSPOSED_VALUES
-        return self.values.T.contiguous() if at_hand else None
 
     def in_float64(self) -> "DenseMatrix":
         return replace(self, least_dtype=torch.float64)

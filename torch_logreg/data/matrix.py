@@ -82,10 +82,6 @@ class Matrix(ABC):
     def row_hashes(self) -> Tensor:
         """An int64 for each row, which changes with any bit of its stored values."""
 
-    def by_column(self) -> Tensor | None:
-        """The unshifted values as contiguous (d, n), if compiled CPU code can have them so."""
-        return None
-
     def in_float64(self) -> "Matrix":
         return self
 

@@ -30,10 +30,11 @@ def start_method(
     start: Point | Tensor,
     options: Options,
     stopping: Stopping,
+    guess: Tensor | None = None,
     done: int = 0,
     last_step_size: float = 0.0,
 ) -> Iterator[Iterate]:
-    """A fit that is resumed has `done` some iterations already."""
+    """`guess` may be nearer than `start`. A resumed fit has `done` some iterations already."""
     theta = start.theta if isinstance(start, Point) else start
     method = options.solver if options.solver != "auto" else choose_method(objective, theta)
     if method == "sampled-newton" and not options.firth and (warm := warm_start(objective, theta)):
@@ -44,6 +45,8 @@ def start_method(
         raise InputError("The loss is not finite at the starting point. Check init and the offset.")
     if options.firth:
         return restarted_lbfgs(objective, point, lambda at: inverse_of(objective.hessian(at)))
+    if guess is not None and method != "proximal-newton":
+        point = min(point, objective.evaluate(guess), key=lambda candidate: candidate.value)
     match method:
         case "newton" | "sampled-newton":
             return newton(objective, point, objective.hessian)
@@ -52,7 +55,7 @@ def start_method(
         case "newton-cg":
             return newton_cg(objective, point, stopping)
         case "proximal-newton":
-            return proximal_newton(objective, point, stopping)
+            return proximal_newton(objective, point, stopping, guess)
         case "lbfgs":
             return lbfgs(objective, point)
     return _start_descent(

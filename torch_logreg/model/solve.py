@@ -18,7 +18,6 @@ from torch_logreg.model.problem import Problem
 from torch_logreg.model.redundancy import find_redundant
 from torch_logreg.objective.firth import FirthObjective
 from torch_logreg.objective.glm import GlmObjective
-from torch_logreg.solvers.auto import choose_method
 from torch_logreg.solvers.driver import Record, Solution, Status, minimise
 
 
@@ -104,15 +103,24 @@ def solve(
     done = int(saved.get("iteration", 0))
     if saved:
         iterates = start_method(
-            problem, objective, saved["theta"], options, stopping, done, float(saved["step_size"])
+            problem,
+            objective,
+            saved["theta"],
+            options,
+            stopping,
+            None,
+            done,
+            float(saved["step_size"]),
         )
     elif iterates is None:
         start: Point | Tensor
         if previous is not None and diagnosis is None:
-            start = _warm_start(previous, objective, options)
+            start = _repriced(previous, objective)
         else:
             start = starting_theta(problem, objective, options)
-        iterates = start_method(problem, objective, start, options, stopping)
+        iterates = start_method(
+            problem, objective, start, options, stopping, _heading(previous, options)
+        )
 
     def observer(record: Record, theta: Tensor) -> None:
         if checkpoint.changed is not None:
@@ -152,16 +160,15 @@ def _loss_at(problem: Problem, log_likelihood: float) -> float:
     return totals.log_base_measure - totals.least_loss - mean
 
 
-def _warm_start(previous: Solved, objective: GlmObjective, options: Options) -> Point:
-    """The last fit of a path or, where that saves a Newton step, where the path is heading."""
-    point = _repriced(previous, objective)
-    if previous.trend is None or not options.alpha or options.solver != "auto":
-        return point
-    if choose_method(objective, point.theta) not in ("newton", "newton-cg"):
-        return point
-    distance = math.log(options.alpha / previous.alpha)
-    ahead = objective.evaluate(previous.solution.theta + distance * previous.trend)
-    return ahead if ahead.value < point.value else point
+def _heading(previous: Solved | None, options: Options) -> Tensor | None:
+    """Where a path's last two fits point. A slope that would change its sign stops at zero."""
+    if previous is None or previous.trend is None or not options.alpha or options.solver != "auto":
+        return None
+    theta = previous.solution.theta
+    ahead = theta + math.log(options.alpha / previous.alpha) * previous.trend
+    if options.l1_ratio:
+        ahead[:, :-1] *= ahead[:, :-1] * theta[:, :-1] > 0
+    return ahead
 
 
 def _repriced(previous: Solved, objective: GlmObjective) -> Point:

@@ -7,8 +7,9 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,10 +17,11 @@ from torch_logreg.core.families import Family, Gaussian
 from torch_logreg.core.objective import Costs, LinearMap, Point, dot
 from torch_logreg.core.penalty import Penalty
 from torch_logreg.core.runtime import require_memory
+from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.data.rows import Rows
 from torch_logreg.data.scaling import Scaling
 from torch_logreg.objective import autograd
-from torch_logreg.objective.fused import fastest_passes
+from torch_logreg.objective.fused import FusedPasses, fastest_passes
 from torch_logreg.objective.passes import CurvatureRule, Passes
 from torch_logreg.objective.preconditioner import diagonal_preconditioner, kronecker_preconditioner
 from torch_logreg.objective.targets import TargetTotals
@@ -28,6 +30,8 @@ from torch_logreg.objective.targets import TargetTotals
 _SPARSE_COST = 16
 _MOST_PRECONDITIONED_COLUMNS = 8200
 _AUTOGRAD_CHECK_VALUES = 2**20
+_MOST_NARROWED_VALUES = 2**24
+_LEAST_SCREENED_COLUMNS, _SCREEN_AFTER = 1000, 4  # passes
 
 
 @dataclass
@@ -37,6 +41,7 @@ class Meter:
     values_per_pass: float
     values_read: float
     counts_samples: bool  # beside a pass over a file or a cluster, a kept sample is free
+    screen: Any = None  # made once, for all the fits of a path
 
     @staticmethod
     def after_first_look(rows: Rows) -> "Meter":
@@ -172,20 +177,35 @@ class GlmObjective:
             sample.sums, theta, sample.totals.weight, self.penalty.l2, damping
         )
 
-    def descend_by_columns(self, point: Point) -> tuple[Tensor, float] | None:
-        X, theta, penalty = self.rows.like, point.theta, self.penalty
-        columns = X.by_column() if self.rows.resident and len(theta) == 1 else None
-        if columns is None or penalty.l1 is None or not self.scaling.has_intercept:
+    def descend_by_columns(self, point: Point, goal: float) -> tuple[Tensor, float] | None:
+        theta, penalty = point.theta, self.penalty
+        if not self._has_column_kernels or self.rows.stored > _MOST_NARROWED_VALUES:
             return None
         from torch_logreg.kernels.numba_descent import descend
 
-        self._count_pass(5)
+        self._count_pass(2)
         curvature = self.sums.row_curvatures(theta) / self.totals.weight
-        vectors: tuple[Tensor, ...]
-        vectors = self.scaling.centre, self.scaling.multiplier, curvature, penalty.l1, penalty.l2
-        vectors += point.gradient, theta
-        found, depth = descend(columns.numpy(), *(vector.numpy().ravel() for vector in vectors))
+        vectors: Any = curvature, penalty.l1, penalty.l2, point.gradient, theta
+        found, depth = descend(self._narrowed, *(v.numpy().ravel() for v in vectors), goal)
         return None if math.isnan(depth) else (torch.from_numpy(found)[None], depth)
+
+    def widen(self, inner: Self, at: Point, columns: Tensor) -> Point:
+        theta = at.theta.new_zeros(len(at.theta), len(self.reach)).index_copy_(1, columns, at.theta)
+        X, meter = self.rows.like, self.meter
+        worth_a_copy = X.shape[1] >= _LEAST_SCREENED_COLUMNS and self.passes >= _SCREEN_AFTER
+        if not (self._has_column_kernels and worth_a_copy):
+            return self.evaluate(theta)
+        from torch_logreg.objective.screening import Screen
+
+        assert isinstance(X, DenseMatrix) and self.penalty.l1 is not None
+        meter.screen = meter.screen or Screen(X, self.scaling, self.reach)
+        self._count_pass(2 / X.values.element_size())
+        limits = self.penalty.l1.index_fill(0, columns, math.inf)[:-1]
+        slopes = meter.screen.gradient(
+            inner.sums.row_residuals(at.theta) / self.totals.weight, limits
+        )
+        gradient = torch.nn.functional.pad(slopes, (0, 1))[None]
+        return Point(theta, at.value, gradient.index_copy_(1, columns, at.gradient))
 
     def autograd_difference(self, theta: Tensor) -> float:
         sample = self._autograd_check_sample
@@ -228,6 +248,20 @@ class GlmObjective:
             return 0
         return max(20 * width, 50 * self.family.outputs)
 
+    @property
+    def _has_column_kernels(self) -> bool:
+        fused = isinstance(self.sums, FusedPasses) and self.sums.path == "numba"
+        usable = self.penalty.l1 is not None and self.scaling.has_intercept
+        return fused and usable and self.rows.resident
+
+    @cached_property
+    def _narrowed(self) -> np.ndarray:
+        from torch_logreg.kernels.numba_descent import narrowed
+
+        X = self.rows.like
+        assert isinstance(X, DenseMatrix)
+        return narrowed(X.values, self.scaling.centre, self.scaling.multiplier, np.float32)
+
     @cached_property
     def _autograd_check_sample(self) -> Self:
         return self.sample(max(_AUTOGRAD_CHECK_VALUES // len(self.reach), 8))
@@ -258,6 +292,6 @@ class GlmObjective:
         what = f"Working with the {size:,} x {size:,} Hessian"
         require_memory(4 * 8.0 * size**2, theta.device, what, way_out)
 
-    def _count_pass(self, times: int = 1) -> None:
+    def _count_pass(self, times: float = 1) -> None:
         if self.meter.counts_samples or not self.rows.resident:
             self.meter.values_read += times * self.rows.stored

@@ -101,6 +101,12 @@ class Passes:
         """W, for one output and resident rows."""
         return torch.cat([self.curvature(block, z).scale for block, z in self.logits(theta)])
 
+    def row_residuals(self, theta: Tensor) -> Tensor:
+        """The weighted r, likewise."""
+        residuals = torch.cat([self.family.residual(z, b.y) for b, z in self.logits(theta)])
+        weight = next(self.rows.chunks()).weight
+        return residuals if weight is None else residuals * weight
+
     def blocks(self) -> Iterator[Block]:
         for block in self.rows.blocks(self.family.outputs):
             loaded = block.X.loaded()

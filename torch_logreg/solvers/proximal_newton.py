@@ -21,15 +21,22 @@ _COMPILE_FROM = 4e6
 _ALWAYS_COPY_BELOW = 1e8
 
 
-def proximal_newton(objective: Objective, point: Point, stopping: Stopping) -> Iterator[Iterate]:
+def proximal_newton(
+    objective: Objective, point: Point, stopping: Stopping, guess: Tensor | None = None
+) -> Iterator[Iterate]:
+    """`guess` is where a path of fits is heading."""
     size, compiled = 0.0, objective.costs.pass_work >= _COMPILE_FROM
     while True:
         columns = _working_set(objective, point)
         whole = len(columns) == len(objective.reach)
         inner = objective if whole else objective.restrict(columns)
-        model = LassoModel(inner, stopping, compiled)
-        at = Point(point.theta[:, columns], point.value, point.gradient[:, columns])
-        step, complete = model.step(at), _holds_all_that_pull(objective, point, columns)
+        model, at = LassoModel(inner, stopping, compiled), None
+        if guess is not None:
+            at, guess = inner.evaluate(guess[:, columns]), None
+        if at is None or not at.value < point.value:  # afresh, since the gradient may be rough
+            at = inner.evaluate(point.theta[:, columns])
+        step, is_whole_set = model.step(at), _holds_all_that_pull(objective, point, columns)
+        complete = is_whole_set and at.theta.equal(point.theta[:, columns])
         while True:
             # With a column outside still wanting in, the gap is not known.
             direction = _widen(step.direction, columns, point.theta)
@@ -37,7 +44,6 @@ def proximal_newton(objective: Objective, point: Point, stopping: Stopping) -> I
                 point, Step(direction, step.decrease if complete else inf, step.exact), size
             )
 
-            first = at
             for _ in range(1 if whole else _MOST_INNER_STEPS):
                 if (found := line_search(inner, at, step.direction)) is None:
                     break
@@ -46,12 +52,13 @@ def proximal_newton(objective: Objective, point: Point, stopping: Stopping) -> I
                 gap = relative_gap(inner, at, step)
                 if gap <= stopping.tolerance and stopping.at_rest(inner, at, step):
                     break
-                if not complete and gap < 1e-3:
+                if not is_whole_set and gap < 1e-3:
                     break
-            if at is first:
+            if at.theta.equal(point.theta[:, columns]):
                 return
-            point = at if whole else objective.evaluate(_widen(at.theta, columns, point.theta))
-            if not (complete := _holds_all_that_pull(objective, point, columns)):
+            point = at if whole else objective.widen(inner, at, columns)
+            complete = is_whole_set = _holds_all_that_pull(objective, point, columns)
+            if not complete:
                 break
 
 
@@ -66,13 +73,13 @@ class LassoModel:
 
     def step(self, point: Point) -> Step:
         objective, theta, costs = self.objective, point.theta, self.objective.costs
+        goal = self.stopping.goal(objective, point)
         if self.by_columns:
-            if found := objective.descend_by_columns(point):
+            if found := objective.descend_by_columns(point, goal):
                 return Step(found[0] - theta, found[1])
             self.by_columns = False
         if theta.numel() > _LARGEST_HESSIAN or costs.hessian_work > 600 * costs.pass_work + 1e8:
             product, diagonal = objective.hessian_product(theta), objective.hessian_diagonal(theta)
-            goal = self.stopping.goal(objective, point)
             return step_from_products(point, product, diagonal, objective.penalty, goal)
 
         slow = self.gaps[1] > 0.1 * self.gaps[0]

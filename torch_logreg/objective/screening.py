@@ -1,0 +1,34 @@
+"""A 16-bit copy of wide data, which shows in a quarter of the time that a column stays at zero."""
+
+import math
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_logreg.data.dense import DenseMatrix
+from torch_logreg.data.scaling import Scaling
+from torch_logreg.kernels import numba_descent
+from torch_logreg.objective.passes import spread
+
+_LARGEST = 2**15 - 2
+# Truncation is off by under one step, and a float32 sum of 2,048 terms by under five more.
+_STEPS_OF_ERROR = 6
+
+
+class Screen:
+    def __init__(self, X: DenseMatrix, scaling: Scaling, reach: Tensor) -> None:
+        self.X, self.step = X, reach[:-1] / _LARGEST
+        factor = torch.where(self.step > 0, scaling.multiplier / self.step, 0.0)
+        self.columns = numba_descent.narrowed(X.values, scaling.centre, factor, np.int16)
+        self.scaling = scaling
+
+    def gradient(self, residual: Tensor, limits: Tensor) -> Tensor:
+        """`residual.T @ standardised X`. It is exact wherever its size could pass `limits`."""
+        size = float(residual.abs().sum()) or math.ulp(0)
+        found = numba_descent.products(self.columns, residual / size) * size * self.step
+        doubtful = (found.abs() + _STEPS_OF_ERROR * size * self.step > limits).nonzero()[:, 0]
+        if len(doubtful):
+            sums = spread(self.X.select(doubtful).in_float64(), residual)
+            found[doubtful] = self.scaling.select(doubtful).pull_back(sums)[0, :-1]
+        return found
