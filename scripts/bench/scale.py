@@ -46,9 +46,10 @@ def ranks() -> str:
 def _blocks() -> Iterator[tuple[np.ndarray, np.ndarray]]:
     """Fresh rows from one and the same model, without end."""
     X, y, _ = workloads.tall(_BLOCK_ROWS)
-    model, rng = tl.fit(X, y), np.random.default_rng(0)
-    for seed in range(1, 10**6):
-        X = workloads.tall(_BLOCK_ROWS, seed=seed)[0]
+    model, rng = tl.fit(X, y), np.random.default_rng(1)
+    mixing = np.linalg.cholesky(np.cov(X.T)).T.astype(np.float32)
+    while True:
+        X = rng.standard_normal(X.shape, np.float32) @ mixing
         yield X, (model.logits(X)[:, 0].numpy() > rng.logistic(size=len(X))).astype(np.int8)
 
 

@@ -17,6 +17,8 @@ from torch_logreg.data.streamed import StreamedRows
 from torch_logreg.model.dataset import Dataset
 from torch_logreg.model.survey import rows_of
 
+_LEAST_KEPT_ROWS = 5000
+
 
 @dataclass(frozen=True)
 class Selection:
@@ -70,7 +72,11 @@ def subset(dataset: Dataset, chosen: Selection) -> Dataset:
     if chosen.own_count:
         streamed = partial(StreamedRows, read, chosen.own_count, rows.example)
         own = streamed() if rows.is_streamed else ResidentRows(*read())
-    return replace(dataset, rows=rows_of(own, chosen.count, rows.example, rows.ranks))
+    part = rows_of(own, chosen.count, rows.example, rows.ranks)
+    # A fold is fitted less precisely, so a smaller sample serves it, beside the whole's.
+    for sampled in filter(None, (own, part)):
+        sampled.kept_rows = min(sampled.kept_rows, max(rows.kept_rows // 4, _LEAST_KEPT_ROWS))
+    return replace(dataset, rows=part)
 
 
 def _dealt(dataset: Dataset, count: int, seed: int) -> list[Split]:

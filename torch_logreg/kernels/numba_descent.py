@@ -14,7 +14,7 @@ _LONGEST_SUM = 2048
 
 def narrowed(X: Tensor, centre: Tensor, factor: Tensor, dtype: type) -> np.ndarray:
     """`(X - centre) * factor`, transposed."""
-    out = np.empty(X.shape[::-1], dtype)
+    out: np.ndarray = np.empty(X.shape[::-1], dtype)
     copy = _copy_from_rows if X.is_contiguous() else _copy_from_columns
     values = X.numpy() if X.is_contiguous() else X.numpy().T
     over_ranges(lambda *span: copy(values, centre.numpy(), factor.numpy(), out, *span), len(out))
