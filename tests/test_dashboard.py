@@ -37,7 +37,7 @@ def test_the_events_hold_the_fit(tmp_path):
     p = result.predict_proba(X)[:, 1].numpy()
     assert curve("loss/training")[-1] == pytest.approx(log_loss(Y[:300], p[:300]))
     assert curve("loss/validation")[-1] == pytest.approx(log_loss(Y[300:], p[300:]), rel=1e-5)
-    assert curve("final/roc_auc") == [pytest.approx(result.metrics["roc_auc"])]
+    assert curve("summary/roc_auc") == [pytest.approx(result.metrics["roc_auc"])]
     standardised = result.coef.numpy() * X[:300].std(0)
     assert found.Histograms("weights/standardised")[-1].histogram_value.sum == pytest.approx(
         standardised.sum(), rel=1e-5
@@ -52,7 +52,7 @@ def test_the_events_hold_the_fit(tmp_path):
 
     figures = {"calibration", "coefficients", "confusion_matrix", "decision_boundary", "roc"}
     assert {path.stem for path in tmp_path.glob("*.png")} == figures
-    assert set(found.Tags()["images"]) == {f"figures/{name}" for name in figures}
+    assert set(found.Tags()["images"]) == {f"plots/{name}" for name in figures}
     assert not any(path.is_dir() for path in tmp_path.iterdir())  # one run, not two
     with pytest.raises(tl.InputError, match="already holds a run"):
         tl.fit(X, Y, log_dir=tmp_path)
@@ -72,7 +72,7 @@ def test_a_callers_writer_is_left_open(tmp_path):
         tl.fit(*oracle.synthetic("poisson"), "poisson", log_dir=writer)
         writer.add_scalar("mine", 1)
     assert len(list(tmp_path.glob("events*"))) == 1
-    assert {"mine", "final/rmse"} <= set(events(tmp_path).Tags()["scalars"])
+    assert {"mine", "summary/rmse"} <= set(events(tmp_path).Tags()["scalars"])
 
 
 @pytest.mark.filterwarnings("error::UserWarning")  # a missing glyph, or a layout that collapses

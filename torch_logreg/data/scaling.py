@@ -54,7 +54,9 @@ class Scaling:
     def standardising(columns: ColumnStatistics, n_rows: int) -> "Scaling":
         # Where one huge value makes the mean, centring on it would bury all the other rows.
         farthest = torch.maximum(columns.high - columns.mean, columns.mean - columns.low)
-        outlier = (farthest > columns.std * max(n_rows / 16, 25) ** 0.5) & (columns.shift == 0)
+        rarity = max(n_rows / 16, 25) ** 0.5
+        outlier = (farthest > columns.std * rarity) & (columns.shift == 0)
+        outlier &= columns.mean.abs() * rarity < 2 * columns.std  # as in a mere long tail it is not
         multiplier = torch.where(columns.std > 0, 1 / columns.std, 0.0)
         return Scaling(torch.where(outlier, 0.0, columns.mean), multiplier, columns.shift)
 

@@ -71,7 +71,7 @@ class Dashboard:
             self._log_pr_curve(material.rankings.values(), step)
         folder = Path(self.writer.get_logdir())
         for name, picture in figures.draw_all(material):
-            self.writer.add_image(f"figures/{name}", np.asarray(picture), step, dataformats="HWC")
+            self.writer.add_image(f"plots/{name}", np.asarray(picture), step, dataformats="HWC")
             if folder.is_dir():
                 with atomic_file(folder / f"{name}.png") as file:
                     picture.save(file, "png")
@@ -86,19 +86,18 @@ class Dashboard:
 
     def _log_settings(self, report: Report, step: int) -> None:
         penalty, metrics = report["penalty"] or {}, report["metrics"]
-        settings = {
-            key: report[key] for key in ("family", "solver", "alpha", "device", "converged")
-        }
+        # TensorBoard shows five settings at first.
+        settings = {key: report[key] for key in ("family", "solver", "alpha")}
         settings |= {"l1_ratio": penalty.get("l1_ratio", 0.0), "scored_on": metrics["source"]}
         results = {name: metrics[name] for name in TITLES if metrics.get(name) is not None}
         results |= {name: report[name] for name in ("iterations", "passes", "gap")}
         # TensorBoard takes its columns from whichever run it reads first, so each names them all.
         columns = dict.fromkeys([*TITLES, *results], 0.0)
-        for summary in hparams(settings, {f"final/{name}": 0.0 for name in columns}):
+        for summary in hparams(settings, {f"summary/{name}": 0.0 for name in columns}):
             self.writer.file_writer.add_summary(summary, step)
         for name, value in results.items():
             if value is not None:
-                self.writer.add_scalar(f"final/{name}", value, step)
+                self.writer.add_scalar(f"summary/{name}", value, step)
 
     def _log_pr_curve(self, rankings: Iterable[Ranking], step: int) -> None:
         """Weighted, which `add_pr_curve` cannot be. Several classes are pooled."""

@@ -176,6 +176,7 @@ class _Artist:
 
     def path(self, figure: Figure, path: np.ndarray) -> None:
         cv, (_, outputs, width) = self.report["cv"], path.shape
+        figure.set_figwidth(10)  # the legend stands beside the curves
         above, below = figure.subplots(2, sharex=True, height_ratios=[3, 2])
         alphas, positive = np.array(cv["alphas"]), np.array(cv["alphas"]) > 0
         flat, lines = path.reshape(len(path), -1), []

@@ -12,7 +12,7 @@ _WHOLE_NUMBER = re.compile(r"([+-]?\d+)[.,]0{1,2}")
 
 def tidy(text: str) -> str:
     """Without padding or invisible marks, and with a spreadsheet's `1.0` written as `1`."""
-    text = " ".join(re.sub("[\u200b\u200e\u200f\ufeff]", "", text).split())
+    text = " ".join(re.sub("[\0\u200b\u200e\u200f\ufeff]", "", text).split())
     whole = _WHOLE_NUMBER.fullmatch(text)
     return whole[1] if whole else unicodedata.normalize("NFC", text)
 
