@@ -18,6 +18,8 @@ CASES = {
     "empty first rank": ("poisson", {"folds": 2}),
     "sparse lasso": ("binomial", {"alpha": 0.01, "l1_ratio": 1.0}),
     "streamed": ("gaussian", {"alpha": "cv", "n_alphas": 3, "folds": 2, "degree": 2}),
+    "empty rank, absent class": ("multinomial", {"classes": [-1, 0, 1, 2], "alpha": 0.1}),
+    "unlike starts": ("binomial", {"alpha": 0.1}),
     "rare level": ("binomial", {}),
     "gd": ("ovr", {"solver": "gd", "max_iter": 10}),
     "sgd": ("binomial", {"solver": "sgd", "max_iter": 6, "batch_size": 100}),
@@ -42,6 +44,8 @@ def agree(rank, device):
         cut = 0 if "empty" in name else 1100
         rows = slice(cut, None) if rank else slice(cut)
         data = (tl.Batches([(X[rows], y[rows])]),) if name == "streamed" else (X[rows], y[rows])
+        if name == "unlike starts":
+            options["init"] = tl.LogisticRegression(4)
         result = tl.fit(*data, distributed=True, device=device, **options)
         # Only one rank asks for a summary, which therefore must not wait for the other.
         found[name] = {"coef": result.coef.tolist(), "report": None if rank else result.to_dict()}

@@ -1,11 +1,13 @@
 import subprocess
 import sys
 import time
+from copy import deepcopy
 from pathlib import Path
 
 import numpy as np
 import oracle
 import pytest
+from sklearn.model_selection import KFold
 from test_streaming import assert_same, batches
 
 import torch_logreg as tl
@@ -25,12 +27,16 @@ def interrupt(monkeypatch, tmp_path):
     monkeypatch.setattr(resuming, "_MOST_SHARE_OF_TIME", 1e9)
     write, path = resuming.write_tensor_file, tmp_path / "progress"
 
-    def run(count, *data, **options):
-        left = iter(range(count - 1, -1, -1))
+    def run(count, *data, testing=False, **options):
+        seen = []
 
         def write_then_stop(*arguments):
             write(*arguments)
-            if not next(left):
+            # Those that mark the start, or the separation test's steps, do not count.
+            seen.extend(
+                ["final"] * (testing or any(key.endswith("iteration") for key in arguments[2]))
+            )
+            if len(seen) == count:
                 raise Stopped
 
         with monkeypatch.context() as patch, pytest.raises(Stopped):
@@ -64,11 +70,28 @@ def test_finished_folds_are_not_fitted_again(interrupt, monkeypatch):
     X, y = oracle.synthetic("binomial")
     options = {"alpha": "cv", "n_alphas": 4, "folds": 3}
     expected = tl.fit(X, y, **options)
-    path = interrupt(18, batches(X, y), **options)
+    path = interrupt(15, batches(X, y), **options)
     solve, calls = estimate.solve, []
     monkeypatch.setattr(estimate, "solve", lambda *a: calls.append(1) or solve(*a))
     assert_same(tl.fit(batches(X, y), checkpoint=path, resume=True, **options), expected)
     assert 1 < len(calls) <= 9  # of 13
+
+
+def test_the_separation_test_is_resumed_too(interrupt):
+    X, y = oracle.synthetic("binomial")
+    X[:, 3] = np.arange(300) == 0
+    path, unbroken = interrupt(5, X, y, testing=True), tl.fit(X, y)
+    resumed = tl.fit(X, y, checkpoint=path, resume=True)
+    assert_same(resumed, unbroken)
+    assert resumed.passes <= unbroken.passes - 6
+
+
+def test_folds_that_were_drawn_anew_are_fitted_anew(interrupt):
+    X, y = oracle.synthetic("binomial", 60)
+    splitter = KFold(3, shuffle=True, random_state=np.random.RandomState(0))
+    path = interrupt(9, X, y, alpha=0.01, folds=splitter)
+    expected = tl.fit(X, y, alpha=0.01, folds=deepcopy(splitter))
+    assert_same(tl.fit(X, y, alpha=0.01, folds=splitter, checkpoint=path, resume=True), expected)
 
 
 def test_other_data_or_settings_are_refused(interrupt):

@@ -15,6 +15,9 @@ from conftest import DEVICES, needs_cuda
 from torch.utils.data import DataLoader, TensorDataset
 
 import torch_logreg as tl
+from torch_logreg.data.dense import DenseMatrix
+from torch_logreg.data.digest import Digest
+from torch_logreg.data.rows import Block
 
 pytestmark = pytest.mark.usefixtures("small_pieces")
 
@@ -296,3 +299,64 @@ def test_a_fault_in_a_shard_names_its_file_and_line(command):
     write_shards(frame.drop(columns="note"))
     failed = command("train", "shards", "--target", "bought", "--stream")
     assert failed.code == 2 and "'spent', line 102 of shards/c.csv.gz: '12 or so'" in failed.err
+
+
+def test_the_labels_of_a_memory_map_are_its_own(command):
+    X, y = oracle.synthetic("binomial")
+    for name, values in {"X": X, "y": y, "X_new": X, "y_new": 1 - y, "other": X[:9]}.items():
+        np.save(name, values)
+    seen = command("train", "X.npy", "--folds", 0, "--json", "--out", "run").json["metrics"]
+    for arguments in ["X_new.npy"], ["X.npy", "--target", "y_new.npy"]:
+        flipped = command("evaluate", "run", *arguments, "--json").json["metrics"]
+        assert flipped["accuracy"] == pytest.approx(1 - seen["accuracy"])
+    assert "--target" in command("evaluate", "run", "other.npy").err
+    assert len(command("predict", "run", "other.npy").table) == 9
+
+
+def test_shards_of_arrays(command):
+    X, y = oracle.synthetic("binomial")
+    X = (X * 1000).round() + [1.7e9, 0, 0, 0]
+    X[150:] = X[150:].astype(np.float32)
+    Path("shards").mkdir()
+    np.savez("shards/a", X=X[:150].astype(int), y=y[:150])
+    np.savez("shards/b", X=X[150:].astype(np.float32), y=y[150:])
+    for stream in [], ["--stream"]:
+        assert_same(command("train", "shards", "--json", *stream).json, tl.fit(X, y, folds=5))
+    np.savez("shards/c", X=X[:5], y=y[:6])
+    assert "5 rows but y" in command("train", "shards", "--stream").err
+
+
+def test_a_column_that_starts_again_in_each_file_is_no_row_counter(command):
+    Path("shops").mkdir()
+    for shop in range(3):
+        X, y = oracle.synthetic("binomial", 20, 1, seed=shop)
+        columns = {
+            "day": range(1, 21),
+            "till_id": range(20, 0, -1),
+            "id": 100 * shop + X.argsort(0)[:, 0],
+        }
+        pd.DataFrame(columns | {"x": X[:, 0], "y": y}).to_csv(f"shops/{shop}.csv")
+    assert command("train", "shops", "--target", "y", "--json").json["features"] == [
+        "day",
+        "till_id",
+        "x",
+    ]
+
+
+def test_gaps_in_a_single_column_survive_the_cuts(command):
+    X, y = oracle.synthetic("binomial", 900, 1)
+    tl.fit(pd.DataFrame({"x": X[:, 0]}), y).save("model")
+    cells = [f"{x:.3f}" if at % 3 == 2 else "" for at, x in enumerate(X[:, 0])]
+    Path("new.csv").write_text("\n".join(["x", *cells]) + "\n")
+    rows = command("predict", "model", "new.csv", "--keep", "x", "--stream").table
+    assert [row["x"] for row in rows] == cells
+
+
+def test_a_digest_does_not_depend_on_layout_or_cuts():
+    X, y = map(torch.tensor, oracle.synthetic("gaussian", 656, 100))  # one row past a block
+    whole, by_columns = (Block(DenseMatrix(x), y[:, None]) for x in (X, X.T.contiguous().T))
+    assert (
+        Digest.of(whole)
+        == Digest.of(by_columns)
+        == sum(map(Digest.of, by_columns.split(5)), Digest())
+    )

@@ -276,3 +276,11 @@ def test_the_shared_tables(command):
                 80,
                 pytest.approx(-41.04320707),
             )
+
+
+@pytest.mark.parametrize("delimiter", ["\t", ";"])
+def test_an_earlier_column_settles_what_a_point_means(fit, delimiter):
+    X, y = np.random.default_rng(0).integers(500, 3000, (2, N)), CLEAN["bought"]
+    rows = [(european(a / 10), european(b), c) for a, b, c in zip(*X.tolist(), y)]
+    content = "\n".join(map(delimiter.join, [("price", "income", "bought"), *rows]))
+    np.testing.assert_allclose(fit(content).coef, tl.fit(X.T / [10, 1], y).coef, rtol=1e-6)

@@ -63,7 +63,8 @@ def plot(races: list[Race], path: Path) -> None:
             if entry.curve and entry.contender != OURS_LOOSE:
                 name = entry.contender
                 colour = "black" if name == OURS else colours.setdefault(name, f"C{len(colours)}")
-                seconds, gaps = zip(*((s, max(gap, 1e-10)) for s, gap in entry.curve))
+                points = sorted(entry.curve, key=lambda point: (-point[1], point[0]))
+                seconds, gaps = zip(*((s, max(gap, 1e-10)) for s, gap in points))
                 (lines[name],) = axes.loglog(seconds, gaps, "o-", color=colour, markersize=3)
         axes.axhline(1e-6, color="grey", linestyle=":")
         axes.set(title=race.workload, xlabel="seconds", ylabel="gap (floored at 1e-10)")

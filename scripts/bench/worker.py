@@ -59,10 +59,14 @@ def main(folder: Path, name: str) -> None:
     own = {OURS: None, OURS_LOOSE: ACCURACY}
     run("first", own.get(name, TOLERANCES[0]), score=False)
     ladder = [own[name]] if name in own else list(TOLERANCES)
+    gaps: list[float] = []
     while ladder:
         found = run("search", ladder.pop(0))
         if found["gap"] <= ACCURACY:
             break
+        gaps.append(found["gap"])
+        if gaps[-5:] == [found["gap"]] * 5 and found["gap"] < 100 * ACCURACY:
+            return  # it has stalled, as float32 does
         if found["gap"] > 1e4 * ACCURACY:  # so far off that the next tolerance cannot be enough
             del ladder[:1]
     else:

@@ -11,6 +11,7 @@ from torch import Tensor
 from torch_logreg.analysis.metrics import LOSSES, loss_std_error, score
 from torch_logreg.analysis.predictions import Predictions
 from torch_logreg.core.errors import InputError
+from torch_logreg.data.digest import Digest
 from torch_logreg.model.checkpoint import Checkpoint
 from torch_logreg.model.dataset import Dataset
 from torch_logreg.model.estimate import Callback, Estimator
@@ -76,6 +77,10 @@ def fit_folds(
             folds.append(Fold(held_out, [constant] * len(alphas), [True] * len(alphas), True))
             continue
 
+        name = f"fold {number}"
+        if checkpoint.changed is not None and held_out.rows.resident:
+            # A splitter without a seed holds out other rows when the run is resumed.
+            name += f" without {Digest.of(next(held_out.rows.chunks())).content:x}"
         fits: list[tuple[Tensor, Tensor]] = []
         took_fallback, converged = [], True
         for at, alpha in enumerate(alphas):
@@ -84,7 +89,7 @@ def fit_folds(
                 own = replace(own, alpha=None, l1_ratio=0.0)
             else:
                 own = replace(own, alpha=alpha)
-            saved, callback = checkpoint.within(f"fold {number} at {at}"), watch(number, held_out)
+            saved, callback = checkpoint.within(f"{name} at {at}"), watch(number, held_out)
             if not (fit := saved.read()):
                 resumed = fits and alpha and not estimator.is_warm
                 estimate = estimator.fit(

@@ -50,7 +50,7 @@ def labelled_rows(
 ) -> tuple[Dataset, int]:
     """Rows to score a model on, and how many of a table's could not be used."""
     skipped = 0
-    if is_new_table(X, features):
+    if any(ranks.gather(is_new_table(X, features))):
         source, skipped = _from_table(features, outcome, X, y, conventions, ranks, columns)
     else:
         source = array_terms(features, X, y, **columns)

@@ -2,7 +2,7 @@
 
 import json
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from os import PathLike
 from pathlib import Path
@@ -40,6 +40,8 @@ def checkpointing(
     file = Path(path) if path is not None and ranks.rank == 0 else None
     state = ranks.gather(_read(file, resume, about) if file and file.exists() else {})[0]
     due = 0.0
+    if file and not state:  # which marks the run as one that can be resumed
+        write_tensor_file(file, "checkpoint", state, about)
 
     def write(state: State) -> None:
         nonlocal due
@@ -99,7 +101,9 @@ def _settings(inputs: Inputs, options: Options, plan: Plan) -> dict[str, Any]:
         "alpha": "cv" if plan.tune else options.alpha,
         "valid": plan.valid is not None,
         "family": dataset.outcome.name,
-        "class_weight": repr(dataset.class_weight),
+        "class_weight": repr(weights)
+        if isinstance(weights := dataset.class_weight, Mapping)
+        else weights,
         "stream": dataset.digests is not None,
     }
 

@@ -3,7 +3,7 @@
 from typing import Annotated
 
 from torch_logreg.cli import options as shared
-from torch_logreg.cli.loading import load_new_data
+from torch_logreg.cli.loading import labels_file, load_new_data
 from torch_logreg.cli.options import option
 from torch_logreg.cli.output import ProgressBar, show
 
@@ -33,7 +33,12 @@ def evaluate(
     model = load(run)
     with ProgressBar():
         wanted = [target or model.features.target]
-        reading = {"sheet": sheet, "encoding": encoding, "stream": stream}
+        reading = {
+            "sheet": sheet,
+            "encoding": encoding,
+            "stream": stream,
+            "labels": labels_file(target) or True,
+        }
         rows = load_new_data(data, model.features, wanted, reading, ALONE)
         metrics = model.evaluate(rows, target, decimal=decimal, date_order=date_order)
     metrics["source"] = "standard input" if str(data) == "-" else printable(data.name)

@@ -33,9 +33,9 @@ def load_training_data(given: dict[str, Any], ranks: "Ranks") -> "Inputs":
         raise InputError("Give a data file or --dataset, and not both.")
     if sample and ranks.joined:
         raise InputError("Ranks share out the files of a folder. Give one in place of --dataset.")
-    labels = Path(target) if target and target.endswith(".npy") else None
+    labels = labels_file(target)
     wanted = [target, *names_in(given["features"])] if target else []
-    reading = given["sheet"], given["encoding"], given.get("stream", False), ranks, labels
+    reading = given["sheet"], given["encoding"], given.get("stream", False), ranks, labels or True
     data = sample_data(sample.value) if sample else read_path(path, wanted, *reading)
 
     lists = {name: given[name] for name in ("features", "drop", "categorical")}
@@ -73,7 +73,15 @@ def load_new_data(
     from torch_logreg.tables.folders import read_path
 
     wanted = [*(features.names or ())[:1000], *extra]
-    data = read_path(path, wanted, given.get("sheet"), given["encoding"], given["stream"], ranks)
+    data = read_path(
+        path,
+        wanted,
+        given.get("sheet"),
+        given["encoding"],
+        given["stream"],
+        ranks,
+        given.get("labels", True),
+    )
     if not isinstance(data, Tables):
         return data
     told, read = set(), data.pieces
@@ -86,6 +94,10 @@ def load_new_data(
             yield piece
 
     return replace(data, pieces=pieces)
+
+
+def labels_file(target: str | None) -> str | None:
+    return target if target and target.endswith(".npy") else None
 
 
 def _header(data: Any, ranks: "Ranks") -> list[str]:

@@ -50,7 +50,7 @@ def predict(
     model = load(run)
     if out is not None:
         _refuse_to_overwrite(out, run, data)
-    reading = {"sheet": sheet, "encoding": encoding, "stream": stream}
+    reading = {"sheet": sheet, "encoding": encoding, "stream": stream, "labels": False}
     n_rows, n_unscored, first_note = 0, 0, None
 
     def tables() -> "Iterator[pl.DataFrame]":

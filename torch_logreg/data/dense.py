@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.hashing import column_keys
-from torch_logreg.data.matrix import Matrix, sent
+from torch_logreg.data.matrix import Matrix, joined_values, sent
 from torch_logreg.kernels.backend import Backend
 from torch_logreg.kernels.matmul import row_products
 
@@ -129,18 +129,21 @@ class DenseMatrix(Matrix):
         return replace(self, values=sent(self.values, device), shift=shift)
 
     def above(self, others: Sequence["DenseMatrix"]) -> "DenseMatrix":
-        return replace(self, values=torch.cat([part.values for part in (self, *others)]))
+        return replace(self, values=joined_values([part.values for part in (self, *others)]))
 
     def row_hashes(self) -> Tensor:
         word = {1: torch.int8, 2: torch.int16}.get(self.values.element_size(), torch.int32)
         words_per_row = self.shape[1] * self.values.element_size() // word.itemsize
         keys = column_keys(words_per_row, self.device)
         size = max((2**17 if self.values.is_cpu else 2**24) // max(words_per_row, 1), 1)
-        blocks = (
-            block.reshape(-1).view(word).view(len(block), words_per_row)
-            for block in self.values.split(size)
-        )
-        return torch.cat([block.long().mul_(keys).sum(1) for block in blocks])
+
+        def hashes(block: Tensor) -> Tensor:
+            values = block.reshape(-1)
+            if values.stride() != (1,):  # a single row of a matrix that lies by columns
+                values = values.clone(memory_format=torch.contiguous_format)
+            return values.view(word).view(len(block), words_per_row).long().mul_(keys).sum(1)
+
+        return torch.cat([hashes(block) for block in self.values.split(size)])
 
     def in_float64(self) -> "DenseMatrix":
         return replace(self, least_dtype=torch.float64)

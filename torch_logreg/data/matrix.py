@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
+from functools import reduce
 from typing import Any
 
 import torch
@@ -97,8 +98,21 @@ class Matrix(ABC):
         return self.shape[0]
 
 
+def common_dtype(a: torch.dtype, b: torch.dtype) -> torch.dtype:
+    """Torch would put whole numbers beside floats into those floats, and lose their digits."""
+    if a.is_floating_point == b.is_floating_point:
+        return torch.promote_types(a, b)
+    return torch.float64
+
+
+def joined_values(parts: Sequence[Tensor]) -> Tensor:
+    dtype = reduce(common_dtype, (part.dtype for part in parts))
+    return torch.cat([part.to(dtype) for part in parts])
+
+
 def sent(values: Tensor, device: torch.device) -> Tensor:
     """A chunk goes to a GPU through pinned memory, so the next is read while it travels."""
-    if values.is_cpu and device.type == "cuda" and values.nbytes <= _MOST_PINNED_BYTES:
+    can_be_pinned = values.is_cpu and 0 not in values.stride()
+    if can_be_pinned and device.type == "cuda" and values.nbytes <= _MOST_PINNED_BYTES:
         return values.pin_memory().to(device, non_blocking=True)
     return values.to(device)

@@ -171,6 +171,10 @@ class PartlyKeptRows(Rows):
     def like(self) -> Matrix:
         return self.example.X
 
+    @property
+    def has_sample(self) -> bool:
+        return self._kept is not None or self._derive_kept is not None
+
     def map(self, change: Callable[[Block], Block]) -> "PartlyKeptRows":
         changed = self._changed(change)
         changed.kept_rows, changed._derive_kept = self.kept_rows, lambda: change(self._sample())

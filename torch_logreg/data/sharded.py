@@ -1,5 +1,6 @@
 """Rows that are spread over several processes. Sums cross the wire, and one bounded sample."""
 
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
 from itertools import chain, islice, repeat
 from typing import Any, TypeVar
@@ -42,7 +43,8 @@ class ShardedRows(PartlyKeptRows):
         if self.own is not None:
             share = -(-size * self.own.count // self.count)
             own = self.own.batches(share, generator)
-        count = max(self.ranks.gather(sum(-(-len(c) // share) for c in self.own_chunks())))
+        chunks = self.ranks.working(self.own_chunks())
+        count = max(self.ranks.gather(sum(-(-len(chunk) // share) for chunk in chunks)))
         for batch in islice(chain(own, repeat(None)), count):
             yield ShardedRows(batch, size, self.example, self.ranks)
 
@@ -66,6 +68,8 @@ class ShardedRows(PartlyKeptRows):
 
     def _collect(self) -> Block:
         own: ResidentRows | None = None
+        if isinstance(self.own, PartlyKeptRows) and not self.own.has_sample:
+            deque(self.ranks.working(self.own.chunks()), 0)
         if self.own is not None:
             own = self.own.sample(-(-self.kept_rows * self.own.count // self.count))
         # `take` copies, so that a view does not drag the whole shard along.

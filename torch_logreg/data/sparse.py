@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.hashing import mixed
-from torch_logreg.data.matrix import Matrix, sent
+from torch_logreg.data.matrix import Matrix, joined_values, sent
 from torch_logreg.kernels.backend import Backend
 
 if TYPE_CHECKING:
@@ -122,7 +122,7 @@ class SparseMatrix(Matrix):
 
     def above(self, others: Sequence["SparseMatrix"]) -> "SparseMatrix":
         parts = [(part.starts.diff(), part.columns, part.values) for part in (self, *others)]
-        lengths, columns, values = map(torch.cat, zip(*parts))
+        lengths, columns, values = map(joined_values, zip(*parts))
         return replace(self, starts=_running_total(lengths), columns=columns, values=values)
 
     def row_hashes(self) -> Tensor:

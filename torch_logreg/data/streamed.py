@@ -15,7 +15,7 @@ class StreamedRows(PartlyKeptRows):
         self._read = read
 
     def chunks(self) -> Iterator[Block]:
-        if self._kept is not None or self._derive_kept is not None:
+        if self.has_sample:
             yield from self._read()
             return
         # The first pass picks up the sample on its way.

@@ -74,6 +74,8 @@ class Estimator:
             raise InputError("A target log-likelihood needs one fit, and ovr makes one per class.")
         shape = outcome.family.outputs, X.shape[1]
         options = with_checked_init(options, shape, X.device)
+        if isinstance(options.init, tuple):
+            options = replace(options, init=self._as_on_the_first_rank(*options.init))
 
         outputs, parts = self._outputs(), []
         for at, (problem, rows) in enumerate(zip(self.problems.each, outputs)):
@@ -94,10 +96,15 @@ class Estimator:
             coef[rows], intercept[rows] = part.coefficients()
         absent = _place_absent_classes(intercept, self.problems, self.dataset.rows.count)
         # Unlike processors may round differently, and every rank has to end with the same model.
-        if (ranks := self.dataset.rows.ranks).joined:
-            own_copy = None if ranks.rank else (coef.cpu(), intercept.cpu())
-            coef, intercept = (part.to(X.device) for part in ranks.gather(own_copy)[0] or ())
+        coef, intercept = self._as_on_the_first_rank(coef, intercept)
         return Estimate(coef, intercept, parts, outputs, absent, self.problems.class_weights)
+
+    def _as_on_the_first_rank(self, *tensors: Tensor) -> tuple[Tensor, ...]:
+        ranks = self.dataset.rows.ranks
+        if not ranks.joined:
+            return tensors
+        first = ranks.gather([] if ranks.rank else [tensor.cpu() for tensor in tensors])[0]
+        return tuple(theirs.to(own) for theirs, own in zip(first, tensors))
 
     def _outputs(self) -> list[list[int]]:
         present, outcome = self.problems.present, self.dataset.outcome

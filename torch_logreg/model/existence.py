@@ -15,6 +15,7 @@ from torch import Tensor
 from torch_logreg.core.families import Bernoulli, Categorical, Poisson
 from torch_logreg.core.penalty import Penalty
 from torch_logreg.data.rows import Block
+from torch_logreg.model.checkpoint import NO_CHECKPOINT, Checkpoint
 from torch_logreg.model.margins import read_margins, separates_completely, undetermined
 from torch_logreg.model.problem import Problem
 from torch_logreg.model.redundancy import find_redundant, is_well_conditioned
@@ -54,7 +55,9 @@ class Diagnosis:
         return Diagnosis(kind, tensors["redundant"], tensors["responsible"])
 
 
-def diagnose(problem: Problem, stopping: Stopping) -> Diagnosis:
+def diagnose(
+    problem: Problem, stopping: Stopping, checkpoint: Checkpoint = NO_CHECKPOINT
+) -> Diagnosis:
     objective, start = problem.objective(problem.penalty(0.0)), problem.null_start()
     method = choose_method(objective, start)
     if method == "sampled-newton" and (warm := warm_start(objective, start)):
@@ -70,14 +73,14 @@ def diagnose(problem: Problem, stopping: Stopping) -> Diagnosis:
         and objective.costs.hessian_work <= _MOST_EXACT_WORK[start.device.type]
     )
     if method != "newton-cg" and affordable:
-        return _by_newton(problem)
+        return _by_newton(problem, checkpoint.within("newton"))
 
     if _CAPACITY * start.numel() > objective.costs.rows:
         found = _by_weakening_ridges(problem, stopping)
         if isinstance(found, Diagnosis):
             return found
         start = found
-    verdict, seen, rest = _watch_cg(objective, start, stopping)
+    verdict, seen, rest = _watch_cg(objective, start, stopping, checkpoint.within("cg"))
     if verdict == "complete":
         return _complete(problem)
     if not affordable:
@@ -89,7 +92,7 @@ def diagnose(problem: Problem, stopping: Stopping) -> Diagnosis:
             objective, point.theta, newton_step(point, hessian).direction, hessian
         ):
             return _exists(problem, problem.constant, objective, chain(seen, rest))
-    return _by_newton(problem)
+    return _by_newton(problem, checkpoint.within("newton"))
 
 
 def _proves_existence(
@@ -107,14 +110,15 @@ def _proves_existence(
     return margins.settled or (built_in and margins.move < 0.5)
 
 
-def _by_newton(problem: Problem) -> Diagnosis:
+def _by_newton(problem: Problem, checkpoint: Checkpoint) -> Diagnosis:
     redundant = find_redundant(problem)
     objective, theta = problem.objective(problem.penalty(0.0), redundant), problem.null_start()
-    seen = []
+    theta, seen = checkpoint.read().get("theta", theta).to(theta), []
     if objective.rows.like.dtype != torch.float64:  # which is much slower, and seldom needed
         iterates = newton(objective, objective.evaluate(theta), objective.hessian)
         for iterate in islice(iterates, _MOST_CG_STEPS):
             seen.append(iterate)
+            checkpoint.write(theta=iterate.point.theta)
             if _worth_reading(objective, iterate, below=1e-5):
                 break
         point = seen[-1].point
@@ -128,6 +132,7 @@ def _by_newton(problem: Problem) -> Diagnosis:
         seen.append(iterate)
         assert iterate.step is not None
         theta, step = iterate.point.theta, iterate.step.direction
+        checkpoint.write(theta=theta)
         if not _worth_reading(objective, iterate, below=1e-4):
             continue
         margins = read_margins(objective, theta, step)
@@ -173,15 +178,19 @@ def _by_weakening_ridges(problem: Problem, stopping: Stopping) -> Diagnosis | Te
 
 
 def _watch_cg(
-    objective: GlmObjective, start: Tensor, stopping: Stopping
+    objective: GlmObjective,
+    start: Tensor,
+    stopping: Stopping,
+    checkpoint: Checkpoint = NO_CHECKPOINT,
 ) -> tuple[Separation, list[Iterate], Iterator[Iterate]]:
     """Here "quasi" means only that the margins did not settle."""
     stopping = replace(stopping, tolerance=min(stopping.tolerance, 1e-8))
-    point, seen = objective.evaluate(start), []
+    point, seen = objective.evaluate(checkpoint.read().get("theta", start).to(start)), []
     iterates = newton_cg(objective, point, stopping, most_products=60, renew_after=1e-4)
     for iterate in islice(iterates, _MOST_CG_STEPS):
         seen.append(iterate)
         assert iterate.step is not None
+        checkpoint.write(theta=iterate.point.theta)
         if _worth_reading(objective, iterate, below=1e-6):
             margins = read_margins(objective, iterate.point.theta, iterate.step.direction)
             if margins.all_positive or margins.settled:

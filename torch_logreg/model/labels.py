@@ -74,7 +74,9 @@ def as_numbers(values: Any) -> np.ndarray:
     if array.dtype.kind in "biuf" and (abs(array.astype(float)) < 2**53).all():
         return array
     distinct, index = np.unique(array.astype(str), return_inverse=True)
-    return np.array([text_hash(text) for text in distinct.tolist()], float)[index]
+    # A small number stands for itself here too, since another chunk may hold only such.
+    numbers = ((_as_number(text), text) for text in distinct.tolist())
+    return np.array([x if abs(x) < 2**53 else text_hash(text) for x, text in numbers], float)[index]
 
 
 def places(found: Sequence[Any], classes: Sequence[Any]) -> list[int]:

@@ -187,4 +187,4 @@ def against_the_rest(k: int, block: Block) -> Block:
 
 def _among(present: Tensor, block: Block) -> Block:
     offset = None if block.offset is None else block.offset[:, present]
-    return replace(block, y=(present.cumsum(0) - 1)[block.y], offset=offset)
+    return replace(block, y=(present.cumsum(0) - 1).clamp_min(0)[block.y], offset=offset)

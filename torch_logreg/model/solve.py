@@ -81,7 +81,7 @@ def solve(
     if alpha > 0:
         objective = problem.objective(problem.penalty(alpha, options.l1_ratio, options.standardize))
     else:
-        diagnosis = Diagnosis.restored(saved) if saved else diagnose(problem, stopping)
+        diagnosis = Diagnosis.restored(saved) if saved else diagnose(problem, stopping, checkpoint)
         penalty = problem.penalty(0.0)
         if diagnosis.separation != "none" and not options.firth:
             if options.alpha is None:

@@ -86,7 +86,7 @@ def source_of(X: Any, y: Any, columns: Mapping[str, Any], device: Any = None) ->
     if isinstance(X, Batches):
         if given := [*["y"] * (y is not None), *columns]:
             raise InputError(f"With Batches, {given[0]} comes in each batch, not beside them.")
-        return Source(lambda: evened(map(_as_chunk, X.source)), streamed=True)
+        return Source(lambda: evened(map(as_chunk, X.source)), streamed=True)
     is_mapped = isinstance(X, np.memmap) and X.nbytes >= _STREAM_MAPS_FROM
     if is_mapped or _exceeds_the_gpu(X, device):
         return sliced(X, y, columns)
@@ -110,7 +110,7 @@ def joined_source(chunks: Iterable[Chunk]) -> Source:
 
 def sliced(X: Any, y: Any, columns: Mapping[str, Any], rows: slice = slice(None)) -> Source:
     """Arrays as a stream. A memory map gives its pages back as they are read."""
-    whole = _as_chunk((X, y, columns), copy=False)
+    whole = as_chunk((X, y, columns), copy=False)
     columns = {name: values[rows] for name, values in whole.columns.items()}
     whole = Chunk(whole.X.take(rows), None if y is None else whole.y[rows], columns)
     # Pages that were written to in a private map would be lost.
@@ -136,7 +136,7 @@ def _exceeds_the_gpu(X: Any, device: Any) -> bool:
     return values.is_cpu and size > _SHARE_OF_FREE_GPU_MEMORY * free
 
 
-def _as_chunk(batch: Any, copy: bool = True) -> Chunk:
+def as_chunk(batch: Any, copy: bool = True) -> Chunk:
     parts = batch if isinstance(batch, tuple | list) else [batch]
     X, y, columns = [*parts, None, None, None][:3]
     if len(parts) > 3 or X is None or isinstance(X, Mapping):

@@ -13,7 +13,7 @@ from torch_logreg.core.ranks import ALONE, Ranks
 from torch_logreg.data.convert import Layout, as_stored, stored_dtype
 from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.data.digest import Digest
-from torch_logreg.data.matrix import Matrix
+from torch_logreg.data.matrix import Matrix, common_dtype
 from torch_logreg.data.rows import Block, ResidentRows, Rows
 from torch_logreg.data.scaling import find_non_finite
 from torch_logreg.data.sharded import ShardedRows
@@ -52,7 +52,7 @@ class _Survey:
         same_form(self.form, other.form)
         return replace(
             self,
-            dtype=torch.promote_types(self.dtype, other.dtype),
+            dtype=common_dtype(self.dtype, other.dtype),
             on_gpu=self.on_gpu or other.on_gpu,
             n_given=self.n_given + other.n_given,
             n_rows=self.n_rows + other.n_rows,
@@ -157,7 +157,6 @@ class _Reader:
         for chunk, checked in self._checked(first=True):
             X, count = chunk.X, 0 if checked is None else len(checked.block)
             self.n_rows, self.form = self.n_rows + count, form_of(chunk)
-            self.gpu = X.device if X.device.type == "cuda" else None
             if checked is not None and self.source.streamed:
                 digest += _digest(checked)
             new = set(checked and checked.found or ()) - found
@@ -188,7 +187,9 @@ class _Reader:
     def _checked(self, first: bool) -> Iterator[tuple[Chunk, CheckedRows | None]]:
         start = 0
         for chunk in self.source.chunks():
-            if not len(X := as_stored(chunk.X)):
+            X = as_stored(chunk.X)
+            self.gpu = X.device if X.device.type == "cuda" else None
+            if not len(X):
                 continue
             family = resolve_family(self.family, chunk.columns)
             try:

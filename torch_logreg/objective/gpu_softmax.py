@@ -75,11 +75,11 @@ class GpuSoftmaxPasses(Passes):
     def _half_blocks(self) -> Iterator[tuple[Block, Tensor, Tensor | None]]:
         """Each block with its standardised values, then a column of ones, then padding."""
         centre, multiplier = self.scaling.centre.float(), self.scaling.multiplier.float()
-        width = _aligned(len(centre) + 1)
+        width, largest = _aligned(len(centre) + 1), self._largest_weight  # which all ranks ask for
         for block in self.rows.blocks(self.family.outputs):
             assert isinstance(block.X, DenseMatrix)
             x = triton_softmax.standardised(block.X.values, centre, multiplier, width)
-            yield block, x, None if block.weight is None else block.weight / self._largest_weight
+            yield block, x, None if block.weight is None else block.weight / largest
 
     @staticmethod
     def _padded(theta: Tensor) -> Tensor:

@@ -11,6 +11,7 @@ from torch_logreg.data.scaling import Scaling
 from torch_logreg.kernels import numba_descent
 from torch_logreg.objective.passes import spread
 
+_COPIED_VALUES = 2**20
 _LARGEST = 2**15 - 2
 # Truncation is off by under one step, and a float32 sum of 2,048 terms by under five more.
 _STEPS_OF_ERROR = 6
@@ -28,7 +29,9 @@ class Screen:
         size = float(residual.abs().sum()) or math.ulp(0)
         found = numba_descent.products(self.columns, residual / size) * size * self.step
         doubtful = (found.abs() + _STEPS_OF_ERROR * size * self.step > limits).nonzero()[:, 0]
-        if len(doubtful):
-            sums = spread(self.X.select(doubtful).in_float64(), residual)
-            found[doubtful] = self.scaling.select(doubtful).pull_back(sums)[0, :-1]
+        for columns in (
+            doubtful.split(max(_COPIED_VALUES // len(self.X), 1)) if len(doubtful) else ()
+        ):
+            sums = spread(self.X.select(columns).in_float64(), residual)
+            found[columns] = self.scaling.select(columns).pull_back(sums)[0, :-1]
         return found

@@ -11,9 +11,7 @@ from torch_logreg.core.errors import InputError
 from torch_logreg.tables.dates import read_dates
 from torch_logreg.tables.numbers import NUMBER_GAPS, read_numbers
 from torch_logreg.tables.schema import Conventions, NumberColumn
-from torch_logreg.tables.table import Form, Table
-
-_GLIMPSE = 200
+from torch_logreg.tables.table import GLIMPSE, Form, Table
 
 
 @dataclass(frozen=True)
@@ -123,14 +121,14 @@ class ColumnReader:
         text = self.text(name)
         if self.conventions.decimal == "," and text.str.contains(".", literal=True).any():
             return None
-        for cells in text.head(_GLIMPSE), text:
+        for cells in text.head(GLIMPSE), text:
             values = cells.cast(pl.Float64, strict=False)
             if values.null_count() > cells.null_count() or values.is_infinite().any():
                 return None
         # Where commas may be decimal, 1.234 may be a thousand and more.
         grouped = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
         unclear = rf"{grouped}|^[^.]*$"
-        if text.head(_GLIMPSE).str.contains(unclear).all() and text.str.contains(grouped).any():
+        if text.head(GLIMPSE).str.contains(unclear).all() and text.str.contains(grouped).any():
             if self.table.delimiter == ";" or self._file_conventions(False) == {","}:
                 return None
         return Numbers(values.to_numpy())
@@ -186,8 +184,8 @@ class ColumnReader:
     @cached_property
     def _glimpses(self) -> tuple[list[pl.Series], list[pl.Series]]:
         """The first cells of some columns that look like numbers, and of some like dates."""
-        text = [c.head(_GLIMPSE) for c in self.table.columns.values() if c.dtype == pl.String]
-        glimpses = [cleaned(cells).drop_nulls() for cells in text[:_GLIMPSE]]
+        text = (pl.Series(cells, dtype=pl.String) for cells in self.table.keep_glimpses())
+        glimpses = [cleaned(cells).drop_nulls() for cells in text]
         numbers = [cells for cells in glimpses if cells.str.contains(r"\d[.,]\d").any()]
         return numbers, [cells for cells in glimpses if cells.str.contains(r"\d[-/]\d").any()]
 

@@ -22,6 +22,7 @@ _ENCODINGS = [
 _DELIMITERS = ",;\t| "
 _HEADER_SEARCH_BYTES = 2**18
 _BATCH_CELLS = 2**20
+_SCANNED_MEBIBYTES = 1024
 PIECE_BYTES = 2**24
 _BYTES_PER_COLUMN, _LONGEST_PIECE = 2**15, 2**27
 
@@ -60,7 +61,7 @@ def read_delimited(
             # Each column of each piece has a cost of its own, so wide tables get long pieces.
             size = max(PIECE_BYTES, min(_BYTES_PER_COLUMN * len(header), _LONGEST_PIECE))
             data += read(size - len(data)) if len(data) < size // 2 else b""
-            while len(data) < _LONGEST_PIECE and _ends_in_quotes(data, delimiter):
+            while len(data) < _LONGEST_PIECE and not _may_end_here(data, delimiter):
                 if not (more := read(len(data) // 16)):
                     break
                 data += more
@@ -82,7 +83,7 @@ def _find_encoding(file: IO[bytes], source: str, given: str | None) -> tuple[str
         except LookupError:
             raise InputError(f"There is no encoding {given!r}. Check --encoding.") from None
     # Digits would drown the signal, so the sample is the lines that are not plain ASCII.
-    blocks = iter(lambda: file.read(2**20) + file.readline(2**20), b"")
+    blocks = islice(iter(lambda: file.read(2**20) + file.readline(2**20), b""), _SCANNED_MEBIBYTES)
     lines = (line for block in blocks if _is_telling(block) for line in io.BytesIO(block))
     if not (sample := b"".join(islice((line for line in lines if _is_telling(line)), 2000))):
         return "utf-8", []
@@ -99,11 +100,14 @@ def _is_telling(data: bytes) -> bool:
     return not data.isascii() or b"\0" in data
 
 
-def _ends_in_quotes(data: bytes, delimiter: str) -> bool:
-    """A quote opens a cell only at the cell's start. Elsewhere it is a character, as in 5"."""
+def _may_end_here(data: bytes, delimiter: str) -> bool:
+    """Not within quotes, nor on a blank line, which at a piece's end would be taken for padding."""
+    if data.endswith((b"\n\n", b"\n\r\n", b"\r\r")):
+        return False
+    # A quote opens a cell only at the cell's start. Elsewhere it is a character, as in 5".
     inside_a_cell = rf'(?<=[^{re.escape(delimiter)}\r\n ])"'
     closed = rf'(?:[^"]++|{inside_a_cell}|"(?:[^"]++|"")*+")*+'
-    return b'"' in data and re.fullmatch(closed.encode(), data) is None
+    return b'"' not in data or re.fullmatch(closed.encode(), data) is not None
 
 
 def _reader(data: bytes, delimiter: str, strict: bool = False) -> "csv._reader":  # type: ignore[name-defined]

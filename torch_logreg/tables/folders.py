@@ -1,5 +1,6 @@
 """The data that a path names: one file or a folder of them, whole or as one rank's share."""
 
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import accumulate
@@ -9,7 +10,7 @@ import numpy as np
 
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.ranks import ALONE, Ranks
-from torch_logreg.model.sources import Chunk, Source, evened, joined_source, kept_source, sliced
+from torch_logreg.model.sources import Source, as_chunk, evened, joined_source, kept_source, sliced
 from torch_logreg.tables.files import Arrays, Tables, read_file
 
 _DATA_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".npz", ".txt"}
@@ -22,9 +23,9 @@ def read_path(
     encoding: str | None = None,
     stream: bool = False,
     ranks: Ranks = ALONE,
-    labels: Path | None = None,
+    labels: str | bool = True,
 ) -> Tables | Arrays:
-    """`labels` is the .npy file of targets for a .npy file of features."""
+    """For a .npy file, `labels` is the file of its targets, or whether to look for one."""
     path = path / "X.npy" if (path / "X.npy").is_file() else path
     if path.suffix == ".npy":
         return _mapped(path, labels, ranks)
@@ -46,7 +47,7 @@ def read_path(
 
     if not holds_arrays:
         return Tables(lambda: (p for data in each(Tables) for p in data.pieces()), stream)  # type: ignore[union-attr]
-    chunks = (Chunk(data.X, data.y) for data in each(Arrays))  # type: ignore[union-attr]
+    chunks = (as_chunk((data.X, data.y)) for data in each(Arrays))  # type: ignore[union-attr]
     return Arrays(kept_source(evened(chunks), True, ranks) if stream else joined_source(chunks))
 
 
@@ -77,15 +78,22 @@ def _share(files: list[Path], ranks: Ranks) -> list[Path]:
     return [f for f, at in zip(files, middles) if int(at * ranks.size / total) == ranks.rank]
 
 
-def _mapped(path: Path, labels: Path | None, ranks: Ranks) -> Arrays:
+def _mapped(path: Path, labels: str | bool, ranks: Ranks) -> Arrays:
     def mapped(file: Path) -> np.memmap:
         try:
             return np.load(file, mmap_mode="r")
         except (ValueError, EOFError) as error:
             raise InputError(f"{file} cannot be mapped as a NumPy array: {error}") from None
 
-    X, beside = mapped(path), path.with_name("y.npy")
-    y = mapped(labels or beside) if labels or beside.is_file() else None
+    X, y, beside = mapped(path), None, path.with_name(re.sub("^[Xx]", "y", path.name))
+    if isinstance(labels, str):
+        y = mapped(Path(labels))
+    elif labels and (beside == path or not beside.is_file()):
+        raise InputError(
+            f"{path.name} has no labels beside it. Name their .npy file with --target."
+        )
+    elif labels:
+        y = mapped(beside)
     start, stop = (len(X) * at // ranks.size for at in (ranks.rank, ranks.rank + 1))
     source: Source = sliced(X, y, {}, slice(start, stop))
     return Arrays(source)

@@ -70,6 +70,7 @@ def read_kinds(tables: Tables, choices: Choices, ranks: Ranks) -> Kinds:
 
         def examined(piece: Table) -> Table:
             piece = piece.like(header, refuse_others=choices.features is None)
+            piece.keep_glimpses()
             reader = ColumnReader(piece, choices.conventions)
             for name in needed:
                 own[name].update(evidence.examine(reader, piece.find(name), name in as_text))

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch_logreg.tables import names
 
 MOST_COLUMNS = 100_000
 HEADER_SEARCH_ROWS = 100
+GLIMPSE = 200
 
 
 @dataclass
@@ -36,6 +38,7 @@ class Table:
     notices: list[str] = field(default_factory=list)
     forms: dict[str, Form] = field(default_factory=dict)  # shared among the pieces
     has_siblings: bool = False  # whether messages have to say which file they mean
+    glimpses: list[list[str | None]] | None = None
 
     def __len__(self) -> int:
         return len(self.lines)
@@ -47,6 +50,13 @@ class Table:
 
     def place(self, row: int) -> str:
         return f"{self.unit} {self.lines[row]}" + f" of {self.source}" * self.has_siblings
+
+    def keep_glimpses(self) -> list[list[str | None]]:
+        """The first cells of some text columns, as they were before any was converted."""
+        if self.glimpses is None:
+            text = (cells for cells in self.columns.values() if cells.dtype == pl.String)
+            self.glimpses = [cells.head(GLIMPSE).to_list() for cells in islice(text, GLIMPSE)]
+        return self.glimpses
 
     def header(self) -> "Table":
         return Table(dict.fromkeys(self.columns, pl.Series()), self.lines[:0], self.source)

@@ -7,9 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
+import torch
 
 from torch_logreg.core.errors import InputError, listed
-from torch_logreg.core.hashing import text_hash
+from torch_logreg.core.hashing import mixed, text_hash
 from torch_logreg.core.ranks import Ranks, added
 from torch_logreg.data.spool import stored
 from torch_logreg.model.dataset import NO_WEIGHT
@@ -20,10 +21,11 @@ from torch_logreg.tables.levels import Levels, read_levels
 from torch_logreg.tables.schema import NumberColumn
 from torch_logreg.tables.table import Table
 
-_IDENTIFIER = re.compile(
-    r"(?i:^\(column \d+\)$|^unnamed: \d+$|^__index_level_\d+__$|^#$|^(row|index|idx|rownames?)$"
-    r"|(^|[ _.-])id$)|[a-z](Id|ID)$"
+_INDEX = re.compile(
+    r"^(\(column \d+\)|unnamed: \d+|__index_level_\d+__|#|row|index|idx|rownames?)$", re.IGNORECASE
 )
+_IDENTIFIER = re.compile(rf"(?i:{_INDEX.pattern}|(^|[ _.-])id$)|[a-z](Id|ID)$")
+_SKETCH = 32
 
 # Counts over all pieces, by what is counted and in which column.
 Tally = dict[tuple[str, str], Any]
@@ -101,8 +103,12 @@ def rows_left_out(tally: Tally, strict: bool) -> dict[str, int]:
 
 
 def counts_rows(name: str, tally: Tally) -> bool:
-    """Whether a number column is a row counter or an identifier, in every piece."""
+    """Whether a number column is a row counter or an identifier."""
     if not tally.get(("judged", name)) or tally.get(("no identifier", name)):
+        return False
+    # An index may start again in each file. Anything else that does so is a real column.
+    some = tally["sketch", name]
+    if len(set(some)) < len(some) and not _INDEX.search(name):
         return False
     # A short run that starts elsewhere may be years or doses.
     is_long = tally.get(("starts a count", name)) or tally["rows", ""] > 300
@@ -173,8 +179,12 @@ def _signs_of_an_identifier(name: str, values: np.ndarray) -> Tally:
         fits = len(np.unique(values)) == len(values)
     else:
         fits = bool((np.diff(values) == 1).all())
+    if not fits:
+        return {("no identifier", name): 1}
+    # The least hashes are a sample in which pieces that share many values share some.
+    hashes = mixed(torch.tensor(values).view(torch.int64))
     return {
-        ("no identifier", name): int(not fits),
+        ("sketch", name): hashes.topk(min(_SKETCH, len(values)), largest=False).values.tolist(),
         ("judged", name): int(len(values) >= 3),
         ("starts a count", name): int(values[0] in (0, 1)),
     }
