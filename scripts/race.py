@@ -14,7 +14,7 @@ import torch_logreg as tl
 folder = Path(sys.argv[1] if len(sys.argv) > 1 else time.strftime("runs/race-%Y%m%d-%H%M%S"))
 data = load_breast_cancer()
 X, y = data.data, data.target_names[data.target]
-shared = {"alpha": 0.01, "max_iter": 60, "valid": (X[450:], y[450:])}
+shared = {"alpha": 0.01, "max_iter": 150, "valid": (X[450:], y[450:])}
 
 print(f"{'solver':<16}{'iterations':>11}{'passes':>8}{'objective':>13}{'gap':>9}")
 for solver in "gd", "sgd", "lbfgs", "newton", "newton-autograd", "auto":

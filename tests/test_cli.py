@@ -327,3 +327,22 @@ def test_npz_needs_no_table_library(tmp_path):
         capture_output=True,
     )
     assert len(list(tmp_path.glob("runs/*/*.png"))) == 4
+
+
+def test_slips_that_would_otherwise_pass_in_silence(command, people):
+    train(command)
+    with pytest.raises(tl.InputError, match="never overwritten"):
+        tl.load("run").save("run")
+    same = command("train", "people.csv", "--target", "bought", "--valid", "./people.csv")
+    assert same.code == 2 and "training data itself" in same.err
+
+    X, y = oracle.synthetic("binomial")
+    rows = pd.DataFrame(
+        {"x": X[:, 0], "zip": ["01067", "20095"] * 150, "y": np.where(y, "yes", "no")}
+    )
+    rows.loc[7, "y"] = "yse"
+    Path("folder").mkdir()
+    rows.to_csv("folder/a.csv", index=False)
+    rows.to_csv("folder/b.dat", index=False)
+    told = command("train", "folder", "--target", "y").err
+    assert "data: b.dat" in told and "leading zeros: zip" in told and "typos: yse" in told

@@ -299,3 +299,13 @@ def spoilt(array, value):
 def test_bad_input_gets_one_message(change, message):
     with pytest.raises(tl.InputError, match=message):
         tl.fit(**{"X": X, "y": Y, **change})
+
+
+def test_a_rate_model_is_not_scored_without_exposure():
+    X, y = oracle.synthetic("poisson")
+    exposure = np.full(len(y), 12)
+    result = tl.fit(X, y, "poisson", exposure=exposure)
+    with pytest.raises(tl.InputError, match="need exposure"):
+        result.evaluate(X, y)
+    deviance = result.evaluate(X, y, exposure=exposure)["deviance"]
+    assert deviance == pytest.approx(result.deviance / len(y))

@@ -183,3 +183,11 @@ def test_fitting_leaves_torch_as_it_was():
         torch.set_float32_matmul_precision("highest")
     after = X, torch.get_rng_state(), torch.get_num_threads(), np.random.get_state()[1]
     torch.testing.assert_close(after, before, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("classes", "label"), [(2, -1), (2, 2), (2, -1.0), (2, 1.5), (3, 1.7), (3, -1)]
+)
+def test_the_loss_refuses_labels_that_are_no_class(classes, label):
+    with pytest.raises(tl.InputError, match="class indices"):
+        tl.LogisticRegression(2, classes).loss(torch.ones(2, 2), torch.tensor([1, label]))

@@ -31,7 +31,7 @@ def deal(dataset: Dataset, count: int, seed: int) -> Iterator[np.ndarray]:
     def chunks() -> Iterable[tuple[Tensor, Tensor | None]]:
         return ((strata_of(dataset, c), c.group) for c in ranks.working(dataset.rows.own_chunks()))
 
-    if dataset.has_groups:
+    if "groups" in dataset.given:
         fold_of = _group_folds(chunks(), count, seed, ranks)
         return (fold_of(groups[:, 0].cpu()) for _, groups in chunks() if groups is not None)
 

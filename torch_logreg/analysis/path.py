@@ -1,5 +1,6 @@
 """Grids of penalty strengths."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -41,7 +42,9 @@ def alpha_grid(
 ) -> list[float]:
     """The given alphas, or `count` from the data; largest first."""
     if alphas is not None:
-        values = as_tensor(alphas if torch.is_tensor(alphas) else list(alphas), "alphas").double()
+        values = as_tensor(
+            list(alphas) if isinstance(alphas, Iterator) else alphas, "alphas"
+        ).double()
         if values.ndim != 1 or not len(values) or not (values.isfinite() & (values >= 0)).all():
             raise InputError("alphas must be a list of one or more numbers, none negative.")
         return values.sort(descending=True).values.tolist()

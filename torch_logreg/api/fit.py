@@ -14,6 +14,7 @@ from torch_logreg.api.result import FitResult, result_of
 from torch_logreg.api.resuming import checkpointing, require_same_settings
 from torch_logreg.api.training import train, warn_unless_converged
 from torch_logreg.api.watchers import dashboard_for
+from torch_logreg.core.errors import InputError
 from torch_logreg.core.families import Family
 from torch_logreg.core.ranks import joining
 from torch_logreg.core.runtime import fitting
@@ -117,6 +118,7 @@ def fit_cv(
         rule: "best", or "1se" for the largest alpha within one standard error of the best.
         **more: As for `fit`.
     """
+    _refuse_alpha(more)
     return fit(
         X, y, alpha="cv", alphas=alphas, l1_ratio=l1_ratio, folds=folds, groups=groups,
         valid=valid, scoring=scoring, rule=rule, **more,
@@ -141,6 +143,7 @@ def fit_path(
     The other arguments are those of `fit`, apart from the ones for held-out rows, logging and
     checkpoints.
     """
+    _refuse_alpha(more)
     options = _take(Options, more, alpha=1.0, l1_ratio=l1_ratio)
     with fitting(), joining(distributed, timeout) as ranks:
         inputs = read_inputs(X, y, ranks=ranks, **more)
@@ -161,6 +164,11 @@ def split_arguments(arguments: dict[str, Any]) -> tuple[Options, Plan]:
     if tune:
         arguments["alpha"] = 1.0  # until one is chosen
     return _take(Options, arguments), _take(Plan, arguments, tune=tune)
+
+
+def _refuse_alpha(arguments: dict[str, Any]) -> None:
+    if "alpha" in arguments:
+        raise InputError("This takes a grid, alphas. For a single alpha, use fit.")
 
 
 def _take(kind: Any, arguments: dict[str, Any], **fixed: Any) -> Any:

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, fields, replace
 from inspect import signature
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -101,6 +102,10 @@ def read_inputs(X: Any, y: Any, *, degree: int = 1, ranks: Ranks = ALONE, **data
         raise InputError(f"degree must be a whole number from 1 to 50, not {degree!r}.")
     if unknown := [name for name in data if name not in _KNOWN]:
         raise TypeError(f"unexpected keyword argument {unknown[0]!r}")
+    if isinstance(X, str | PathLike):
+        raise InputError("X is a path. Read the file into a frame, or use the train command.")
+    if isinstance(X, Iterator | torch.utils.data.DataLoader):
+        raise InputError(f"X is a {type(X).__name__}. To stream batches, give tl.Batches(loader).")
     columns = {name: v for name in ROW_COLUMNS if (v := data.pop(name, None)) is not None}
     if is_table(X, y):
         return _from_table(X, y, int(degree), ranks, columns, data)
@@ -119,8 +124,9 @@ def _from_arrays(source: Source, degree: int, ranks: Ranks, data: dict[str, Any]
         raise InputError("feature_names must be distinct.")
     n_rows = rows.count + raw.n_weightless
     left_out = {"zero weight": raw.n_weightless} if raw.n_weightless else {}
+    roles = {role: role for role in ("trials", "exposure") if role in raw.given}
     if degree == 1:
-        return Inputs(raw, Features(width, raw.names), n_rows, left_out)
+        return Inputs(raw, Features(width, raw.names, roles=roles), n_rows, left_out)
 
     if rows.like.sparse:
         raise InputError("Polynomial terms are centred, which would fill a sparse X.")
@@ -138,7 +144,7 @@ def _from_arrays(source: Source, degree: int, ranks: Ranks, data: dict[str, Any]
     polynomial = learn(raw)
     if len(bad := (~(polynomial.centre + polynomial.scale).isfinite()).nonzero()):
         raise find_non_finite(rows, int(bad[0])).explained(raw.names, raw.source_rows)
-    features = Features(width, raw.names, polynomial)
+    features = Features(width, raw.names, polynomial, roles=roles)
 
     def expand(polynomial: Polynomial) -> Dataset:
         terms = source.expanded(polynomial)

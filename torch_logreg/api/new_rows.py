@@ -58,7 +58,12 @@ def labelled_rows(
     if outcome.classes is not None:
         positive = outcome.classes[-1] if outcome.name == "binomial" else None
         encoding = {"family": outcome.name, "classes": outcome.labels, "positive": positive}
-    return dataset_of(source, ranks, device=device, **encoding), skipped
+    dataset = dataset_of(source, ranks, device=device, **encoding)
+    for role in {"trials", "exposure"} & {*features.roles} - {*dataset.given}:
+        raise InputError(
+            f"This model was fitted with {role}, so rows to score it on need {role} too."
+        )
+    return dataset, skipped
 
 
 def _from_table(

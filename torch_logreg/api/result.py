@@ -12,6 +12,7 @@ from torch_logreg.api.inputs import Inputs
 from torch_logreg.api.predictor import Predictor
 from torch_logreg.core.errors import InputError, listed
 from torch_logreg.core.runtime import fitting
+from torch_logreg.model.dataset import Dataset
 from torch_logreg.model.estimate import Estimate
 from torch_logreg.model.existence import Separation, diagnose
 from torch_logreg.model.options import Options
@@ -164,6 +165,8 @@ def result_of(
     if estimate.absent and outcome.classes:
         names = listed([outcome.classes[k] for k in estimate.absent])
         notices.append(f"No rows for class {names}: it gets zero slopes and a low intercept.")
+    if rare := _likely_typos(estimate, dataset):
+        notices.append(f"Classes with only one or two rows, which may be typos: {listed(rare)}.")
 
     return FitResult(
         estimate.coef,
@@ -200,6 +203,16 @@ def result_of(
         _separation=_worst([d.separation for d in diagnoses]) if diagnoses else None,
         _estimate=estimate if diagnoses or small else None,
     )
+
+
+def _likely_typos(estimate: Estimate, dataset: Dataset) -> list[str]:
+    classes, count = dataset.outcome.classes or [], dataset.rows.count
+    if len(classes) < 3 or count < 20 * len(classes) or not isinstance(classes[0], str):
+        return []
+    totals = estimate.parts[0].problem.totals if estimate.parts else None
+    if totals is None or len(totals.mean) != len(classes) or totals.weight != count:
+        return []
+    return [label for label, share in zip(classes, totals.mean.tolist()) if share * count < 2.5]
 
 
 def _worst(kinds: list[Separation]) -> Separation:

@@ -11,7 +11,7 @@ from torch_logreg.core.errors import InputError
 from torch_logreg.core.families import Bernoulli, Categorical, Family, Gaussian, Poisson
 from torch_logreg.data.polynomial import Polynomial
 from torch_logreg.model.dataset import Outcome
-from torch_logreg.runs.folder import MODEL_FILE
+from torch_logreg.runs.folder import CHECKPOINT_FILE, MODEL_FILE, SUMMARY_FILE
 from torch_logreg.runs.tensor_file import read_tensor_file, write_tensor_file
 from torch_logreg.tables.features import Features
 from torch_logreg.tables.schema import column_from_dict
@@ -24,7 +24,9 @@ _FAMILIES: dict[str, type[Family]] = {
 
 
 def save(model: Predictor, path: str | PathLike[str]) -> None:
-    outcome, features = model.outcome, model.features
+    outcome, features, file = model.outcome, model.features, _file(path)
+    if file.name == MODEL_FILE and file.exists() and file.with_name(SUMMARY_FILE).exists():
+        raise InputError(f"{file} belongs to a run, which is never overwritten. Save it elsewhere.")
     if type(outcome.family) not in (Categorical, *_FAMILIES.values()):
         raise InputError(
             f"A model file holds no code, so it cannot hold the family {outcome.name}. "
@@ -51,11 +53,13 @@ def save(model: Predictor, path: str | PathLike[str]) -> None:
         "roles": features.roles,
         "degree": 1 if features.polynomial is None else features.polynomial.degree,
     }
-    write_tensor_file(_file(path), "model", tensors, description)
+    write_tensor_file(file, "model", tensors, description)
 
 
 def load(path: str | PathLike[str]) -> Predictor:
     """Open a run's folder, or a model file. The model predicts from raw tables and from arrays."""
+    if not _file(path).exists() and Path(path, CHECKPOINT_FILE).exists():
+        raise InputError(f"The run in {path} has not finished. Carry it on with train --resume.")
     tensors, about = read_tensor_file(_file(path), "model")
     name, classes = about["family"], about["classes"]
     family = _FAMILIES[name]() if name in _FAMILIES else Categorical(len(classes))

@@ -172,7 +172,7 @@ def _splits(
     work = dataset.rows.stored * dataset.outcome.family.outputs
     if automatic and (dataset.rows.count >= _LARGE_ROWS or work >= _LARGE_WORK):
         folds, source = folds[:1], "one held-out fifth of the rows"
-    source += " by groups" * dataset.has_groups
+    source += " by groups" * ("groups" in dataset.given)
     return (inputs.split(*fold) for fold in folds), len(folds), source
 
 

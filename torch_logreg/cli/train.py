@@ -198,6 +198,8 @@ def _run(given: dict[str, Any], bar: ProgressBar) -> tuple[Any, dict[str, Any], 
 
     if given["valid"] and (given["folds"] or given["groups"]):
         raise InputError("--valid takes the place of folds, so leave --folds and --groups out.")
+    if given["valid"] and given["data"] and given["valid"].resolve() == given["data"].resolve():
+        raise InputError("--valid is the training data itself. To score that, use --folds 0.")
     options, plan = split_arguments(
         {name: given[name] for name in _FIT_OPTIONS.split()}
         | {

@@ -156,5 +156,7 @@ def _ascending_within_rows(starts: Tensor, columns: Tensor) -> bool:
 
 def _check_shape(shape: tuple[int, ...]) -> None:
     if len(shape) != 2:
-        hint = " For a single feature, use X.reshape(-1, 1)." if len(shape) == 1 else ""
+        hint = (
+            " Use reshape(-1, 1) for one column, or (1, -1) for one row." if len(shape) == 1 else ""
+        )
         raise InputError(f"X must have shape (rows, columns), not {(*shape,)}.{hint}")

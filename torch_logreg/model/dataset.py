@@ -62,7 +62,7 @@ class Dataset:
     source_rows: Tensor | None = None  # where each row was in X, if some were left out
     n_weightless: int = 0
     has_intercept: bool = True
-    has_groups: bool = False
+    given: Collection[str] = ()  # which of the arguments with a value for each row there were
     # Of this process's share of a stream: one for each order that its rows have come in so far.
     digests: Collection[Digest] | None = None
 
@@ -114,7 +114,7 @@ def prepare(
     rows = ResidentRows(checked.encoded(outcome)).map_matrix(compacted)
     return Dataset(
         rows, outcome, class_weight, names, stored_dtype(X), checked.kept, len(matrix) - count,
-        has_groups="groups" in given,
+        given=given,
     )  # fmt: skip
 
 

@@ -124,14 +124,26 @@ class Classifier(GeneralizedLinearModel):
 
     def loss(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> Tensor:
         """The mean log loss under the last fit's class weights. Add `penalty()` to it."""
-        if y.is_floating_point() and self.num_classes == 2:
+        if y.is_floating_point() and self.num_classes == 2:  # a share of positives will do
+            self._weights_of(torch.where((y >= 0) & (y <= 1), 0, -1))
             weight = self.class_weight[0] * (1 - y) + self.class_weight[1] * y
         else:
-            weight = self.class_weight[y.long()]
+            weight = self._weights_of(torch.where(y == y.long(), y.long(), -1))
         weight = weight.to(torch.promote_types(weight.dtype, torch.float32)).reshape(-1)
         return super().loss(
             x, y, weight if sample_weight is None else weight * sample_weight.reshape(-1)
         )
+
+    def _weights_of(self, labels: Tensor) -> Tensor:
+        """The look-up checks the labels too, with no branch that would stop compile or vmap."""
+        try:
+            return self.class_weight.gather(0, labels.reshape(-1))
+        except (IndexError, RuntimeError) as error:
+            if "out of bounds" not in str(error):
+                raise
+            raise InputError(
+                f"y must hold class indices from 0 to {self.num_classes - 1}."
+            ) from None
 
     def extra_repr(self) -> str:
         return f"num_classes={self.num_classes}" + (", one_vs_rest=True" * self.one_vs_rest)

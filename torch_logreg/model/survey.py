@@ -138,7 +138,7 @@ def _surveyed(
         checked_names(feature_names, survey.width),
         stored_dtype(blank),
         n_weightless=survey.n_given - survey.n_rows,
-        has_groups="groups" in survey.columns,
+        given=survey.columns,
         digests=reader.digests if source.streamed else None,
     )
 

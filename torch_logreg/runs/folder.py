@@ -26,9 +26,8 @@ def refuse_used(folder: Path, resume: bool) -> None:
             f"{folder} holds an unfinished run. Carry it on with --resume, or choose another --out."
         )
     if not unfinished and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise InputError(
-            f"{folder} already exists, and a run is never overwritten. Choose another --out."
-        )
+        state = "holds a finished run" if (folder / SUMMARY_FILE).exists() else "already exists"
+        raise InputError(f"{folder} {state}, and a run is never overwritten. Choose another --out.")
 
 
 def latest_unfinished(label: str) -> Path:

@@ -3,7 +3,7 @@
 import textwrap
 from typing import Any
 
-from torch_logreg.runs.text import number, shortened, table
+from torch_logreg.runs.text import counted, number, shortened, table
 
 TITLES = {
     "log_loss": "Log loss",
@@ -56,7 +56,7 @@ def caveat(metrics: dict[str, Any]) -> str:
 
 
 def _heading(metrics: dict[str, Any]) -> str:
-    text = f"Quality from {metrics['source']} ({metrics['n_rows']:,} rows)"
+    text = f"Quality from {metrics['source']} ({counted(metrics['n_rows'], 'row')})"
     if metrics.get("threshold") not in (None, 0.5):
         text += f", at threshold {metrics['threshold']:.4g}"
     text += f"; {caveat(metrics)}." if caveat(metrics) else "."

@@ -5,7 +5,7 @@ from typing import Any
 
 from torch_logreg.core.errors import listed
 from torch_logreg.runs.quality import render_quality
-from torch_logreg.runs.text import number, printable, shortened, table
+from torch_logreg.runs.text import counted, number, printable, shortened, table
 
 Report = dict[str, Any]
 
@@ -108,7 +108,7 @@ def _solver(report: Report) -> str:
     gap = "unknown" if report["gap"] is None else f"{report['gap']:.1e}"
     return (
         f"{report['solver']} on {report['device']} ({report['path']}): {status}; "
-        f"{report['iterations']:,} iterations, gap {gap}"
+        f"{counted(report['iterations'], 'iteration')}, gap {gap}"
     )
 
 

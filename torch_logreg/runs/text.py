@@ -20,6 +20,10 @@ def shortened(text: object, most: int) -> str:
     return shown if len(shown) <= most else f"{shown[: most // 2]}…{shown[-(most - 1) // 2 + 1 :]}"
 
 
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}" + "s" * (count != 1)
+
+
 def number(value: float | None, digits: int = 4) -> str:
     if value is None or math.isnan(value):
         return ""

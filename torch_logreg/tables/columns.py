@@ -61,7 +61,8 @@ class ColumnReader:
 
         first, second = readings(stripped, known.is_date)
         advice = (
-            " Correct or empty the cell" + ", or name the column in --categorical" * offer_category
+            " Correct the cell or remove its row"
+            + ", or name the column in --categorical" * offer_category
         )
         what = "a date" if known.is_date else "a number"
         fail(

@@ -7,7 +7,7 @@ import polars as pl
 from torch_logreg.tables.columns import ColumnReader, choices_for, cleaned, readings
 from torch_logreg.tables.numbers import read_numbers
 from torch_logreg.tables.schema import NumberColumn
-from torch_logreg.tables.table import Form
+from torch_logreg.tables.table import GLIMPSE, Form
 
 Evidence = Counter[str]
 
@@ -26,7 +26,8 @@ def examine(reader: ColumnReader, name: str, keep_text: bool) -> Evidence:
     if not keep_text and (plain := reader.plain_numbers(name)):
         reader.table.columns[name] = pl.Series(plain.values)
         filled = int((~plain.gaps).sum())
-        return Counter(filled=filled, numbers=filled, converted=cells.count())
+        padded = int(cells.head(GLIMPSE).str.contains(r"^0\d").sum())
+        return Counter(filled=filled, numbers=filled, converted=cells.count(), padded=padded)
 
     counted = cells.alias("cell").value_counts(name="count")
     distinct, counts = cleaned(counted["cell"]), counted["count"]
@@ -70,9 +71,6 @@ def form_of(column: NumberColumn, evidence: Evidence) -> Form:
 def was_converted_too_soon(name: str, evidence: Evidence) -> bool:
     """Whether some pieces looked like plain numbers, and the others show that they may not be."""
     column = number_column(name, evidence)
-    is_plain = column is not None and not (
-        column.is_date or evidence["commas"] or evidence["percent"]
-    )
-    return bool(evidence["converted"] and evidence["filled"]) and not (
-        is_plain and not evidence["not ."]
-    )
+    has_marks = evidence["commas"] or evidence["percent"] or evidence["not ."]
+    is_plain = column is not None and not (column.is_date or has_marks)
+    return bool(evidence["converted"] and evidence["filled"]) and not is_plain

@@ -5,15 +5,18 @@ from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
+from typing import Any, TypeVar
 
 import numpy as np
 
-from torch_logreg.core.errors import InputError
+from torch_logreg.core.errors import InputError, listed
 from torch_logreg.core.ranks import ALONE, Ranks
-from torch_logreg.model.sources import Source, as_chunk, evened, joined_source, kept_source, sliced
+from torch_logreg.model.sources import as_chunk, evened, joined_source, kept_source, sliced
 from torch_logreg.tables.files import Arrays, Tables, read_file
 
-_DATA_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".npz", ".txt"}
+Data = TypeVar("Data", Tables, Arrays)
+
+_DATA_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".npz"}
 
 
 def read_path(
@@ -35,36 +38,42 @@ def read_path(
     if str(path) == "-":
         raise InputError("Ranks cannot share standard input. Give a file or a folder.")
 
-    files = _files_in(path) if path.is_dir() else [path]
+    files, skipped = _files_in(path) if path.is_dir() else ([path], [])
+    notices = [f"Skipped in {path}, since their names are not those of data: {listed(skipped)}."]
     holds_arrays, own = files[0].suffix == ".npz", _share(files, ranks)
 
-    def each(kind: type) -> Iterator[Tables | Arrays]:
+    def each(kind: type[Data]) -> Iterator[Data]:
         for file in own:
             data = read_file(file, wanted, sheet, encoding, str(file.relative_to(path.parent)))
             if not isinstance(data, kind):
                 raise InputError(f"{file}: shards must all be tables, or all be .npz files.")
             yield data
 
+    def pieces() -> Iterator[Any]:
+        for piece in (piece for data in each(Tables) for piece in data.pieces()):
+            piece.notices = piece.notices + notices * bool(skipped)
+            yield piece
+
     if not holds_arrays:
-        return Tables(lambda: (p for data in each(Tables) for p in data.pieces()), stream)  # type: ignore[union-attr]
-    chunks = (as_chunk((data.X, data.y)) for data in each(Arrays))  # type: ignore[union-attr]
+        return Tables(pieces, stream)
+    chunks = (as_chunk((data.X, data.y)) for data in each(Arrays))
     return Arrays(kept_source(evened(chunks), True, ranks) if stream else joined_source(chunks))
 
 
-def _files_in(folder: Path) -> list[Path]:
-    """In the order of their names. Names that start with . or _ are other programs' notes."""
-    files = [
-        file
+def _files_in(folder: Path) -> tuple[list[Path], list[str]]:
+    """Those to read, in order, and the others. Names that start with . or _ are programs' notes."""
+    kinds = {
+        file: Path(file.name.lower().removesuffix(".gz")).suffix
         for file in sorted(folder.rglob("*"))
-        if Path(file.name.lower().removesuffix(".gz")).suffix in _DATA_SUFFIXES
-        and not any(part.startswith((".", "_", "~$")) for part in file.relative_to(folder).parts)
+        if not any(part.startswith((".", "_", "~$")) for part in file.relative_to(folder).parts)
         and file.is_file()
         and file.stat().st_size
-    ]
-    files = [file for file in files if file.suffix != ".txt"] or files  # beside tables, a read-me
-    if not files:
+    }
+    # Beside tables, a .txt file is likely to be a read-me.
+    wanted = _DATA_SUFFIXES if _DATA_SUFFIXES & {*kinds.values()} else {".txt"}
+    if not (files := [file for file, kind in kinds.items() if kind in wanted]):
         raise InputError(f"{folder} holds no CSV, TSV, xlsx, Parquet or .npz files.")
-    return files
+    return files, [file.name for file, kind in kinds.items() if kind not in wanted]
 
 
 def _share(files: list[Path], ranks: Ranks) -> list[Path]:
@@ -95,5 +104,4 @@ def _mapped(path: Path, labels: str | bool, ranks: Ranks) -> Arrays:
     elif labels:
         y = mapped(beside)
     start, stop = (len(X) * at // ranks.size for at in (ranks.rank, ranks.rank + 1))
-    source: Source = sliced(X, y, {}, slice(start, stop))
-    return Arrays(source)
+    return Arrays(sliced(X, y, {}, slice(start, stop)))

@@ -1,15 +1,15 @@
 """The first reading of a table: what each column holds, judged on every row of every piece."""
 
-from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from itertools import chain
+from functools import partial, reduce
+from itertools import chain, islice
 from typing import Any
 
 import polars as pl
 
-from torch_logreg.core.errors import InputError
-from torch_logreg.core.ranks import Ranks
+from torch_logreg.core.errors import InputError, listed
+from torch_logreg.core.ranks import Ranks, added
 from torch_logreg.data.spool import stored
 from torch_logreg.tables import evidence
 from torch_logreg.tables.columns import ColumnReader
@@ -48,65 +48,39 @@ class Kinds:
     notices: list[str]
 
 
+@dataclass(frozen=True)
+class _Reading:
+    pieces: Iterable[Table]  # this process's
+    evidence: dict[str, Evidence]  # from all the processes, as are the rest
+    n_rows: int
+    notices: list[str]
+
+
 def read_kinds(tables: Tables, choices: Choices, ranks: Ranks) -> Kinds:
-    unread = tables.pieces()
-    first = next(unread, None)
-    header = next(
-        (h for h in ranks.gather(None if first is None else first.header()) if h is not None), None
-    )
-    if header is None:
-        raise InputError("The table has no rows.")
+    header, unread = _peek_at_header(tables.pieces(), ranks)
     choices = _spelt_as_in(header, choices)
     taken = {choices.target, *choices.drop, *(() if choices.features else choices.roles.values())}
     candidates = [name for name in choices.features or header.columns if name not in taken]
     needed = list(dict.fromkeys([choices.target, *choices.roles.values(), *candidates]))
     as_levels = {*choices.categorical, *choices.reference}
     as_text = as_levels | {name for role, name in choices.roles.items() if role == "groups"}
-    unread, first = chain([] if first is None else [first], unread), None
 
-    def read(unread: Iterator[Table]) -> tuple[Iterable[Table], dict[str, Evidence], list[str]]:
-        own: dict[str, Evidence] = {name: Counter() for name in needed}
-        notices: dict[str, None] = {}
+    read = partial(_read, header, choices, needed, tables.streamed, ranks)
+    reading = read(unread, as_text)
+    if hasty := {n for n in needed if evidence.was_converted_too_soon(n, reading.evidence[n])}:
+        del reading  # and with it the scratch file
+        reading = read(tables.pieces(), as_text | hasty)
+    if not reading.n_rows:
+        raise InputError(f"{header.source} has no rows.")
 
-        def examined(piece: Table) -> Table:
-            piece = piece.like(header, refuse_others=choices.features is None)
-            piece.keep_glimpses()
-            reader = ColumnReader(piece, choices.conventions)
-            for name in needed:
-                own[name].update(evidence.examine(reader, piece.find(name), name in as_text))
-            notices.update(dict.fromkeys(piece.notices))
-            return piece
-
-        pieces = stored(map(examined, filter(len, ranks.working(unread))), tables.streamed)
-        everyone = ranks.gather((own, notices))
-        found = {name: sum((theirs[name] for theirs, _ in everyone), Evidence()) for name in needed}
-        return pieces, found, list({notice: None for _, told in everyone for notice in told})
-
-    pieces, found, notices = read(unread)
-    if hasty := {name for name in needed if evidence.was_converted_too_soon(name, found[name])}:
-        as_text, pieces = as_text | hasty, ()
-        pieces, found, notices = read(tables.pieces())
-
+    found = reading.evidence
     numbers = {name: evidence.number_column(name, found[name]) for name in needed}
-    forms = {
-        name: evidence.form_of(numbers[name] or NumberColumn(name), found[name]) for name in needed
-    }
+    forms = {n: evidence.form_of(numbers[n] or NumberColumn(n), found[n]) for n in needed}
     numbers |= dict.fromkeys(as_levels)
     target = numbers[choices.target] if choices.classify else NumberColumn(choices.target)
-    if target is None or target.is_date:
-        target = numbers[choices.target] = None
-    text = [name for name in [choices.target] * (target is None) + candidates if not numbers[name]]
-
-    def count(piece: Table) -> dict[str, pl.DataFrame]:
-        reader = ColumnReader(piece, choices.conventions)
-        return {name: count_spellings(reader.text(name)) for name in text}
-
-    def merged(a: dict[str, pl.DataFrame], b: dict[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
-        return {name: merge_spellings(a[name], b[name]) for name in text}
-
-    if not any(ranks.gather(next(iter(pieces), None) is not None)):
-        raise InputError(f"{header.source} has no rows.")
-    spellings = ranks.merge(map(count, pieces), merged) if text else {}
+    target = None if target is None or target.is_date else target
+    text = [choices.target] * (target is None) + [n for n in candidates if not numbers[n]]
+    spellings = _count_all_spellings(reading.pieces, text, ranks) if text else {}
 
     features: dict[str, NumberColumn | Levels] = {}
     passed_over: dict[str, list[str]] = {}
@@ -122,8 +96,63 @@ def read_kinds(tables: Tables, choices: Choices, ranks: Ranks) -> Kinds:
             passed_over.setdefault(reason, []).append(name)
         else:
             features[name] = _levels(name, spellings[name], is_target=False)
+    if padded := [name for name in features if numbers[name] and found[name]["padded"]]:
+        reading.notices.append(
+            f"Read as numbers, despite their leading zeros: {listed(padded)}. "
+            "If they are codes, name them in --categorical."
+        )
     kind = target or _levels(choices.target, spellings[choices.target], is_target=True)
-    return Kinds(choices, header.source, pieces, kind, features, forms, passed_over, notices)
+    return Kinds(
+        choices, header.source, reading.pieces, kind, features, forms, passed_over, reading.notices
+    )
+
+
+def _peek_at_header(pieces: Iterator[Table], ranks: Ranks) -> tuple[Table, Iterator[Table]]:
+    """That of the very first piece, and all of this process's pieces."""
+    first = list(islice(pieces, 1))
+    headers = sum(ranks.gather([piece.header() for piece in first]), [])
+    if not headers:
+        raise InputError("The table has no rows.")
+    return headers[0], chain((first.pop() for _ in range(len(first))), pieces)
+
+
+def _read(
+    header: Table,
+    choices: Choices,
+    needed: list[str],
+    streamed: bool,
+    ranks: Ranks,
+    unread: Iterator[Table],
+    as_text: set[str],
+) -> _Reading:
+    own = {name: Evidence() for name in needed}
+    notices: dict[str, None] = {}
+    n_rows = 0
+
+    def examined(piece: Table) -> Table:
+        nonlocal n_rows
+        piece = piece.like(header, refuse_others=choices.features is None)
+        piece.keep_glimpses()
+        reader = ColumnReader(piece, choices.conventions)
+        for name in needed:
+            own[name].update(evidence.examine(reader, piece.find(name), name in as_text))
+        notices.update(dict.fromkeys(piece.notices))
+        n_rows += len(piece)
+        return piece
+
+    pieces = stored(map(examined, filter(len, ranks.working(unread))), streamed)
+    found, counts, told = zip(*ranks.gather((own, n_rows, notices)))
+    return _Reading(pieces, reduce(added, found), sum(counts), list(dict.fromkeys(chain(*told))))
+
+
+def _count_all_spellings(
+    pieces: Iterable[Table], columns: list[str], ranks: Ranks
+) -> dict[str, pl.DataFrame]:
+    def count(piece: Table) -> dict[str, pl.DataFrame]:
+        reader = ColumnReader(piece, Conventions())
+        return {name: count_spellings(reader.text(name)) for name in columns}
+
+    return ranks.merge(map(count, pieces), lambda a, b: {n: merge_spellings(a[n], b[n]) for n in a})
 
 
 def _why_no_category(counted: pl.DataFrame) -> str | None:
@@ -150,6 +179,8 @@ def _spelt_as_in(table: Table, choices: Choices) -> Choices:
 
     if choices.missing not in ("drop", "impute"):
         raise InputError(f"missing must be drop or impute, not {choices.missing!r}.")
+    if not isinstance(choices.reference, Mapping):
+        raise InputError("reference must map columns to levels, such as {'region': 'East'}.")
     choices = replace(
         choices,
         target=table.find(choices.target),

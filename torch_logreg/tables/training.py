@@ -132,6 +132,13 @@ def read_training_table(tables: Tables, choices: Choices, ranks: Ranks) -> Train
         notices.append(f"Gaps filled with the mean, or given a level of their own: {filled}.")
     left_out = rows_left_out(tally, strict=choices.missing == "drop")
 
+    labels, blank = getattr(kinds.target, "levels", None), tally["lost to", choices.target]
+    if labels and len(labels) == 1 and blank:
+        raise InputError(
+            f"The target has one class only ({labels[0]!r}), and {blank:,} gaps. "
+            "If an empty cell means the other class, write that in."
+        )
+
     schema: list[Column] = []
     renumbered = {}
     for name, kind in used.items():
@@ -145,7 +152,7 @@ def read_training_table(tables: Tables, choices: Choices, ranks: Ranks) -> Train
     if isinstance(pieces, list) and pieces:
         pieces = [UsableRows.joined(pieces)]
     return TrainingTable(
-        choices, schema, renumbered, getattr(kinds.target, "levels", None), pieces, tables.streamed,
+        choices, schema, renumbered, labels, pieces, tables.streamed,
         ranks, tally["rows", ""], tally["usable", ""], left_out, notices,
         choices.degree > 1 or any(name not in renumbered for name in gaps),
     )  # fmt: skip
