@@ -15,7 +15,7 @@ from torch_logreg.kernels.threads import over_ranges
 kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 _CACHE_LINE = 64
-_ROW_BLOCK_BYTES = 2**15
+_ROW_BLOCK_BYTES = 2**14  # half of a first-level cache
 _COLUMN_BLOCK_ROWS = 2048
 _RANGES_PER_THREAD = 4  # so that one slow core does not hold up the pass
 

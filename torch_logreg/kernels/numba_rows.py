@@ -14,7 +14,7 @@ from numba.extending import intrinsic
 from torch_logreg.kernels.backend import BERNOULLI, POISSON
 
 _EXP_SERIES = np.array([1 / math.factorial(power) for power in range(13, -1, -1)])
-_ATANH_SERIES = np.array([2 / (2 * power + 1) for power in range(16, -1, -1)])
+_ATANH_SERIES = np.array([2 / (2 * power + 1) for power in range(17, -1, -1)])
 _LOG2_HIGH, _LOG2_LOW = 0.6931471803691238, 1.9082149292705877e-10
 
 
@@ -46,20 +46,21 @@ def _exp(x: float) -> float:
     x = min(max(x, -708.0), 709.0)
     k = np.floor(x * (1 / math.log(2)) + 0.5)
     t = x - k * _LOG2_HIGH - k * _LOG2_LOW
-    series = 0.0
-    for i in range(14):
-        series = series * t + _EXP_SERIES[i]
-    return series * _float_from_bits((np.int64(k) + 1023) << 52)
+    odd = even = 0.0  # two short chains of dependent steps are faster than one long one
+    for i in range(0, 14, 2):
+        odd, even = odd * (t * t) + _EXP_SERIES[i], even * (t * t) + _EXP_SERIES[i + 1]
+    return (odd * t + even) * _float_from_bits((np.int64(k) + 1023) << 52)
 
 
 @njit(inline="always")
 def _log1p(x: float) -> float:
     """log(1 + x) = 2 atanh(x / (2 + x)), for x between 0 and 1."""
     s = x / (2 + x)
-    square, series = s * s, 0.0
-    for i in range(17):
-        series = series * square + _ATANH_SERIES[i]
-    return series * s
+    square, odd, even = s * s, 0.0, 0.0
+    fourth = square * square
+    for i in range(0, 18, 2):
+        odd, even = odd * fourth + _ATANH_SERIES[i], even * fourth + _ATANH_SERIES[i + 1]
+    return (odd * square + even) * s
 
 
 @njit(cache=True, fastmath={"contract"}, error_model="numpy")
