@@ -166,6 +166,7 @@ def _from_table(
         raise InputError("y is missing: give the target column's name, or its values.")
     if data.pop("feature_names", None) is not None:
         raise InputError("A frame has its own column names; feature_names is for arrays.")
+    X = as_table(X) if is_frame(X) else X
     offset = checked_offset(X, columns.pop("offset", None))
     tables, roles = with_columns(X, {ROLES[name]: v for name, v in columns.items()} | {"y": y})
     family = data.get("family", "auto")
@@ -192,12 +193,12 @@ def _from_table(
 
 
 def checked_offset(X: Any, offset: Any) -> np.ndarray | None:
-    """An offset that is given beside a table."""
+    """An offset that is given beside a table. A frame has been through `as_table` already."""
     if offset is None:
         return None
     if not is_frame(X) or isinstance(offset, str):
         raise InputError("An offset is an array beside a whole frame. For a column, use exposure.")
     offset = np.asarray(offset)
-    if len(offset) != (count := len(as_table(X))):
-        raise InputError(f"X has {count:,} rows but offset has {len(offset):,}.")
+    if len(offset) != len(X):
+        raise InputError(f"X has {len(X):,} rows but offset has {len(offset):,}.")
     return offset

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_logreg.api.inputs import checked_offset, is_new_table, with_columns
+from torch_logreg.api.inputs import as_table, checked_offset, is_frame, is_new_table, with_columns
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.ranks import ALONE, Ranks
 from torch_logreg.data.convert import as_stored
@@ -59,10 +59,11 @@ def labelled_rows(
         positive = outcome.classes[-1] if outcome.name == "binomial" else None
         encoding = {"family": outcome.name, "classes": outcome.labels, "positive": positive}
     dataset = dataset_of(source, ranks, device=device, **encoding)
-    for role in {"trials", "exposure"} & {*features.roles} - {*dataset.given}:
-        raise InputError(
-            f"This model was fitted with {role}, so rows to score it on need {role} too."
-        )
+    for role in "trials", "exposure":
+        if role in features.roles and role not in dataset.given:
+            raise InputError(
+                f"This model was fitted with {role}, so rows to score it on need {role} too."
+            )
     return dataset, skipped
 
 
@@ -80,6 +81,7 @@ def _from_table(
     from torch_logreg.tables.scoring import encode_new_rows, read_labels
     from torch_logreg.tables.usable import read_role
 
+    X = as_table(X) if is_frame(X) else X
     offset = checked_offset(X, columns.get("offset"))
     given = {role: columns[name] for name, role in ROLES.items() if columns.get(name) is not None}
     tables, named = with_columns(X, given | {"y": features.target if y is None else y})
