@@ -84,7 +84,7 @@ def fit(
     )  # fmt: skip
     options, plan = split_arguments(arguments)
     with fitting(), joining(distributed, timeout) as ranks:
-        inputs = read_inputs(X, y, ranks=ranks, **arguments)
+        inputs = read_inputs(X, y, plan.tune and options.l1_ratio > 0, ranks=ranks, **arguments)
         require_same_settings(inputs, options, plan)
         with (
             checkpointing(checkpoint, resume, inputs, options, plan) as saved,
@@ -146,7 +146,7 @@ def fit_path(
     _refuse_alpha(more)
     options = _take(Options, more, alpha=1.0, l1_ratio=l1_ratio)
     with fitting(), joining(distributed, timeout) as ranks:
-        inputs = read_inputs(X, y, ranks=ranks, **more)
+        inputs = read_inputs(X, y, options.l1_ratio > 0, ranks=ranks, **more)
         require_same_settings(inputs, options, Plan(True, alphas, n_alphas))
         estimator, results = Estimator(inputs.dataset), []
         for alpha in alpha_grid(estimator, alphas, n_alphas, options.l1_ratio, options.standardize):

@@ -60,7 +60,9 @@ def load_training_data(given: dict[str, Any], ranks: "Ranks") -> "Inputs":
             X, y, settings["feature_names"] = data.X, data.y, data.names
     elif target is None:
         raise InputError(f"Say which column to predict with --target: one of {listed(known, 15)}.")
-    inputs = read_inputs(X, y, ranks=ranks, device=_device(given["device"], path), **settings)
+    is_lasso_path = given.get("alpha") == "cv" and given["l1_ratio"] > 0
+    settings["device"] = _device(given["device"], path)
+    inputs = read_inputs(X, y, is_lasso_path, ranks=ranks, **settings)
     if isinstance(data, Arrays):
         inputs = replace(inputs, features=replace(inputs.features, target=data.target))
     return inputs

@@ -72,6 +72,9 @@ class Objective(Protocol):
     def hessian(self, theta: Tensor, *, rough: bool = False) -> Tensor:
         """The Hessian for theta flattened. `rough` allows float32."""
 
+    def partial_hessian(self, theta: Tensor, among: Tensor, *, rough: bool = False) -> Tensor:
+        """Its rows and columns for the coefficients of a mask."""
+
     def autograd_hessian(self, theta: Tensor) -> Tensor: ...
 
     def hessian_product(self, theta: Tensor) -> LinearMap: ...
@@ -80,12 +83,6 @@ class Objective(Protocol):
 
     def preconditioner(self, theta: Tensor) -> LinearMap:
         """A cheap likeness of the inverse Hessian."""
-
-    def descend_by_columns(self, point: Point, goal: float) -> tuple[Tensor, float] | None:
-        """The minimum of the quadratic model plus L1, and its depth, by coordinate descent.
-
-        None where the columns are not at hand one by one, or are too alike for it to be quick.
-        """
 
     def autograd_difference(self, theta: Tensor) -> float:
         """The largest difference between the analytic gradient and autograd's."""
@@ -96,11 +93,32 @@ class Objective(Protocol):
     def batches(self, size: int, generator: torch.Generator) -> Iterator[Self]:
         """The same objective on each shuffled minibatch in turn."""
 
-    def restrict(self, columns: Tensor) -> Self:
-        """The objective in some columns of theta, the intercept last, with the rest at zero."""
+    def working_set(self, columns: Tensor) -> "WorkingSet":
+        """Some columns of theta, ascending and so with the intercept last. It ends the last set."""
 
-    def widen(self, inner: Self, at: Point, columns: Tensor) -> Point:
-        """A point of the restriction to `columns`, as a point of the whole.
+
+class WorkingSet(Protocol):
+    """An objective in a few of its columns, with the rest held at zero."""
+
+    @property
+    def columns(self) -> Tensor:
+        """In the order that `objective` has them in. The intercept is still last."""
+
+    @property
+    def objective(self) -> Objective: ...
+
+    @property
+    def whole(self) -> Objective: ...
+
+    def descend(self, point: Point, goal: float, most_sweeps: int) -> tuple[Tensor, float] | None:
+        """Towards the minimum of the quadratic model plus L1, by coordinate descent.
+
+        Gives the place reached and the minimum's depth, which is inf if the sweeps ran out.
+        None where the columns are not at hand one by one.
+        """
+
+    def widen(self, point: Point) -> Point:
+        """The same point in the whole objective.
 
         In another column the gradient may be rough, if it is sure to be within the L1 strength.
         """

@@ -40,7 +40,10 @@ class Penalty:
         """The gradient's stand-in where L1 has a kink. It is zero exactly at the minimum."""
         if self.l1 is None:
             return gradient
-        return torch.where(theta == 0, self.shrink(gradient, 1), gradient + self.l1 * theta.sign())
+        sign = theta.sign()
+        slack = self.l1 * (1 - sign.abs())  # at zero, L1 takes up any slope to its strength
+        slope = torch.addcmul(gradient, self.l1, sign)
+        return slope - slope.clamp(-slack, slack)
 
     def select(self, index: Tensor) -> "Penalty":
         return Penalty(self.l2[index], None if self.l1 is None else self.l1[index])

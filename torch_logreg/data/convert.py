@@ -113,7 +113,7 @@ def compacted(X: Matrix) -> Matrix:
     """A large dense table of mostly zeros, such as indicator columns make, as a sparse one."""
     if not (isinstance(X, DenseMatrix) and X.backend == "numba" and X.kernels()):
         return X
-    glimpse = X.values[:: max(len(X) // 200, 1)]
+    glimpse = X.values[:: max(len(X) // 200, 1), :: X.shape[1] // 500 + 1]
     if glimpse.count_nonzero() > _PACK_BELOW * glimpse.numel():
         return X
     return packed(X.values, int(1.1 * _PACK_BELOW * X.stored)) or X

@@ -20,9 +20,13 @@ FUSED_FAMILIES: dict[type[Family], int] = {
 
 # Below this many stored values, plain torch finishes before a compiler would have loaded.
 _COMPILE_FROM = {"cpu": 2_000_000, "cuda": 20_000_000}
+# Many L1 fits repay the loading from an eighth of that size.
+AUTO_FOR_A_LASSO_PATH = "auto, for a lasso path"
 
 
 def choose_backend(requested: str, device: torch.device, stored: int) -> Backend:
+    if requested == AUTO_FOR_A_LASSO_PATH:
+        requested, stored = "auto", 8 * stored
     has_triton = device.type == "cuda" and find_spec("triton") is not None
     if requested == "auto" and stored >= _COMPILE_FROM[device.type]:
         return "numba" if device.type == "cpu" else "triton" if has_triton else "torch"

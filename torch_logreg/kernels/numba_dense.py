@@ -3,6 +3,8 @@
 Products are taken in the matrix's own precision. Per-row maths and totals are float64.
 """
 
+from functools import reduce
+
 import numpy as np
 import torch
 from numba import njit
@@ -29,21 +31,26 @@ def loss_and_gradient(
     offset: Tensor | None,
     slopes: Tensor,
     intercept: Tensor,
+    logits: Tensor | None = None,
 ) -> tuple[Tensor, Tensor]:
-    """The summed loss, and its (1, d + 1) gradient, at `(X - shift) @ slopes + intercept`."""
+    """The summed loss, and its (1, d + 1) gradient, at `(X - shift) @ slopes + intercept`.
+
+    `logits`, if given, is filled on the way.
+    """
     values, centre = X.numpy(), None if shift is None else shift.to(X.dtype).numpy()
     targets, empty = y.numpy().ravel(), np.empty(0)
     weights = empty if weight is None else weight.numpy().ravel()
     offsets = empty if offset is None else offset.numpy().ravel()
+    kept = empty if logits is None else logits.numpy().ravel()
     w, b = slopes.to(X.dtype).numpy().ravel(), float(intercept)
     by_rows = X.is_contiguous()
     fused, matrix = (_pass_by_rows, values) if by_rows else (_pass_by_columns, values.T)
 
     def task(start: int, stop: int) -> np.ndarray:
-        return fused(family, matrix, centre, targets, weights, offsets, w, b, start, stop)
+        return fused(family, matrix, centre, targets, weights, offsets, kept, w, b, start, stop)
 
     per_thread = _RANGES_PER_THREAD if len(X) > 50_000 else 1
-    total = torch.from_numpy(np.sum(over_ranges(task, len(X), per_thread), axis=0))
+    total = torch.from_numpy(reduce(np.add, over_ranges(task, len(X), per_thread)))
     return total[-1], total[None, :-1]
 
 
@@ -73,6 +80,7 @@ def _finish_rows(
     y: np.ndarray,
     weight: np.ndarray,
     offset: np.ndarray,
+    kept: np.ndarray,
     loss: np.ndarray,
     residual: np.ndarray,
     total: np.ndarray,
@@ -80,6 +88,8 @@ def _finish_rows(
     """From logits to weighted residuals, adding the intercept's gradient and loss to `total`."""
     for i in range(len(offset)):
         z[i] += offset[i]
+    for i in range(len(kept)):
+        kept[i] = z[i]
     losses_and_residuals(family, z, y, loss, residual)
     for i in range(len(weight)):
         loss[i] *= weight[i]
@@ -105,6 +115,7 @@ def _pass_by_rows(
     y: np.ndarray,
     weight: np.ndarray,
     offset: np.ndarray,
+    kept: np.ndarray,
     w: np.ndarray,
     intercept: float,
     start: int,
@@ -138,7 +149,8 @@ def _pass_by_rows(
             z[at + 2], z[at + 3] = z2 + intercept, z3 + intercept
 
         rows = slice(first, last)
-        _finish_rows(family, z, y[rows], weight[rows], offset[rows], loss, residual, total)
+        per_row = y[rows], weight[rows], offset[rows], kept[rows]
+        _finish_rows(family, z, *per_row, loss, residual, total)
         residual[last - first :] = 0  # the repeated rows
 
         for i in range(first, last, 4):
@@ -171,6 +183,7 @@ def _pass_by_columns(
     y: np.ndarray,
     weight: np.ndarray,
     offset: np.ndarray,
+    kept: np.ndarray,
     w: np.ndarray,
     intercept: float,
     start: int,
@@ -192,7 +205,8 @@ def _pass_by_columns(
         for i in range(size):
             z[i] = narrow[i] + intercept
 
-        _finish_rows(family, z, y[rows], weight[rows], offset[rows], loss, residual, total)
+        per_row = y[rows], weight[rows], offset[rows], kept[rows]
+        _finish_rows(family, z, *per_row, loss, residual, total)
 
         for i in range(size):
             narrow[i] = residual[i]

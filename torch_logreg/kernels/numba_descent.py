@@ -1,117 +1,215 @@
-"""Kernels for L1, on narrow copies of standardised columns. They only steer, or screen."""
+"""Coordinate descent on a quadratic model plus L1, over float32 columns. It only steers.
+
+The model's Hessian is X'WX + diag(l2). It is never formed: `pushed` holds W X (theta - start),
+so that a coordinate's slope is one product with its column. The intercept moves with every slope,
+which is the same as centring each column on its W-weighted mean.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
+from numba import float32, uint64
 
 from torch_logreg.kernels.numba_dense import kernel
-from torch_logreg.kernels.threads import over_ranges
 
-_MOST_SWEEPS = 25
-_TILE = 64
-_LONGEST_SUM = 2048
-
-
-def narrowed(X: Tensor, centre: Tensor, factor: Tensor, dtype: type) -> np.ndarray:
-    """`(X - centre) * factor`, transposed."""
-    out: np.ndarray = np.empty(X.shape[::-1], dtype)
-    copy = _copy_from_rows if X.is_contiguous() else _copy_from_columns
-    values = X.numpy() if X.is_contiguous() else X.numpy().T
-    over_ranges(lambda *span: copy(values, centre.numpy(), factor.numpy(), out, *span), len(out))
-    return out
+# Below this, a column's curvature is float32 noise, and the Hessian has to be formed in float64.
+_LEAST_VARIANCE = 1e-6
+_LEAST_WEIGHT = 1e-13  # of a row, as a share of all; it keeps `pushed` clear of underflow
+_AT_REST = 0.97  # a coefficient at zero, with a slope under this share of its L1 strength
 
 
-def products(columns: np.ndarray, vector: Tensor) -> Tensor:
-    narrow = vector.float().numpy().ravel()
-    parts = over_ranges(lambda start, stop: _products(columns[start:stop], narrow), len(columns))
-    return torch.from_numpy(np.concatenate(parts))
+class Model(NamedTuple):
+    """About `start`, with an entry for each column and a last one for the intercept."""
+
+    start: np.ndarray
+    gradient: np.ndarray
+    l1: np.ndarray
+    l2: np.ndarray
 
 
-@kernel
-def _copy_from_columns(
-    columns: np.ndarray,
-    centre: np.ndarray,
-    factor: np.ndarray,
-    out: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
-    for j in range(start, stop):
-        x, narrow, c, f = columns[j], out[j], centre[j], factor[j]
-        for i in range(len(x)):
-            narrow[i] = (x[i] - c) * f
+class Effort(NamedTuple):
+    """Descent ends when what is left is under `share` of what was gained, or under `goal`."""
 
-
-@kernel
-def _copy_from_rows(
-    X: np.ndarray, centre: np.ndarray, factor: np.ndarray, out: np.ndarray, start: int, stop: int
-) -> None:
-    for first in range(0, len(X), _TILE):
-        for j in range(start, stop):
-            for i in range(first, min(first + _TILE, len(X))):
-                out[j, i] = (X[i, j] - centre[j]) * factor[j]
-
-
-@kernel
-def _products(columns: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    result = np.zeros(len(columns))
-    for j in range(len(columns)):
-        for first in range(0, len(vector), _LONGEST_SUM):
-            x, v = columns[j, first : first + _LONGEST_SUM], vector[first : first + _LONGEST_SUM]
-            total = np.float32(0)
-            for i in range(len(x)):
-                total += np.float32(x[i]) * v[i]
-            result[j] += total
-    return result
+    share: float
+    goal: float
+    # Between two near copies of a column, sweeps gain little while much is left. So a model is
+    # called shallow only when no slope times its coefficient is above this.
+    most_hidden: float
+    most_sweeps: int
 
 
 @kernel
 def descend(
-    columns: np.ndarray,
+    values: np.ndarray,
+    rows: np.ndarray | None,
+    spans: np.ndarray,
+    centre: np.ndarray,
     curvature: np.ndarray,
-    l1: np.ndarray,
-    l2: np.ndarray,
-    gradient: np.ndarray,
-    start: np.ndarray,
-    goal: float,
+    model: Model,
+    effort: Effort,
 ) -> tuple[np.ndarray, float]:
-    """The minimum of a quadratic model plus L1, and its depth; NaN if the sweeps are too slow.
+    """The place reached, and the depth of the minimum: inf if it was not found, NaN if it can't be.
 
-    The model's Hessian is X'WX + diag(l2), for float32 `columns` of X and W = `curvature`.
+    Column j is `values[spans[j, 0]:spans[j, 1]] - centre[j]`; if sparse, those are in `rows`.
     """
-    (d, n), real = columns.shape, np.float32
-    theta, own, total = start.copy(), np.full(d, -1.0), curvature.sum()
-    weight = (curvature / total).astype(real)
-    pushed = np.zeros(n, real)  # W X (theta - start) / total
-    gained, previous = 0.0, np.inf
-    for sweep in range(_MOST_SWEEPS):
-        change = -gradient[d] / total - pushed.sum()
-        theta[d] += change
-        pushed += real(change) * weight
-        gain = total * change * change / 2
+    start, gradient, l1, l2 = model
+    d, n, total = len(spans), len(curvature), curvature.sum()
+    weight = np.maximum(curvature / total, _LEAST_WEIGHT).astype(np.float32)
+    inverse_weight = float32(1) / weight
+    mean, variance, slope = np.zeros(d), np.empty(d), np.empty(d)
+    # Each of three moves is held as the change in theta, and W X times it: all so far, this
+    # sweep's, and the last sweep's.
+    moves, images = np.zeros((3, d)), np.zeros((3, n), np.float32)
+    moved, pushed, theta = moves[0], images[0], start[:d].copy()
+    gained, last_gain, depth = gradient[d] ** 2 / (2 * total), np.inf, np.inf
+    resting, is_full = np.zeros(d, np.bool_), True  # only a full sweep looks at those at rest
 
+    for sweep in range(effort.most_sweeps):
+        np.negative(moved, moves[1])
+        np.negative(pushed, images[1])
+        gain, hidden, drift = 0.0, 0.0, (moved * mean).sum()
         for j in range(d):
-            x, product = columns[j], real(0)
-            for i in range(n):
-                product += x[i] * pushed[i]
-            slope = gradient[j] + total * product + l2[j] * (theta[j] - start[j])
-            if theta[j] == 0 and abs(slope) <= l1[j]:
+            if resting[j] and not is_full:
                 continue
-            if own[j] < 0:
-                squares = real(0)
-                for i in range(n):
-                    squares += weight[i] * x[i] * x[i]
-                own[j] = total * squares + l2[j] + 1e-300
-            pull = theta[j] * own[j] - slope
-            best = (pull - min(max(pull, -l1[j]), l1[j])) / own[j]
+            first, last = spans[j, 0], spans[j, 1]
+            if sweep == 0:
+                mean[j], square = _moments(values, rows, first, last, weight)
+                variance[j] = square - mean[j] ** 2
+                slope[j] = gradient[j] - (mean[j] - centre[j]) * gradient[d]
+                if not variance[j] > _LEAST_VARIANCE * max(square, 1.0):
+                    return start, np.nan
+            bend = total * (_product(values, rows, first, last, pushed) - mean[j] * drift)
+            here = slope[j] + bend + l2[j] * moved[j]
+            resting[j] = theta[j] == 0 and abs(here) <= _AT_REST * l1[j]
+            if theta[j] == 0 and abs(here) <= l1[j]:
+                continue
+            own = total * variance[j] + l2[j]
+            pull = theta[j] * own - here
+            best = (pull - min(max(pull, -l1[j]), l1[j])) / own
             change = best - theta[j]
-            gain -= change * (slope + own[j] * change / 2) + l1[j] * (abs(best) - abs(theta[j]))
-            theta[j], move = best, real(change)
-            for i in range(n):
-                pushed[i] += move * weight[i] * x[i]
+            gain -= change * (here + own * change / 2) + l1[j] * (abs(best) - abs(theta[j]))
+            hidden = max(hidden, abs(own * change * best))
+            theta[j], moved[j], drift = best, moved[j] + change, drift + change * mean[j]
+            _push(values, rows, first, last, float32(change), weight, pushed)
 
-        gained, rate, previous = gained + gain, gain / previous, gain
-        enough = gain <= 2e-3 * gained or (sweep > 0 and gain <= 0.03 * goal)
-        if gain <= 1e-30 or (rate < 0.7 and enough):
-            return theta, gained + 3 * gain  # with what later sweeps would still find
-    return theta, np.nan
+        np.add(moves[1], moved, moves[1])
+        np.add(images[1], pushed, images[1])
+        products = _products_of_moves(moves, images, inverse_weight, mean, total, l2)
+        gain += _leap(theta, moves, images, products, slope, l1)
+
+        gained, rate, last_gain = gained + gain, min(gain / last_gain, 0.999), max(gain, 1e-300)
+        enough = max(effort.share * gained, effort.goal)
+        left = gain * max(rate / (1 - rate), 0.5)
+        found = sweep > 0 and left <= enough and (hidden <= effort.most_hidden or gained > hidden)
+        if is_full and found:
+            depth = gained + left
+            break
+        is_full = left * (rate if sweep else 0.3) <= enough  # the next may be the last
+
+    intercept = start[d] - gradient[d] / total - ((mean - centre) * moved).sum()
+    return np.append(theta, intercept), depth
+
+
+@kernel
+def _products_of_moves(
+    moves: np.ndarray,
+    images: np.ndarray,
+    inverse_weight: np.ndarray,
+    mean: np.ndarray,
+    total: float,
+    l2: np.ndarray,
+) -> np.ndarray:
+    """`moves @ Hessian @ moves.T`, on and above the diagonal."""
+    products = np.zeros((3, 3))
+    for a in range(3):
+        for b in range(max(a, 1), 3):
+            rows, ridge, drift_a, drift_b = float32(0), 0.0, 0.0, 0.0
+            for i in range(len(inverse_weight)):
+                rows += images[a, i] * inverse_weight[i] * images[b, i]
+            for j in range(len(mean)):
+                ridge += l2[j] * moves[a, j] * moves[b, j]
+                drift_a, drift_b = drift_a + mean[j] * moves[a, j], drift_b + mean[j] * moves[b, j]
+            products[a, b] = total * (rows - drift_a * drift_b) + ridge
+    return products
+
+
+@kernel
+def _leap(
+    theta: np.ndarray,
+    moves: np.ndarray,
+    images: np.ndarray,
+    products: np.ndarray,
+    slope: np.ndarray,
+    l1: np.ndarray,
+) -> float:
+    """Go on to the lowest place in the plane of this sweep's move and the one before it.
+
+    That halves the number of sweeps, as it does in conjugate gradients. Returns the gain.
+    """
+    along_new, along_old, at_a_kink = products[0, 1], products[0, 2], False
+    for j in range(len(theta)):
+        at_a_kink |= theta[j] == 0 and (moves[1, j] != 0 or moves[2, j] != 0)
+        with_lasso = slope[j] + np.sign(theta[j]) * l1[j]
+        along_new += with_lasso * moves[1, j]
+        along_old += with_lasso * moves[2, j]
+    new, both, old = products[1, 1], products[1, 2], products[2, 2]
+    if at_a_kink or not new > 0:
+        moves[2, :], images[2, :] = 0.0, 0.0
+        return 0.0
+    a, b, determinant = -along_new / new, 0.0, new * old - both * both
+    if determinant > 1e-3 * new * old:
+        a = (both * along_old - old * along_new) / determinant
+        b = (both * along_new - new * along_old) / determinant
+
+    share, stopped = 1.0, -1  # the leap ends where a coefficient reaches zero
+    for j in range(len(theta)):
+        change = a * moves[1, j] + b * moves[2, j]
+        if theta[j] * (theta[j] + share * change) < 0:
+            share, stopped = -theta[j] / change, j
+    for j in range(len(theta)):
+        change = share * (a * moves[1, j] + b * moves[2, j])
+        theta[j] = 0.0 if j == stopped else theta[j] + change
+        moves[0, j] += change
+        moves[2, j] = moves[1, j] + change
+    narrow_a, narrow_b = float32(share * a), float32(share * b)
+    for i in range(images.shape[1]):
+        push = narrow_a * images[1, i] + narrow_b * images[2, i]
+        images[0, i] += push
+        images[2, i] = images[1, i] + push
+    return -(a * along_new + b * along_old) * share * (1 - share / 2)
+
+
+@kernel
+def _moments(
+    values: np.ndarray, rows: np.ndarray | None, first: int, last: int, weight: np.ndarray
+) -> tuple[float, float]:
+    mean = square = float32(0)
+    for at in range(uint64(first), uint64(last)):
+        weighted = values[at] * weight[at - uint64(first) if rows is None else uint64(rows[at])]
+        mean, square = mean + weighted, square + weighted * values[at]
+    return mean, square
+
+
+@kernel
+def _product(
+    values: np.ndarray, rows: np.ndarray | None, first: int, last: int, vector: np.ndarray
+) -> float:
+    total = float32(0)
+    for at in range(uint64(first), uint64(last)):
+        total += values[at] * vector[at - uint64(first) if rows is None else uint64(rows[at])]
+    return total
+
+
+@kernel
+def _push(
+    values: np.ndarray,
+    rows: np.ndarray | None,
+    first: int,
+    last: int,
+    change: float,
+    weight: np.ndarray,
+    pushed: np.ndarray,
+) -> None:
+    for at in range(uint64(first), uint64(last)):
+        i = at - uint64(first) if rows is None else uint64(rows[at])
+        pushed[i] += change * weight[i] * values[at]

@@ -17,6 +17,7 @@ from torch_logreg.objective.glm import GlmObjective
 from torch_logreg.solvers import descent
 from torch_logreg.solvers.auto import choose_method
 from torch_logreg.solvers.iterate import Iterate, Stopping
+from torch_logreg.solvers.lasso_model import Experience
 from torch_logreg.solvers.lbfgs import lbfgs, restarted_lbfgs
 from torch_logreg.solvers.newton import newton
 from torch_logreg.solvers.newton_cg import newton_cg
@@ -30,6 +31,7 @@ def start_method(
     start: Point | Tensor,
     options: Options,
     stopping: Stopping,
+    experience: Experience,
     guess: Tensor | None = None,
     done: int = 0,
     last_step_size: float = 0.0,
@@ -55,7 +57,7 @@ def start_method(
         case "newton-cg":
             return newton_cg(objective, point, stopping)
         case "proximal-newton":
-            return proximal_newton(objective, point, stopping, guess)
+            return proximal_newton(objective, point, stopping, experience, guess)
         case "lbfgs":
             return lbfgs(objective, point)
     return _start_descent(

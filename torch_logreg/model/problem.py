@@ -22,6 +22,7 @@ from torch_logreg.data.scaling import (
 )
 from torch_logreg.model.dataset import Dataset
 from torch_logreg.model.labels import find_class
+from torch_logreg.objective.column_copies import ColumnCopies, column_copies
 from torch_logreg.objective.fused import fastest_passes
 from torch_logreg.objective.glm import GlmObjective, Meter
 from torch_logreg.objective.targets import TargetTotals
@@ -45,6 +46,7 @@ class Problem:
     columns: ColumnStatistics
     scaling: Scaling
     meter: Meter
+    copies: ColumnCopies | None
     dtype: torch.dtype  # that X came in
 
     @cached_property
@@ -75,7 +77,8 @@ class Problem:
         )
         penalty = replace(penalty, l2=penalty.l2.masked_fill(dead, 1.0))
         sums = fastest_passes(self.rows, self.family, scaling)
-        objective = GlmObjective(sums, penalty, self.totals, self.reach, self.meter)
+        copies = self.copies if left_out is None else None
+        objective = GlmObjective(sums, penalty, self.totals, self.reach, self.meter, copies)
         # Beside one wild value, float32 has no digits left for the rest of the column.
         if self.rows.like.dtype != torch.float64 and objective.volatile is not None:
             return objective.in_float64()
@@ -136,8 +139,8 @@ def pose(dataset: Dataset) -> Problems:
         if dataset.has_intercept
         else Scaling.through_the_origin(columns)
     )
-    meter = Meter.after_first_look(rows)
-    whole = Problem(rows, family, totals, columns, scaling, meter, dataset.dtype)
+    meter, copies = Meter.after_first_look(rows), column_copies(rows, scaling)
+    whole = Problem(rows, family, totals, columns, scaling, meter, copies, dataset.dtype)
 
     def recast(change: Any, family: Family) -> Problem:
         changed = rows.map(change)

@@ -19,6 +19,7 @@ from torch_logreg.model.redundancy import find_redundant
 from torch_logreg.objective.firth import FirthObjective
 from torch_logreg.objective.glm import GlmObjective
 from torch_logreg.solvers.driver import Record, Solution, Status, minimise
+from torch_logreg.solvers.lasso_model import Experience
 
 
 @dataclass(frozen=True)
@@ -30,6 +31,7 @@ class Solved:
     alpha: float
     loss: float  # half the mean deviance
     trend: Tensor | None  # on a path, the change in theta for each unit of log(alpha)
+    experience: Experience
 
     @property
     def log_likelihood(self) -> float:
@@ -100,6 +102,7 @@ def solve(
             objective, iterates = diagnosis.under_way
         diagnosis = replace(diagnosis, under_way=None)
 
+    experience = Experience() if previous is None else previous.experience
     done = int(saved.get("iteration", 0))
     if saved:
         iterates = start_method(
@@ -108,6 +111,7 @@ def solve(
             saved["theta"],
             options,
             stopping,
+            experience,
             None,
             done,
             float(saved["step_size"]),
@@ -118,9 +122,8 @@ def solve(
             start = _repriced(previous, objective)
         else:
             start = starting_theta(problem, objective, options)
-        iterates = start_method(
-            problem, objective, start, options, stopping, _heading(previous, options)
-        )
+        guess = _heading(previous, options)
+        iterates = start_method(problem, objective, start, options, stopping, experience, guess)
 
     def observer(record: Record, theta: Tensor) -> None:
         if checkpoint.changed is not None:
@@ -143,7 +146,7 @@ def solve(
     trend = None
     if previous is not None and diagnosis is None and abs(math.log(alpha / previous.alpha)) > 1e-3:
         trend = (solution.theta - previous.solution.theta) / math.log(alpha / previous.alpha)
-    return Solved(problem, objective, solution, diagnosis, alpha, loss, trend)
+    return Solved(problem, objective, solution, diagnosis, alpha, loss, trend, experience)
 
 
 def log_likelihood(problem: Problem, loss: float) -> float:

@@ -17,6 +17,9 @@ from torch_logreg.objective.few_classes import FewClassPasses
 from torch_logreg.objective.passes import Passes
 from torch_logreg.objective.small import SmallPasses, is_small
 
+# Up to here, writing the logits down costs a pass nothing, and spares one for the curvature.
+_MOST_KEPT_ROWS = 2**17
+
 
 def fastest_passes(rows: Rows, family: Family, scaling: Scaling) -> Passes:
     X = rows.like
@@ -47,7 +50,13 @@ class FusedPasses(Passes):
         return self.rows.like.backend
 
     def loss_and_gradient(self, theta: Tensor, rough: bool = False) -> tuple[Tensor, Tensor]:
-        return self._fused(FUSED_FAMILIES[type(self.family)], self.rows.chunks(), theta)
+        family, rows = FUSED_FAMILIES[type(self.family)], self.rows
+        if not (rows.resident and self.path == "numba" and rows.count <= _MOST_KEPT_ROWS):
+            return self._fused(family, rows.chunks(), theta)
+        logits = theta.new_empty(rows.count, 1)
+        sums = self._fused(family, rows.chunks(), theta, logits)
+        self._kept = theta, list(logits.split(rows.like.block_rows(1)))
+        return sums
 
     def hessian_product(self, theta: Tensor, ridge: Tensor | None = None) -> LinearMap:
         if not self.rows.resident:
@@ -58,13 +67,15 @@ class FusedPasses(Passes):
         chunk = replace(chunk, y=torch.zeros_like(weight), weight=weight, offset=None)
         return lambda vector: self._fused(GAUSSIAN, iter([chunk]), vector)[1]
 
-    def _fused(self, family: int, chunks: Iterator[Block], theta: Tensor) -> tuple[Tensor, Tensor]:
+    def _fused(
+        self, family: int, chunks: Iterator[Block], theta: Tensor, *logits: Tensor
+    ) -> tuple[Tensor, Tensor]:
         slopes, intercept = self.scaling.unscale(theta)
 
         def sums(chunk: Block) -> tuple[Tensor, Tensor]:
             assert isinstance(chunk.X, DenseMatrix)
             columns = chunk.X.values, chunk.X.shift, chunk.y, chunk.weight, chunk.offset
-            return self.kernels.loss_and_gradient(family, *columns, slopes, intercept)
+            return self.kernels.loss_and_gradient(family, *columns, slopes, intercept, *logits)
 
         loss, gradient = self.rows.total(map(sums, chunks))
         return loss, self.scaling.pull_back(gradient)

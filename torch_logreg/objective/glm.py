@@ -3,13 +3,11 @@
 The loss is measured from that of a perfect prediction, so it is half the mean deviance.
 """
 
-import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Self
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -17,21 +15,22 @@ from torch_logreg.core.families import Family, Gaussian
 from torch_logreg.core.objective import Costs, LinearMap, Point, dot
 from torch_logreg.core.penalty import Penalty
 from torch_logreg.core.runtime import require_memory
-from torch_logreg.data.dense import DenseMatrix
+from torch_logreg.data.matrix import Matrix
 from torch_logreg.data.rows import Rows
 from torch_logreg.data.scaling import Scaling
 from torch_logreg.objective import autograd
-from torch_logreg.objective.fused import FusedPasses, fastest_passes
+from torch_logreg.objective.column_copies import ColumnCopies
+from torch_logreg.objective.fused import fastest_passes
+from torch_logreg.objective.partial_hessian import partial_softmax_hessian
 from torch_logreg.objective.passes import CurvatureRule, Passes
 from torch_logreg.objective.preconditioner import diagonal_preconditioner, kronecker_preconditioner
 from torch_logreg.objective.targets import TargetTotals
+from torch_logreg.objective.working_set import WorkingSet
 
 # A sparse multiply-add costs about this many dense ones.
 _SPARSE_COST = 16
 _MOST_PRECONDITIONED_COLUMNS = 8200
 _AUTOGRAD_CHECK_VALUES = 2**20
-_MOST_NARROWED_VALUES = 2**24
-_LEAST_SCREENED_COLUMNS, _SCREEN_AFTER = 1000, 4  # passes
 
 
 @dataclass
@@ -41,7 +40,6 @@ class Meter:
     values_per_pass: float
     values_read: float
     counts_samples: bool  # beside a pass over a file or a cluster, a kept sample is free
-    screen: Any = None  # made once, for all the fits of a path
 
     @staticmethod
     def after_first_look(rows: Rows) -> "Meter":
@@ -58,6 +56,7 @@ class GlmObjective:
     totals: TargetTotals
     reach: Tensor
     meter: Meter = field(repr=False)
+    copies: ColumnCopies | None = field(default=None, repr=False)
 
     @property
     def rows(self) -> Rows:
@@ -109,7 +108,7 @@ class GlmObjective:
         return Costs(n, *work, self.rows.kept_rows)
 
     def evaluate(self, theta: Tensor, rough: bool = False) -> Point:
-        self._count_pass()
+        self.count_pass()
         loss, gradient = self.sums.loss_and_gradient(theta, rough)
         ridge_gradient = self.penalty.l2 * theta
         if len(theta) > 1:
@@ -130,12 +129,23 @@ class GlmObjective:
         self, theta: Tensor, rule: CurvatureRule | None = None, *, rough: bool = False
     ) -> Tensor:
         self._require_hessian_memory(theta)
-        self._count_pass()
+        self.count_pass()
         return self._with_penalty(self.sums.hessian(theta, rule, rough) / self.totals.weight)
+
+    def partial_hessian(self, theta: Tensor, among: Tensor, *, rough: bool = False) -> Tensor:
+        if len(theta) == 1 or among.all():
+            index = among.ravel().nonzero()[:, 0]
+            hessian = self.hessian(theta, rough=rough)
+            return hessian if len(index) == len(hessian) else hessian[index][:, index]
+        self.count_pass()
+        columns = among.nonzero()[:, 1]
+        hessian = partial_softmax_hessian(self.sums, theta, among, rough) / self.totals.weight
+        hessian.diagonal().add_(self.penalty.l2[columns])
+        return hessian.addcmul_(columns[:, None] == columns, self._anchor[columns])
 
     def autograd_hessian(self, theta: Tensor) -> Tensor:
         self._require_hessian_memory(theta)
-        self._count_pass(theta.numel())
+        self.count_pass(theta.numel())
         total = autograd.hessian(self.rows, self.family, self.scaling, theta)
         return self._with_penalty(total / self.totals.weight)
 
@@ -143,14 +153,14 @@ class GlmObjective:
         summed = self.sums.hessian_product(theta, self.penalty.l2 * self.totals.weight)
 
         def product(vector: Tensor) -> Tensor:
-            self._count_pass()
+            self.count_pass()
             result = torch.addcmul(summed(vector) / self.totals.weight, self.penalty.l2, vector)
             return result if len(vector) == 1 else result + self._anchor * vector.sum(0)
 
         return product
 
     def hessian_diagonal(self, theta: Tensor) -> Tensor:
-        self._count_pass()
+        self.count_pass()
         diagonal = self.sums.hessian_diagonal(theta) / self.totals.weight
         return (diagonal + self.penalty.l2).clamp_min(1e-30)
 
@@ -171,41 +181,11 @@ class GlmObjective:
         if not self._preconditioner_rows:
             return diagonal_preconditioner(self.hessian_diagonal(theta))
         sample = self.sample(self._preconditioner_rows)
-        sample._count_pass()
+        sample.count_pass()
         damping = 0.0 if sample.rows is self.rows else 1 / sample.rows.count
         return kronecker_preconditioner(
             sample.sums, theta, sample.totals.weight, self.penalty.l2, damping
         )
-
-    def descend_by_columns(self, point: Point, goal: float) -> tuple[Tensor, float] | None:
-        theta, penalty = point.theta, self.penalty
-        if not self._has_column_kernels or self.rows.stored > _MOST_NARROWED_VALUES:
-            return None
-        from torch_logreg.kernels.numba_descent import descend
-
-        self._count_pass(2)
-        curvature = self.sums.row_curvatures(theta) / self.totals.weight
-        vectors: Any = curvature, penalty.l1, penalty.l2, point.gradient, theta
-        found, depth = descend(self._narrowed, *(v.numpy().ravel() for v in vectors), goal)
-        return None if math.isnan(depth) else (torch.from_numpy(found)[None], depth)
-
-    def widen(self, inner: Self, at: Point, columns: Tensor) -> Point:
-        theta = at.theta.new_zeros(len(at.theta), len(self.reach)).index_copy_(1, columns, at.theta)
-        X, meter = self.rows.like, self.meter
-        worth_a_copy = X.shape[1] >= _LEAST_SCREENED_COLUMNS and self.passes >= _SCREEN_AFTER
-        if not (self._has_column_kernels and worth_a_copy):
-            return self.evaluate(theta)
-        from torch_logreg.objective.screening import Screen
-
-        assert isinstance(X, DenseMatrix) and self.penalty.l1 is not None
-        meter.screen = meter.screen or Screen(X, self.scaling, self.reach)
-        self._count_pass(2 / X.values.element_size())
-        limits = self.penalty.l1.index_fill(0, columns, math.inf)[:-1]
-        slopes = meter.screen.gradient(
-            inner.sums.row_residuals(at.theta) / self.totals.weight, limits
-        )
-        gradient = torch.nn.functional.pad(slopes, (0, 1))[None]
-        return Point(theta, at.value, gradient.index_copy_(1, columns, at.gradient))
 
     def autograd_difference(self, theta: Tensor) -> float:
         sample = self._autograd_check_sample
@@ -223,22 +203,30 @@ class GlmObjective:
         totals = replace(self.totals, weight=self.totals.weight * size / self.rows.count)
         return (self.on(batch, totals) for batch in self.rows.batches(size, generator))
 
-    def restrict(self, columns: Tensor) -> Self:
+    def working_set(self, columns: Tensor) -> WorkingSet:
+        return WorkingSet(self, columns)
+
+    def restrict(self, columns: Tensor, copy: Matrix | None = None) -> Self:
+        """In some columns of theta, the intercept last. There may be a `copy` of them already."""
         features = columns[:-1]
-        rows = self.rows.map_matrix(lambda X: X.select(features))
+        rows = self.rows.map_matrix(lambda X: X.select(features) if copy is None else copy)
         sums = fastest_passes(rows, self.family, self.scaling.select(features))
-        return replace(
-            self, sums=sums, penalty=self.penalty.select(columns), reach=self.reach[columns]
-        )
+        penalty, reach = self.penalty.select(columns), self.reach[columns]
+        return replace(self, sums=sums, penalty=penalty, reach=reach, copies=None)
 
     def on(self, rows: Rows, totals: TargetTotals) -> Self:
         """The same objective on other rows with the same columns."""
-        return replace(self, sums=fastest_passes(rows, self.family, self.scaling), totals=totals)
+        sums = fastest_passes(rows, self.family, self.scaling)
+        return replace(self, sums=sums, totals=totals, copies=None)
 
     def in_float64(self) -> Self:
         if self.rows.like.dtype == torch.float64:
             return self
         return self.on(self.rows.map_matrix(lambda X: X.in_float64()), self.totals)
+
+    def count_pass(self, times: float = 1) -> None:
+        if self.meter.counts_samples or not self.rows.resident:
+            self.meter.values_read += times * self.rows.stored
 
     @property
     def _preconditioner_rows(self) -> int:
@@ -247,20 +235,6 @@ class GlmObjective:
         if self.rows.like.sparse or width > min(_MOST_PRECONDITIONED_COLUMNS, 2 * self.rows.count):
             return 0
         return max(20 * width, 50 * self.family.outputs)
-
-    @property
-    def _has_column_kernels(self) -> bool:
-        fused = isinstance(self.sums, FusedPasses) and self.sums.path == "numba"
-        usable = self.penalty.l1 is not None and self.scaling.has_intercept
-        return fused and usable and self.rows.resident
-
-    @cached_property
-    def _narrowed(self) -> np.ndarray:
-        from torch_logreg.kernels.numba_descent import narrowed
-
-        X = self.rows.like
-        assert isinstance(X, DenseMatrix)
-        return narrowed(X.values, self.scaling.centre, self.scaling.multiplier, np.float32)
 
     @cached_property
     def _autograd_check_sample(self) -> Self:
@@ -291,7 +265,3 @@ class GlmObjective:
         way_out = "Solvers auto and lbfgs never form it."
         what = f"Working with the {size:,} x {size:,} Hessian"
         require_memory(4 * 8.0 * size**2, theta.device, what, way_out)
-
-    def _count_pass(self, times: float = 1) -> None:
-        if self.meter.counts_samples or not self.rows.resident:
-            self.meter.values_read += times * self.rows.stored

@@ -2,13 +2,12 @@
 
 import math
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.data.scaling import Scaling
-from torch_logreg.kernels import numba_descent
+from torch_logreg.kernels import numba_screen
 from torch_logreg.objective.passes import spread
 
 _COPIED_VALUES = 2**20
@@ -21,13 +20,13 @@ class Screen:
     def __init__(self, X: DenseMatrix, scaling: Scaling, reach: Tensor) -> None:
         self.X, self.step = X, reach[:-1] / _LARGEST
         factor = torch.where(self.step > 0, scaling.multiplier / self.step, 0.0)
-        self.columns = numba_descent.narrowed(X.values, scaling.centre, factor, np.int16)
+        self.columns = numba_screen.narrowed(X.values, scaling.centre, factor)
         self.scaling = scaling
 
     def gradient(self, residual: Tensor, limits: Tensor) -> Tensor:
         """`residual.T @ standardised X`. It is exact wherever its size could pass `limits`."""
         size = float(residual.abs().sum()) or math.ulp(0)
-        found = numba_descent.products(self.columns, residual / size) * size * self.step
+        found = numba_screen.products(self.columns, residual / size) * size * self.step
         doubtful = (found.abs() + _STEPS_OF_ERROR * size * self.step > limits).nonzero()[:, 0]
         for columns in (
             doubtful.split(max(_COPIED_VALUES // len(self.X), 1)) if len(doubtful) else ()

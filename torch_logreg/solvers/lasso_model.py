@@ -1,142 +1,135 @@
-"""Minimising a quadratic model plus L1: the step of proximal Newton."""
+"""Proximal Newton's step, by whichever of three ways is cheapest."""
 
-from collections.abc import Callable
-from functools import cache
-from typing import Any
+from dataclasses import dataclass, replace
+from math import inf
 
-import numpy as np
 import torch
 from torch import Tensor
 
-from torch_logreg.core.linalg import inverse_of
-from torch_logreg.core.objective import LinearMap, Point, dot
-from torch_logreg.core.penalty import Penalty
-from torch_logreg.solvers.iterate import Step
-from torch_logreg.solvers.newton_cg import conjugate_gradients
+from torch_logreg.core.objective import Costs, Objective, Point, WorkingSet
+from torch_logreg.solvers.iterate import Step, Stopping, relative_gap
+from torch_logreg.solvers.lasso_steps import step_from_hessian, step_from_products
 
-_MOST_ROUNDS = 50
-_MOST_MATRIX_FREE_ROUNDS = 8
+_LARGEST_HESSIAN = 2500
+_CHEAP_HESSIAN = 1e7
+_MOST_SWEEPS = 200
+# From this much work in a pass, a problem is worth compiling for.
+_COMPILE_FROM = 4e6
+# A Hessian is out of date once one coefficient can have moved a logit by this much.
+_MOST_DRIFT = 0.5
 
-
-def step_from_hessian(
-    point: Point, hessian: Tensor, penalty: Penalty, compiled: bool, exact: bool
-) -> Step:
-    """Coordinate descent finds which coefficients are zero; a linear solve settles the rest."""
-    assert penalty.l1 is not None
-    matrix = hessian.cpu().contiguous()
-    start = point.theta.cpu().numpy().ravel()
-    l1 = penalty.l1.repeat(len(point.theta)).cpu().numpy()
-    first_gradient = point.gradient.cpu().numpy().ravel()
-    theta, gradient = start.copy(), first_gradient.copy()  # the gradient is the model's
-
-    sweeps, count = (_compiled_sweeps(), 100) if compiled else (_sweeps, 3)
-    for _ in range(_MOST_ROUNDS):
-        if sweeps(matrix.numpy(), l1, theta, gradient, count, 1e-10 if exact else 1e-4):
-            break
-        _solve_on_support(matrix, l1, theta, gradient)
-
-    moved = theta - start
-    change = moved * (first_gradient + gradient) / 2 + l1 * (np.abs(theta) - np.abs(start))
-    direction = torch.from_numpy(moved).view(point.theta.shape).to(point.theta.device)
-    return Step(direction, -float(change.sum()), exact)
+NEARLY_IN = 0.92
+_LEAST_NEWCOMERS = 20
 
 
-def _sweeps(
-    hessian: np.ndarray,
-    l1: np.ndarray,
-    theta: np.ndarray,
-    gradient: np.ndarray,
-    count: int,
-    enough: float,
-) -> bool:
-    """Minimise in one coordinate at a time, in place. Returns whether they have all settled."""
-    gained = 0.0
-    for _ in range(count):
-        gain = 0.0
-        for j in range(len(theta)):
-            curvature = hessian[j, j]
-            if curvature <= 0 or (theta[j] == 0 and abs(gradient[j]) <= l1[j]):
-                continue
-            pull = theta[j] * curvature - gradient[j]
-            best = (pull - min(max(pull, -l1[j]), l1[j])) / curvature
-            change, theta[j] = best - theta[j], best
-            _add_multiple(gradient, hessian[j], change)
-            gain += curvature * change * change
-        gained += gain
-        if gain <= enough * gained + 1e-30:
-            return True
-    return False
+@dataclass(frozen=True)
+class KeptHessian:
+    matrix: Tensor
+    columns: Tensor  # of the working set
+    among: Tensor  # which of its coefficients the matrix is for
+    theta: Tensor
+    l2: Tensor
 
 
-def _add_multiple(total: np.ndarray, vector: np.ndarray, factor: float) -> None:
-    total += factor * vector
+@dataclass
+class Experience:
+    """What one working set passes on to the next, also along a path."""
+
+    descent_is_quick: bool = True
+    hessian: KeptHessian | None = None
 
 
-@cache
-def _compiled_sweeps() -> Callable[..., bool]:
-    from numba import njit
-    from numba.extending import overload
-
-    @overload(_add_multiple, inline="always")
-    def without_a_temporary(total: Any, vector: Any, factor: Any) -> Callable[..., None]:
-        def add(total: Any, vector: Any, factor: Any) -> None:
-            for i in range(len(total)):
-                total[i] += factor * vector[i]
-
-        return add
-
-    return njit(cache=True, nogil=True)(_sweeps)
+def pulls(objective: Objective, point: Point) -> Tensor:
+    """Each gradient over its L1 strength. Above one, a coefficient leaves zero; inf if it has."""
+    assert objective.penalty.l1 is not None
+    pull = point.gradient.abs().div_(objective.penalty.l1).nan_to_num_(0.0)
+    pull[:, -1] = inf
+    return pull.masked_fill_(point.theta.bool(), inf)
 
 
-def _solve_on_support(
-    hessian: Tensor, l1: np.ndarray, theta: np.ndarray, gradient: np.ndarray
-) -> None:
-    """With the signs held the model is smooth: go to its minimum, or until a sign would flip."""
-    support = np.flatnonzero((theta != 0) | (l1 == 0))
-    rows, signs = hessian[support], np.sign(theta[support])
-    slope = torch.from_numpy(gradient[support] + l1[support] * signs)
-    move = -inverse_of(rows[:, support])(slope).numpy()
-
-    crossing = np.flatnonzero(((theta[support] + move) * signs < 0) & (l1[support] > 0))
-    if len(crossing):
-        shares = -theta[support[crossing]] / move[crossing]
-        first = crossing[shares.argmin()]
-        move *= shares.min()
-        move[first] = -theta[support[first]]
-    theta[support] += move
-    gradient += (torch.from_numpy(move) @ rows).numpy()
+def strongest(pull: Tensor) -> Tensor:
+    """The places, ascending, of those in use and of those closest to entering."""
+    near = (pull > NEARLY_IN).nonzero()[:, 0]
+    most = 2 * int(pull[near].isinf().sum()) + _LEAST_NEWCOMERS
+    return near if len(near) <= most else near[pull[near].topk(most).indices.sort().values]
 
 
-def step_from_products(
-    point: Point, product: LinearMap, diagonal: Tensor, penalty: Penalty, goal: float
-) -> Step:
-    """The same without the matrix: conjugate gradients within one orthant after another."""
-    assert penalty.l1 is not None
-    theta, gradient, claimed, left = point.theta, point.gradient, 0.0, 0.0
-    for _ in range(_MOST_MATRIX_FREE_ROUNDS):
-        slope = penalty.least_subgradient(theta, gradient)
-        signs = torch.where(theta == 0, -slope, theta).sign()
-        free = (signs != 0) | (penalty.l1 == 0)
-        within = conjugate_gradients(
-            lambda vector, free=free: product(vector) * free,  # type: ignore[misc]
-            lambda vector: vector / diagonal,
-            slope,
-            share_left=0.1,
-            goal=goal,
-            most_products=30,
+def favours_hessians(costs: Costs) -> bool:
+    """With many rows and few columns, a Hessian costs less than the sweeps that it spares."""
+    return costs.pass_work >= _COMPILE_FROM and costs.hessian_work <= 64 * costs.pass_work
+
+
+class LassoModel:
+    """Minimises the quadratic model plus L1, at one point after another."""
+
+    def __init__(self, within: WorkingSet, stopping: Stopping, experience: Experience) -> None:
+        self.within, self.objective = within, within.objective
+        self.compiled = within.whole.costs.pass_work >= _COMPILE_FROM
+        self.stopping, self.experience = stopping, experience
+        self.gaps = [inf, inf]  # the last two that a Hessian gave
+        self.just_renewed = False
+
+    def step(self, point: Point) -> Step:
+        goal = self.stopping.goal(self.objective, point)
+        return (
+            self._by_columns(point, goal)
+            or self._by_hessian(point)
+            or step_from_products(self.objective, point, goal)
         )
-        left = within.decrease
-        for halvings in range(30):
-            trial = theta.add(within.direction, alpha=0.5**halvings)
-            trial = torch.where((trial * signs < 0) & (penalty.l1 > 0), 0.0, trial)
-            turned = product(trial - theta)
-            gain = -dot(trial - theta, slope + turned / 2)
-            if gain > 0:
-                break
-        else:
-            break
-        theta, gradient = trial, gradient + turned
-        claimed, left = claimed + gain, max(left - gain, 0.0)
-        if left <= max(0.2 * claimed, goal / 4):
-            break
-    return Step(theta - point.theta, claimed + left)
+
+    def _by_columns(self, point: Point, goal: float) -> Step | None:
+        costs, sweeps = self.objective.costs, _MOST_SWEEPS
+        if self._affords_hessian(point.theta.numel(), point):
+            if favours_hessians(costs) or not self.experience.descent_is_quick:
+                return None
+            sweeps = min(int(20 + (costs.hessian_work / 8 + 2e7) / costs.pass_work), sweeps)
+        if (found := self.within.descend(point, goal, sweeps)) is None:
+            return None
+        # Columns that are too alike stay so, and a path only adds to them.
+        self.experience.descent_is_quick &= found[1] < inf
+        return Step(found[0] - point.theta, found[1], exact=found[1] < inf)
+
+    def _by_hessian(self, point: Point) -> Step | None:
+        objective, theta, pull = self.objective, point.theta, pulls(self.objective, point)
+        slow, kept = self.gaps[1] > 0.02 * self.gaps[0], self._kept_hessian(point, pull)
+        # Float32 is blamed when even a new Hessian is slow this close to the minimum.
+        rounded = slow and self.just_renewed and self.gaps[1] < 1e-4
+        exact = rounded or objective.costs.hessian_work < _CHEAP_HESSIAN
+        self.just_renewed = kept is None or slow or exact
+        if kept is None or self.just_renewed:
+            among = torch.ones_like(theta, dtype=torch.bool)
+            if len(theta) > 1 and objective.costs.hessian_work >= _CHEAP_HESSIAN:
+                among.zero_().view(-1)[strongest(pull.ravel())] = True
+            if not self._affords_hessian(int(among.sum()), point):
+                return None
+            matrix = objective.partial_hessian(theta, among, rough=not exact).cpu()
+            kept = KeptHessian(matrix, self.within.columns, among, theta, objective.penalty.l2)
+        self.experience.hessian = kept
+
+        penalty = objective.penalty
+        step = step_from_hessian(point, kept.matrix, kept.among, penalty, self.compiled, exact)
+        if (pull[~kept.among] > 1).any():
+            return replace(step, decrease=inf)
+        self.gaps = [self.gaps[1], relative_gap(objective, point, step)]
+        return step
+
+    def _kept_hessian(self, point: Point, pull: Tensor) -> KeptHessian | None:
+        """The last one, with the present ridge, if it will still do."""
+        kept, objective, l2 = self.experience.hessian, self.objective, self.objective.penalty.l2
+        if kept is None or not kept.columns.equal(self.within.columns):
+            return None
+        drift = (
+            0
+            if objective.is_quadratic
+            else ((point.theta - kept.theta) * objective.reach).abs().max()
+        )
+        if drift > _MOST_DRIFT or (pull[~kept.among] > 1).any():
+            return None
+        kept.matrix.diagonal().add_((l2 - kept.l2).expand_as(kept.among)[kept.among].cpu())
+        self.experience.hessian = replace(kept, l2=l2)
+        return self.experience.hessian
+
+    def _affords_hessian(self, size: int, point: Point) -> bool:
+        costs = self.objective.costs
+        work = costs.hessian_work * (size / point.theta.numel()) ** 2
+        return size <= _LARGEST_HESSIAN and work <= 1000 * costs.pass_work + 1e9

@@ -1,0 +1,39 @@
+"""Part of a softmax Hessian. Under L1 most classes are at zero in most columns."""
+
+import torch
+from torch import Tensor
+
+from torch_logreg.data.dense import DenseMatrix
+from torch_logreg.data.rows import Block
+from torch_logreg.kernels.matmul import row_products
+from torch_logreg.objective.passes import Passes
+
+_BLOCK_VALUES = {"cpu": 2**21, "cuda": 2**25}
+
+
+def partial_softmax_hessian(passes: Passes, theta: Tensor, among: Tensor, rough: bool) -> Tensor:
+    """The rows and columns of `passes.hessian(theta)` for the coefficients of a mask."""
+    classes, columns = among.nonzero().T
+    counts, dtype = among.sum(1).tolist(), torch.float32 if rough else torch.float64
+    size = max(_BLOCK_VALUES[theta.device.type] // max(len(columns), theta.shape[1]), 256)
+
+    def sums(block: Block, z: Tensor) -> tuple[Tensor]:
+        curvature = passes.curvature(block, z if rough else z.double())
+        assert curvature.probabilities is not None
+        X = block.X if rough else block.X.in_float64()
+        x = passes.scaling.standardise(X.dense()).to(dtype).T.contiguous()[columns]
+        # As in the whole: -X'(p_a p_b)X between two classes, and X'(p_a (1 - p_a))X within one.
+        spread = (curvature.probabilities * curvature.scale.sqrt()).T.to(dtype)[classes].mul_(x)
+        hessian = DenseMatrix(spread.T).gram(-torch.ones_like(curvature.scale))
+        start = 0
+        for part, variance in zip(x.split(counts), curvature.diagonal().T.to(dtype)):
+            own = slice(start, start := start + len(part))
+            hessian[own, own] = row_products(part * variance, part)
+        return (hessian,)
+
+    pieces = (
+        piece
+        for block, z in passes.logits(theta)
+        for piece in zip(block.split(size), z.split(size))
+    )
+    return passes.rows.total(sums(*piece) for piece in pieces)[0]
