@@ -73,7 +73,7 @@ class Objective(Protocol):
         """The Hessian for theta flattened. `rough` allows float32."""
 
     def partial_hessian(self, theta: Tensor, among: Tensor, *, rough: bool = False) -> Tensor:
-        """Its rows and columns for the coefficients of a mask."""
+        """Its rows and columns for the coefficients of a mask, which only softmax may thin."""
 
     def autograd_hessian(self, theta: Tensor) -> Tensor: ...
 
@@ -120,9 +120,9 @@ class WorkingSet(Protocol):
     def widen(self, point: Point) -> Point:
         """The same point in the whole objective.
 
-        In another column the gradient may be rough, if it is sure to be within the L1 strength.
+        In another column, a bound within the L1 strength may stand in for the gradient.
         """
 
 
 def dot(a: Tensor, b: Tensor) -> float:
-    return float(torch.dot(a.reshape(-1), b.reshape(-1)))
+    return torch.dot(a.ravel(), b.ravel()).item()

@@ -24,8 +24,9 @@ class Penalty:
         return Penalty(alpha * (1 - l1_ratio) * units**2, l1)
 
     def __call__(self, theta: Tensor) -> Tensor:
-        ridge = (self.l2 * theta * theta).sum() / 2
-        return ridge if self.l1 is None else ridge + self.lasso(theta)
+        size = theta.abs()
+        rate = self.l2 * size / 2 if self.l1 is None else self.l1.addcmul(self.l2, size, value=0.5)
+        return rate.mul_(size).sum()
 
     def lasso(self, theta: Tensor) -> Tensor:
         return theta.new_zeros(()) if self.l1 is None else (self.l1 * theta.abs()).sum()

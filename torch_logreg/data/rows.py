@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Any, TypeVar
 
 import torch
@@ -36,7 +37,7 @@ class Block:
         return Block(blocks[0].X.above([block.X for block in blocks[1:]]), *joined)
 
     def __len__(self) -> int:
-        return len(self.y)
+        return self.y.shape[0]
 
     def take(self, rows: slice | Tensor) -> "Block":
         return self._rebuilt(self.X.take(rows), lambda column: column[rows])
@@ -89,7 +90,7 @@ class Rows(ABC):
     def sample(self, size: int, seed: int = 0) -> "ResidentRows":
         """About `size` rows from all over the data."""
 
-    @property
+    @cached_property
     def stored(self) -> float:
         """How many values a pass reads."""
         return max(self.like.stored, 1) * self.count / len(self.like)
@@ -126,11 +127,12 @@ class ResidentRows(Rows):
 
     def __init__(self, block: Block) -> None:
         self.block = block
+        self._count = len(block)
         self._splits: dict[int, list[Block]] = {}
 
     @property
     def count(self) -> int:
-        return len(self.block)
+        return self._count
 
     @property
     def like(self) -> Matrix:

@@ -1,7 +1,6 @@
 """Making a 16-bit copy of standardised columns, and multiplying by it."""
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from torch_logreg.kernels.numba_dense import kernel
@@ -20,10 +19,15 @@ def narrowed(X: Tensor, centre: Tensor, factor: Tensor) -> np.ndarray:
     return out
 
 
-def products(columns: np.ndarray, vector: Tensor) -> Tensor:
-    narrow = vector.float().numpy().ravel()
-    parts = over_ranges(lambda start, stop: _products(columns[start:stop], narrow), len(columns))
-    return torch.from_numpy(np.concatenate(parts))
+def products(columns: np.ndarray, chosen: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    """`columns[chosen] @ vector`."""
+    narrow = vector.astype(np.float32)
+    parts = over_ranges(lambda a, b: _products(columns, chosen[a:b], narrow), len(chosen))
+    return np.concatenate(parts)
+
+
+def lengths(columns: np.ndarray) -> np.ndarray:
+    return np.concatenate(over_ranges(lambda a, b: _lengths(columns[a:b]), len(columns)))
 
 
 @kernel
@@ -52,13 +56,24 @@ def _copy_from_rows(
 
 
 @kernel
-def _products(columns: np.ndarray, vector: np.ndarray) -> np.ndarray:
-    result = np.zeros(len(columns))
-    for j in range(len(columns)):
+def _products(columns: np.ndarray, chosen: np.ndarray, vector: np.ndarray) -> np.ndarray:
+    result = np.zeros(len(chosen))
+    for at, j in enumerate(chosen):
         for first in range(0, len(vector), _LONGEST_SUM):
             x, v = columns[j, first : first + _LONGEST_SUM], vector[first : first + _LONGEST_SUM]
             total = np.float32(0)
             for i in range(len(x)):
                 total += np.float32(x[i]) * v[i]
-            result[j] += total
+            result[at] += total
+    return result
+
+
+@kernel
+def _lengths(columns: np.ndarray) -> np.ndarray:
+    result = np.zeros(len(columns))
+    for j in range(len(columns)):
+        x, squares = columns[j], np.float32(0)
+        for i in range(len(x)):
+            squares += np.float32(x[i]) * np.float32(x[i])
+        result[j] = np.sqrt(squares)
     return result

@@ -111,7 +111,7 @@ class GlmObjective:
         self.count_pass()
         loss, gradient = self.sums.loss_and_gradient(theta, rough)
         ridge_gradient = self.penalty.l2 * theta
-        if len(theta) > 1:
+        if self.family.outputs > 1:
             ridge_gradient += self._anchor * theta.sum(0)
         value = float(loss) / self.totals.weight + dot(ridge_gradient, theta) / 2
         if self.penalty.l1 is not None:
@@ -133,10 +133,8 @@ class GlmObjective:
         return self._with_penalty(self.sums.hessian(theta, rule, rough) / self.totals.weight)
 
     def partial_hessian(self, theta: Tensor, among: Tensor, *, rough: bool = False) -> Tensor:
-        if len(theta) == 1 or among.all():
-            index = among.ravel().nonzero()[:, 0]
-            hessian = self.hessian(theta, rough=rough)
-            return hessian if len(index) == len(hessian) else hessian[index][:, index]
+        if among.all():
+            return self.hessian(theta, rough=rough)
         self.count_pass()
         columns = among.nonzero()[:, 1]
         hessian = partial_softmax_hessian(self.sums, theta, among, rough) / self.totals.weight
@@ -255,8 +253,10 @@ class GlmObjective:
     def _with_penalty(self, hessian: Tensor) -> Tensor:
         k, width = self.family.outputs, len(self.reach)
         hessian = hessian.contiguous()
-        hessian.diagonal().view(k, width).add_(self.penalty.l2)
-        if k > 1:
+        if k == 1:
+            hessian.diagonal().add_(self.penalty.l2)
+        else:
+            hessian.diagonal().view(k, width).add_(self.penalty.l2)
             hessian.view(k, width, k, width).diagonal(dim1=1, dim2=3).add_(self._anchor)
         return hessian
 

@@ -1,7 +1,13 @@
-"""A 16-bit copy of wide data, which shows in a quarter of the time that a column stays at zero."""
+"""Showing that columns of wide data stay at zero, without reading them in full.
+
+A column's gradient cannot have moved by more than its length times the residuals' move, so most
+need no reading early in a path. The others are read from a 16-bit copy, and only the few that
+are still in doubt from X.
+"""
 
 import math
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -14,23 +20,38 @@ _COPIED_VALUES = 2**20
 _LARGEST = 2**15 - 2
 # Truncation is off by under one step, and a float32 sum of 2,048 terms by under five more.
 _STEPS_OF_ERROR = 6
+# A column is read once it could be this near to its limit, so that the next fit sees it coming.
+_READ_FROM = 0.75
 
 
 class Screen:
     def __init__(self, X: DenseMatrix, scaling: Scaling, reach: Tensor) -> None:
-        self.X, self.step = X, reach[:-1] / _LARGEST
-        factor = torch.where(self.step > 0, scaling.multiplier / self.step, 0.0)
-        self.columns = numba_screen.narrowed(X.values, scaling.centre, factor)
-        self.scaling = scaling
+        step = reach[:-1] / _LARGEST
+        factor = torch.where(step > 0, scaling.multiplier / step, 0.0)
+        self.X, self.scaling, self.step = X, scaling, step.numpy()
+        self.copy = numba_screen.narrowed(X.values, scaling.centre, factor)
+        self.lengths = (1.01 * numba_screen.lengths(self.copy) + math.sqrt(len(X))) * self.step
+        self.residual, self.bounds = np.zeros(len(X)), np.zeros(X.shape[1])
 
-    def gradient(self, residual: Tensor, limits: Tensor) -> Tensor:
-        """`residual.T @ standardised X`. It is exact wherever its size could pass `limits`."""
-        size = float(residual.abs().sum()) or math.ulp(0)
-        found = numba_screen.products(self.columns, residual / size) * size * self.step
-        doubtful = (found.abs() + _STEPS_OF_ERROR * size * self.step > limits).nonzero()[:, 0]
-        for columns in (
-            doubtful.split(max(_COPIED_VALUES // len(self.X), 1)) if len(doubtful) else ()
-        ):
+    def bound_gradient(self, residual: Tensor, limits: Tensor) -> tuple[Tensor, float]:
+        """At least the size of `residual.T @ standardised X`, and that itself if over `limits`.
+
+        Also gives the share of a pass that was read.
+        """
+        new, old, limit = residual.numpy().ravel(), self.residual, limits.numpy()
+        shrinkage = abs((new * old).sum()) / ((old * old).sum() or 1.0)
+        moved = math.sqrt(np.square(new - shrinkage * old).sum())
+        bounds = shrinkage * self.bounds + moved * self.lengths
+
+        read, size = np.flatnonzero(bounds > _READ_FROM * limit), abs(new).sum() or 1.0
+        steps = abs(numba_screen.products(self.copy, read, new / size)) + _STEPS_OF_ERROR
+        bounds[read] = steps * size * self.step[read]
+        self.residual, self.bounds = new, bounds
+
+        gradient, doubtful = torch.tensor(bounds), torch.from_numpy(np.flatnonzero(bounds > limit))
+        for start in range(0, len(doubtful), count := max(_COPIED_VALUES // len(new), 1)):
+            columns = doubtful[start : start + count]
             sums = spread(self.X.select(columns).in_float64(), residual)
-            found[columns] = self.scaling.select(columns).pull_back(sums)[0, :-1]
-        return found
+            gradient[columns] = self.scaling.select(columns).pull_back(sums)[0, :-1]
+        share = len(read) * 2 / self.X.values.element_size() + len(doubtful)
+        return gradient, share / len(bounds)

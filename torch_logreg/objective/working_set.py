@@ -45,7 +45,7 @@ class WorkingSet:
         start, gradient, l1 = (vector.numpy().ravel() / unit for vector in vectors)
         model = Model(start, gradient, l1, penalty.l2.numpy())
         goal, size = goal / unit**2, abs(point.value) / unit**2
-        effort = Effort(_SHARE_LEFT, 0.03 * goal, max(goal, 1e-8 * size), most_sweeps)
+        effort = Effort(_SHARE_LEFT, 0.2 * goal, max(goal, 1e-8 * size), most_sweeps)
         theta, depth = descend(*self._narrow, curvature.numpy().ravel(), model, effort)
         if math.isnan(depth):
             return None
@@ -66,8 +66,9 @@ class WorkingSet:
 
         assert whole.penalty.l1 is not None
         copies.screen = copies.screen or Screen(copies.X, whole.scaling, whole.reach)
-        whole.count_pass(2 / copies.X.values.element_size())
         residuals = self.objective.sums.row_residuals(point.theta) / whole.totals.weight
         limits = whole.penalty.l1.index_fill(0, columns, math.inf)[:-1]
-        gradient = torch.nn.functional.pad(copies.screen.gradient(residuals, limits), (0, 1))
-        return Point(theta, point.value, gradient[None].index_copy_(1, columns, point.gradient))
+        bounds, passes = copies.screen.bound_gradient(residuals, limits)
+        whole.count_pass(passes)
+        gradient = torch.nn.functional.pad(bounds, (0, 1))[None]
+        return Point(theta, point.value, gradient.index_copy_(1, columns, point.gradient))

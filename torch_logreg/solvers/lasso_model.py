@@ -9,16 +9,16 @@ from torch import Tensor
 from torch_logreg.core.objective import Costs, Objective, Point, WorkingSet
 from torch_logreg.solvers.iterate import Step, Stopping, relative_gap
 from torch_logreg.solvers.lasso_steps import step_from_hessian, step_from_products
+from torch_logreg.solvers.sampled import sampled_hessian, sampling_pays
 
 _LARGEST_HESSIAN = 2500
 _CHEAP_HESSIAN = 1e7
-_MOST_SWEEPS = 200
+_MOST_PASSES = 250
 # From this much work in a pass, a problem is worth compiling for.
 _COMPILE_FROM = 4e6
 # A Hessian is out of date once one coefficient can have moved a logit by this much.
 _MOST_DRIFT = 0.5
-
-NEARLY_IN = 0.92
+_NEARLY_IN = 0.92
 _LEAST_NEWCOMERS = 20
 
 
@@ -35,7 +35,7 @@ class KeptHessian:
 class Experience:
     """What one working set passes on to the next, also along a path."""
 
-    descent_is_quick: bool = True
+    iterating_is_quick: bool = True
     hessian: KeptHessian | None = None
 
 
@@ -49,7 +49,7 @@ def pulls(objective: Objective, point: Point) -> Tensor:
 
 def strongest(pull: Tensor) -> Tensor:
     """The places, ascending, of those in use and of those closest to entering."""
-    near = (pull > NEARLY_IN).nonzero()[:, 0]
+    near = (pull > _NEARLY_IN).nonzero()[:, 0]
     most = 2 * int(pull[near].isinf().sum()) + _LEAST_NEWCOMERS
     return near if len(near) <= most else near[pull[near].topk(most).indices.sort().values]
 
@@ -60,76 +60,80 @@ def favours_hessians(costs: Costs) -> bool:
 
 
 class LassoModel:
-    """Minimises the quadratic model plus L1, at one point after another."""
+    """Minimises the quadratic model plus L1, at one point after another.
+
+    Iterating on the rows is tried first, for as long as a Hessian would take.
+    """
 
     def __init__(self, within: WorkingSet, stopping: Stopping, experience: Experience) -> None:
         self.within, self.objective = within, within.objective
-        self.compiled = within.whole.costs.pass_work >= _COMPILE_FROM
         self.stopping, self.experience = stopping, experience
         self.gaps = [inf, inf]  # the last two that a Hessian gave
         self.just_renewed = False
 
     def step(self, point: Point) -> Step:
-        goal = self.stopping.goal(self.objective, point)
-        return (
-            self._by_columns(point, goal)
-            or self._by_hessian(point)
-            or step_from_products(self.objective, point, goal)
-        )
+        objective, experience, costs = self.objective, self.experience, self.objective.costs
+        among = self._coefficients_in_play(point)
+        work = costs.hessian_work * (int(among.sum()) / among.numel()) ** 2
+        affordable = among.sum() <= _LARGEST_HESSIAN and work <= 1000 * costs.pass_work + 1e9
+        if affordable and (favours_hessians(costs) or not experience.iterating_is_quick):
+            return self._from_hessian(point, among)
 
-    def _by_columns(self, point: Point, goal: float) -> Step | None:
-        costs, sweeps = self.objective.costs, _MOST_SWEEPS
-        if self._affords_hessian(point.theta.numel(), point):
-            if favours_hessians(costs) or not self.experience.descent_is_quick:
-                return None
-            sweeps = min(int(20 + (costs.hessian_work / 8 + 2e7) / costs.pass_work), sweeps)
-        if (found := self.within.descend(point, goal, sweeps)) is None:
-            return None
+        goal, passes = self.stopping.goal(objective, point), _MOST_PASSES
+        if affordable:
+            passes = min(int(20 + (work / 8 + 2e7) / costs.pass_work), passes)
+        if found := self.within.descend(point, goal, passes):
+            step = Step(found[0] - point.theta, found[1], exact=found[1] < inf)
+        elif affordable and work <= 30 * costs.pass_work + 1e9:
+            return self._from_hessian(point, among)
+        else:
+            step = step_from_products(objective, point, goal, passes)
         # Columns that are too alike stay so, and a path only adds to them.
-        self.experience.descent_is_quick &= found[1] < inf
-        return Step(found[0] - point.theta, found[1], exact=found[1] < inf)
+        experience.iterating_is_quick &= step.decrease < inf
+        return step
 
-    def _by_hessian(self, point: Point) -> Step | None:
-        objective, theta, pull = self.objective, point.theta, pulls(self.objective, point)
-        slow, kept = self.gaps[1] > 0.02 * self.gaps[0], self._kept_hessian(point, pull)
-        # Float32 is blamed when even a new Hessian is slow this close to the minimum.
-        rounded = slow and self.just_renewed and self.gaps[1] < 1e-4
-        exact = rounded or objective.costs.hessian_work < _CHEAP_HESSIAN
+    def _coefficients_in_play(self, point: Point) -> Tensor:
+        among = torch.ones_like(point.theta, dtype=torch.bool)
+        if len(among) > 1 and self.objective.costs.hessian_work >= _CHEAP_HESSIAN:
+            among.zero_().view(-1)[strongest(pulls(self.objective, point).ravel())] = True
+        return among
+
+    def _from_hessian(self, point: Point, among: Tensor) -> Step:
+        objective, pulling = self.objective, pulls(self.objective, point) > 1
+        slow, kept = self.gaps[1] > 0.05 * self.gaps[0], self._kept_hessian(point, pulling)
+        # A rough one is blamed when it is slow though new, and this close to the minimum.
+        exact = slow and self.just_renewed and self.gaps[1] < 1e-4
+        exact |= objective.costs.hessian_work < _CHEAP_HESSIAN
         self.just_renewed = kept is None or slow or exact
         if kept is None or self.just_renewed:
-            among = torch.ones_like(theta, dtype=torch.bool)
-            if len(theta) > 1 and objective.costs.hessian_work >= _CHEAP_HESSIAN:
-                among.zero_().view(-1)[strongest(pull.ravel())] = True
-            if not self._affords_hessian(int(among.sum()), point):
-                return None
-            matrix = objective.partial_hessian(theta, among, rough=not exact).cpu()
-            kept = KeptHessian(matrix, self.within.columns, among, theta, objective.penalty.l2)
+            kept = self._new_hessian(point.theta, among, exact)
         self.experience.hessian = kept
 
-        penalty = objective.penalty
-        step = step_from_hessian(point, kept.matrix, kept.among, penalty, self.compiled, exact)
-        if (pull[~kept.among] > 1).any():
+        l1, compiled = objective.penalty.l1, self.within.whole.costs.pass_work >= _COMPILE_FROM
+        assert l1 is not None
+        step = step_from_hessian(point, kept.matrix, kept.among, l1, compiled, exact)
+        if (pulling & ~kept.among).any():
             return replace(step, decrease=inf)
         self.gaps = [self.gaps[1], relative_gap(objective, point, step)]
         return step
 
-    def _kept_hessian(self, point: Point, pull: Tensor) -> KeptHessian | None:
+    def _new_hessian(self, theta: Tensor, among: Tensor, exact: bool) -> KeptHessian:
+        objective, matrix = self.objective, None
+        if not exact and sampling_pays(objective, theta):
+            matrix = sampled_hessian(objective, theta)
+        if matrix is None:
+            matrix = objective.partial_hessian(theta, among, rough=not exact)
+        else:
+            among = torch.ones_like(among)
+        return KeptHessian(matrix.cpu(), self.within.columns, among, theta, objective.penalty.l2)
+
+    def _kept_hessian(self, point: Point, pulling: Tensor) -> KeptHessian | None:
         """The last one, with the present ridge, if it will still do."""
         kept, objective, l2 = self.experience.hessian, self.objective, self.objective.penalty.l2
         if kept is None or not kept.columns.equal(self.within.columns):
             return None
-        drift = (
-            0
-            if objective.is_quadratic
-            else ((point.theta - kept.theta) * objective.reach).abs().max()
-        )
-        if drift > _MOST_DRIFT or (pull[~kept.among] > 1).any():
+        drift = ((point.theta - kept.theta) * objective.reach).abs().max()
+        if (drift > _MOST_DRIFT and not objective.is_quadratic) or (pulling & ~kept.among).any():
             return None
         kept.matrix.diagonal().add_((l2 - kept.l2).expand_as(kept.among)[kept.among].cpu())
-        self.experience.hessian = replace(kept, l2=l2)
-        return self.experience.hessian
-
-    def _affords_hessian(self, size: int, point: Point) -> bool:
-        costs = self.objective.costs
-        work = costs.hessian_work * (size / point.theta.numel()) ** 2
-        return size <= _LARGEST_HESSIAN and work <= 1000 * costs.pass_work + 1e9
+        return replace(kept, l2=l2)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from functools import cache
+from math import inf
 from typing import Any
 
 import numpy as np
@@ -10,35 +11,37 @@ from torch import Tensor
 
 from torch_logreg.core.linalg import inverse_of
 from torch_logreg.core.objective import Objective, Point, dot
-from torch_logreg.core.penalty import Penalty
 from torch_logreg.solvers.iterate import Step
 from torch_logreg.solvers.newton_cg import conjugate_gradients
 
 _MOST_ROUNDS = 50
-_MOST_MATRIX_FREE_ROUNDS = 8
 
 
 def step_from_hessian(
-    point: Point, hessian: Tensor, among: Tensor, penalty: Penalty, compiled: bool, exact: bool
+    point: Point, hessian: Tensor, among: Tensor, l1: Tensor, compiled: bool, exact: bool
 ) -> Step:
-    """Coordinate descent finds which coefficients are zero; a linear solve settles the rest."""
-    assert penalty.l1 is not None
-    matrix = hessian.cpu().contiguous()
-    vectors = torch.stack([point.theta, point.gradient, penalty.l1.expand_as(among)])
-    start, first_gradient, l1 = vectors[:, among].contiguous().cpu().numpy()
-    theta, gradient = start.copy(), first_gradient.copy()  # the gradient is the model's
+    """Coordinate descent finds which coefficients are zero; a linear solve settles the rest.
 
-    sweeps, count = (_compiled_sweeps(), 100) if compiled else (_sweeps, 3)
+    `hessian` is on the CPU, and is for the coefficients of the mask `among`.
+    """
+    vectors = torch.stack([point.theta, point.gradient, l1.expand_as(among)])
+    start, gradient, strength = vectors[:, among].contiguous().cpu().numpy()
+    theta, gained = start.copy(), 0.0  # from here on, the gradient is the model's
+
+    sweeps, count = (_compiled_sweeps(), 30) if compiled else (_sweeps, 3)
+    share = 1e-10 if exact else 1e-4
     for _ in range(_MOST_ROUNDS):
-        if sweeps(matrix.numpy(), l1, theta, gradient, count, 1e-10 if exact else 1e-4):
+        before = gained
+        gained, settled = sweeps(hessian.numpy(), strength, theta, gradient, gained, count, share)
+        if settled:
             break
-        _solve_on_support(matrix, l1, theta, gradient)
+        gained += _solve_on_support(hessian, strength, theta, gradient)
+        if gained - before <= 1000 * share * gained:
+            break
 
-    moved = theta - start
-    change = moved * (first_gradient + gradient) / 2 + l1 * (np.abs(theta) - np.abs(start))
     direction = torch.zeros_like(point.theta)
-    direction[among] = torch.from_numpy(moved).to(direction.device)
-    return Step(direction, -float(change.sum()), exact)
+    direction[among] = torch.from_numpy(theta - start).to(direction.device)
+    return Step(direction, gained, exact)
 
 
 def _sweeps(
@@ -46,26 +49,25 @@ def _sweeps(
     l1: np.ndarray,
     theta: np.ndarray,
     gradient: np.ndarray,
+    gained: float,
     count: int,
-    enough: float,
-) -> bool:
-    """Minimise in one coordinate at a time, in place. Returns whether they have all settled."""
-    gained = 0.0
+    share: float,
+) -> tuple[float, bool]:
+    """Minimise in one coordinate at a time, in place, until a sweep adds little to `gained`."""
     for _ in range(count):
         gain = 0.0
         for j in range(len(theta)):
-            curvature = hessian[j, j]
-            if curvature <= 0 or (theta[j] == 0 and abs(gradient[j]) <= l1[j]):
+            curvature, slope, old = hessian[j, j], gradient[j], theta[j]
+            if curvature <= 0 or (old == 0 and abs(slope) <= l1[j]):
                 continue
-            pull = theta[j] * curvature - gradient[j]
-            best = (pull - min(max(pull, -l1[j]), l1[j])) / curvature
-            change, theta[j] = best - theta[j], best
-            _add_multiple(gradient, hessian[j], change)
-            gain += curvature * change * change
+            pull = old * curvature - slope
+            theta[j] = best = (pull - min(max(pull, -l1[j]), l1[j])) / curvature
+            _add_multiple(gradient, hessian[j], best - old)
+            gain -= (best - old) * (slope + gradient[j]) / 2 + l1[j] * (abs(best) - abs(old))
         gained += gain
-        if gain <= enough * gained + 1e-30:
-            return True
-    return False
+        if gain <= share * gained + 1e-30:
+            return float(gained), True
+    return float(gained), False
 
 
 def _add_multiple(total: np.ndarray, vector: np.ndarray, factor: float) -> None:
@@ -73,7 +75,7 @@ def _add_multiple(total: np.ndarray, vector: np.ndarray, factor: float) -> None:
 
 
 @cache
-def _compiled_sweeps() -> Callable[..., bool]:
+def _compiled_sweeps() -> Callable[..., tuple[float, bool]]:
     from numba import njit
     from numba.extending import overload
 
@@ -90,53 +92,71 @@ def _compiled_sweeps() -> Callable[..., bool]:
 
 def _solve_on_support(
     hessian: Tensor, l1: np.ndarray, theta: np.ndarray, gradient: np.ndarray
-) -> None:
-    """With the signs held the model is smooth: go to its minimum, or until a sign would flip."""
+) -> float:
+    """With the signs held the model is smooth: go towards its minimum. Returns the gain."""
     support = np.flatnonzero((theta != 0) | (l1 == 0))
-    rows, signs = hessian[support], np.sign(theta[support])
-    slope = torch.from_numpy(gradient[support] + l1[support] * signs)
-    move = -inverse_of(rows[:, support])(slope).numpy()
+    rows, start = hessian[support], theta[support]
+    signs = np.sign(start) * (l1[support] > 0)
+    slope = gradient[support] + l1[support] * signs
+    whole_way = -inverse_of(rows[:, support])(torch.from_numpy(slope)).numpy()
 
-    crossing = np.flatnonzero(((theta[support] + move) * signs < 0) & (l1[support] > 0))
-    if len(crossing):
-        shares = -theta[support[crossing]] / move[crossing]
-        first = crossing[shares.argmin()]
-        move *= shares.min()
-        move[first] = -theta[support[first]]
-    theta[support] += move
-    gradient += (torch.from_numpy(move) @ rows).numpy()
+    # Coefficients stop at zero. Up to where the first one gets there, the move is sure to gain.
+    crossing = (start + whole_way) * signs < 0
+    share, sure = 1.0, (-start[crossing] / whole_way[crossing]).min(initial=1.0)
+    while True:
+        move = share * whole_way
+        stopped = crossing & (abs(move) >= (1 - 1e-12) * abs(start))
+        move[stopped] = -start[stopped]
+        turned = (torch.from_numpy(move) @ rows).numpy()
+        gain = -float(move @ (slope + turned[support] / 2))
+        if gain > 0:
+            theta[support] += move
+            gradient += turned
+            return gain
+        if not share > sure:
+            return 0.0
+        share = max(share / 3, sure)
 
 
-def step_from_products(objective: Objective, point: Point, goal: float) -> Step:
-    """The same without the matrix: conjugate gradients within one orthant after another."""
+def step_from_products(objective: Objective, point: Point, goal: float, most_products: int) -> Step:
+    """The same without the matrix: conjugate gradients within one orthant after another.
+
+    The decrease is inf if the products ran out.
+    """
     penalty, product = objective.penalty, objective.hessian_product(point.theta)
-    diagonal = objective.hessian_diagonal(point.theta)
+    diagonal, spent = objective.hessian_diagonal(point.theta), 0
     assert penalty.l1 is not None
-    theta, gradient, claimed, left = point.theta, point.gradient, 0.0, 0.0
-    for _ in range(_MOST_MATRIX_FREE_ROUNDS):
+
+    def curved(vector: Tensor) -> Tensor:
+        nonlocal spent
+        spent += 1
+        return product(vector)
+
+    theta, gradient, claimed = point.theta, point.gradient, 0.0
+    while spent < most_products:
         slope = penalty.least_subgradient(theta, gradient)
         signs = torch.where(theta == 0, -slope, theta).sign()
         free = (signs != 0) | (penalty.l1 == 0)
         within = conjugate_gradients(
-            lambda vector, free=free: product(vector) * free,  # type: ignore[misc]
+            lambda vector, free=free: curved(vector) * free,  # type: ignore[misc]
             lambda vector: vector / diagonal,
             slope,
             share_left=0.1,
-            goal=goal,
+            goal=goal / 10,
             most_products=30,
         )
-        left = within.decrease
         for halvings in range(30):
             trial = theta.add(within.direction, alpha=0.5**halvings)
             trial = torch.where((trial * signs < 0) & (penalty.l1 > 0), 0.0, trial)
-            turned = product(trial - theta)
+            turned = curved(trial - theta)
             gain = -dot(trial - theta, slope + turned / 2)
             if gain > 0:
                 break
         else:
-            break
-        theta, gradient = trial, gradient + turned
-        claimed, left = claimed + gain, max(left - gain, 0.0)
+            return Step(theta - point.theta, claimed + within.decrease)
+        theta, gradient, claimed = trial, gradient + turned, claimed + gain
+        # Coefficients that stopped at zero, or will now leave it, were not in that solve's view.
+        left = within.decrease if claimed < goal else max(within.decrease - gain, 0.0)
         if left <= max(0.2 * claimed, goal / 4):
-            break
-    return Step(theta - point.theta, claimed + left)
+            return Step(theta - point.theta, claimed + left)
+    return Step(theta - point.theta, inf)

@@ -37,7 +37,7 @@ def proximal_newton(
         model, at, start = LassoModel(within, stopping, experience), None, point.theta[:, columns]
         if guess is not None:
             at, guess = inner.evaluate(guess[:, columns]), None
-        if at is None or not at.value < point.value:  # afresh, since the gradient may be rough
+        if at is None or not at.value < point.value:  # afresh, for the true gradient
             at = inner.evaluate(start)
         step, holds_all = model.step(at), _holds_all_that_pull(pull, columns)
         knows_gap = holds_all and at.theta is start
@@ -67,8 +67,9 @@ def proximal_newton(
 
 def _columns_to_work_on(objective: Objective, pull: Tensor) -> Tensor:
     columns, costs = strongest(pull), objective.costs
-    gains_nothing = costs.pass_work > _ALWAYS_COPY_BELOW or favours_hessians(costs)
-    if 4 * len(columns) > len(pull) and gains_nothing:
+    is_large = costs.pass_work > _ALWAYS_COPY_BELOW
+    is_tall, is_most = favours_hessians(costs), 4 * len(columns) > len(pull)
+    if is_large + is_tall + is_most >= 2:
         return torch.arange(len(pull), device=pull.device)
     return columns
 

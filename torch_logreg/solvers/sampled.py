@@ -57,10 +57,7 @@ def warm_start(objective: Objective, theta: Tensor) -> WarmStart | None:
     for _ in range(_MOST_SAMPLE_STEPS):
         hessian = sample.hessian(point.theta)
         step = newton_step(point, hessian)
-        # Columns have unit variance over all rows, so each should be about as curved as the
-        # intercept.
-        curvature = hessian.diagonal().view(theta.shape)
-        if not (curvature > 0.02 * curvature[:, -1:]).all():
+        if not _sees_every_column(hessian, theta):
             return None
         if relative_gap(sample, point, step) < 1e-4:
             break
@@ -72,11 +69,29 @@ def warm_start(objective: Objective, theta: Tensor) -> WarmStart | None:
         return None
 
     theta = point.theta + step.direction
-    second = objective.sample(size, seed=1).hessian(theta)
-    pairs = (hessian, second), (second, hessian)
-    if not all(is_positive_definite(_AGREEMENT * a - b) for a, b in pairs):
+    agreed = _agreed(hessian, objective.sample(size, seed=1).hessian(theta))
+    return None if agreed is None else WarmStart(sample, theta, step.direction, agreed)
+
+
+def sampled_hessian(objective: Objective, theta: Tensor) -> Tensor | None:
+    """None, likewise."""
+    size = sample_size(objective, theta)
+    hessian = objective.sample(size).hessian(theta, rough=True)
+    if not _sees_every_column(hessian, theta):
         return None
-    return WarmStart(sample, theta, step.direction, (hessian + second) / 2)
+    return _agreed(hessian, objective.sample(size, seed=1).hessian(theta, rough=True))
+
+
+def _sees_every_column(hessian: Tensor, theta: Tensor) -> bool:
+    """Columns have unit variance over all rows, so each should be curved like the intercept."""
+    curvature = hessian.diagonal().view(theta.shape)
+    return bool((curvature > 0.02 * curvature[:, -1:]).all())
+
+
+def _agreed(first: Tensor, second: Tensor) -> Tensor | None:
+    pairs = (first, second), (second, first)
+    agree = all(is_positive_definite(_AGREEMENT * a - b) for a, b in pairs)
+    return (first + second) / 2 if agree else None
 
 
 def sampled_newton(objective: Objective, warm: WarmStart) -> Iterator[Iterate]:
