@@ -6,8 +6,8 @@ from torch import Tensor
 # torch sends float32 products to MKL, which runs at a third of the speed on AMD processors.
 # oneDNN, which torch also carries, does not.
 _onednn_linear = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
-_LEAST_WORK = 2**22
-_LEAST_WIDTH = 16
+_LEAST_WORK = 2**21
+_LEAST_WIDTH = 3
 
 
 def row_products(a: Tensor, b: Tensor) -> Tensor:

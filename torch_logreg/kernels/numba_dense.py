@@ -7,17 +7,17 @@ from functools import reduce
 
 import numpy as np
 import torch
-from numba import njit
+from numba import njit, uint64
 from torch import Tensor
 
-from torch_logreg.kernels.numba_rows import losses_and_residuals, prefetch
+from torch_logreg.kernels.numba_rows import losses_and_residuals
 from torch_logreg.kernels.threads import over_ranges
 
 # Reordering sums is what allows vector instructions. NaN and infinity keep their meaning.
 kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
-_CACHE_LINE = 64
-_ROW_BLOCK_BYTES = 2**14  # half of a first-level cache
+_ROW_BLOCK_BYTES = 2**17  # a block is read twice, the second time from the second-level cache
+_MOST_BLOCK_ROWS = 1024  # sums in float32 are kept short
 _COLUMN_BLOCK_ROWS = 2048
 _RANGES_PER_THREAD = 4  # so that one slow core does not hold up the pass
 
@@ -107,6 +107,19 @@ def centred(value: float, shift: np.ndarray | None, column: int) -> float:
     return value if shift is None else value - shift[column]
 
 
+@njit(inline="always")
+def _four_rows(i: int, apart: int, stop: int) -> tuple[int, int, int, int]:
+    """Rows that lie far apart, since memory serves four streams faster than one.
+
+    In place of any from `stop` on comes the row before it. They are numbers and not views, whose
+    references would be counted, and unsigned, which spares a check for negative ones.
+    """
+    first, step, last = uint64(i), uint64(apart), uint64(stop - 1)
+    second = min(first + step, last)
+    third = min(second + step, last)
+    return first, second, third, min(third + step, last)
+
+
 @kernel
 def _pass_by_rows(
     family: int,
@@ -121,57 +134,48 @@ def _pass_by_rows(
     start: int,
     stop: int,
 ) -> np.ndarray:
-    d, row_bytes, real = X.shape[1], X.shape[1] * X.itemsize, X.dtype.type
-    block = min(max(_ROW_BLOCK_BYTES // max(row_bytes, 1) // 16 * 16, 16), 256)
+    d, real = X.shape[1], X.dtype.type
+    block = min(max(_ROW_BLOCK_BYTES // max(d * X.itemsize, 1) // 16 * 16, 16), _MOST_BLOCK_ROWS)
     z, loss, residual = np.zeros(block), np.zeros(block), np.zeros(block)
     gradient, total = np.zeros(d, X.dtype), np.zeros(d + 2)
 
-    for first in range(start, stop, block):
-        last = min(first + block, stop)
-        # Memory would idle while this block is worked on, so the next is fetched meanwhile.
-        ahead = np.int64(X.ctypes.data) + last * row_bytes
-
-        # Four rows at a time share each load of w. A short last group repeats its last row.
-        for i in range(first, last, 4):
-            x0, x1 = X[i], X[min(i + 1, last - 1)]
-            x2, x3 = X[min(i + 2, last - 1)], X[min(i + 3, last - 1)]
-            for line in range(0, 2 * row_bytes, _CACHE_LINE):
-                prefetch(ahead + line)
-            ahead += 2 * row_bytes
-            z0 = z1 = z2 = z3 = real(0)
-            for j in range(d):
-                z0 += centred(x0[j], shift, j) * w[j]
-                z1 += centred(x1[j], shift, j) * w[j]
-                z2 += centred(x2[j], shift, j) * w[j]
-                z3 += centred(x3[j], shift, j) * w[j]
-            at = i - first
-            z[at], z[at + 1] = z0 + intercept, z1 + intercept
-            z[at + 2], z[at + 3] = z2 + intercept, z3 + intercept
-
-        rows = slice(first, last)
-        per_row = y[rows], weight[rows], offset[rows], kept[rows]
-        _finish_rows(family, z, *per_row, loss, residual, total)
-        residual[last - first :] = 0  # the repeated rows
-
-        for i in range(first, last, 4):
-            x0, x1 = X[i], X[min(i + 1, last - 1)]
-            x2, x3 = X[min(i + 2, last - 1)], X[min(i + 3, last - 1)]
-            for line in range(0, 2 * row_bytes, _CACHE_LINE):
-                prefetch(ahead + line)
-            ahead += 2 * row_bytes
-            at = i - first
-            r0, r1 = real(residual[at]), real(residual[at + 1])
-            r2, r3 = real(residual[at + 2]), real(residual[at + 3])
-            for j in range(d):
-                gradient[j] += (
-                    r0 * centred(x0[j], shift, j)
-                    + r1 * centred(x1[j], shift, j)
-                    + r2 * centred(x2[j], shift, j)
-                    + r3 * centred(x3[j], shift, j)
-                )
+    # Memory would idle while a block's gradient is summed, so that is done between the next
+    # block's logits.
+    behind, quarter_behind = start, 0
+    for ahead in range(start, stop + block, block):
+        rows = slice(min(ahead, stop), min(ahead + block, stop))
+        quarter = (rows.stop - rows.start + 3) // 4
+        for i in range(max(quarter, quarter_behind)):
+            if i < quarter:
+                i0, i1, i2, i3 = _four_rows(ahead + i, quarter, stop)
+                z0 = z1 = z2 = z3 = real(0)
+                for j in range(d):
+                    z0 += centred(X[i0, j], shift, j) * w[j]
+                    z1 += centred(X[i1, j], shift, j) * w[j]
+                    z2 += centred(X[i2, j], shift, j) * w[j]
+                    z3 += centred(X[i3, j], shift, j) * w[j]
+                z[i], z[i + quarter] = z0 + intercept, z1 + intercept
+                z[i + 2 * quarter], z[i + 3 * quarter] = z2 + intercept, z3 + intercept
+            if i < quarter_behind:
+                apart = quarter_behind
+                i0, i1, i2, i3 = _four_rows(behind + i, apart, stop)
+                r0, r1 = real(residual[i]), real(residual[i + apart])
+                r2, r3 = real(residual[i + 2 * apart]), real(residual[i + 3 * apart])
+                for j in range(d):
+                    gradient[j] += (
+                        r0 * centred(X[i0, j], shift, j)
+                        + r1 * centred(X[i1, j], shift, j)
+                        + r2 * centred(X[i2, j], shift, j)
+                        + r3 * centred(X[i3, j], shift, j)
+                    )
         for j in range(d):
             total[j] += gradient[j]
             gradient[j] = 0
+
+        per_row = y[rows], weight[rows], offset[rows], kept[rows]
+        _finish_rows(family, z, *per_row, loss, residual, total)
+        residual[rows.stop - rows.start :] = 0  # the repeated rows
+        behind, quarter_behind = ahead, quarter
     return total
 
 
@@ -210,7 +214,7 @@ def _pass_by_columns(
 
         for i in range(size):
             narrow[i] = residual[i]
-        for j in range(0, d, 4):  # four streams from memory are faster than one
+        for j in range(0, d, 4):
             j1, j2, j3 = min(j + 1, d - 1), min(j + 2, d - 1), min(j + 3, d - 1)
             x0, x1 = columns[j, rows], columns[j1, rows]
             x2, x3 = columns[j2, rows], columns[j3, rows]
@@ -240,19 +244,19 @@ def _greater(a: float, b: float) -> float:
 def _moments_by_rows(X: np.ndarray, weight: np.ndarray) -> np.ndarray:
     n, d = X.shape
     sums, squares, low, high = np.zeros(d), np.zeros(d), X[0].copy(), X[0].copy()
-    for i in range(0, n, 4):
-        x0, x1, x2, x3 = X[i], X[min(i + 1, n - 1)], X[min(i + 2, n - 1)], X[min(i + 3, n - 1)]
-        w0, w1 = weight[i], weight[i + 1] if i + 1 < n else 0.0
-        w2, w3 = weight[i + 2] if i + 2 < n else 0.0, weight[i + 3] if i + 3 < n else 0.0
-        ahead = np.int64(X.ctypes.data) + (i + 16) * d * X.itemsize
-        for line in range(0, 4 * d * X.itemsize, _CACHE_LINE):
-            prefetch(ahead + line)
+    quarter = (n + 3) // 4
+    for i in range(quarter):
+        i0, i1, i2, i3 = _four_rows(i, quarter, n)
+        w0, w1 = weight[i], weight[i + quarter] if i + quarter < n else 0.0
+        w2 = weight[i + 2 * quarter] if i + 2 * quarter < n else 0.0
+        w3 = weight[i + 3 * quarter] if i + 3 * quarter < n else 0.0
         for j in range(d):
-            a, b, c, e = w0 * x0[j], w1 * x1[j], w2 * x2[j], w3 * x3[j]
+            x0, x1, x2, x3 = X[i0, j], X[i1, j], X[i2, j], X[i3, j]
+            a, b, c, e = w0 * x0, w1 * x1, w2 * x2, w3 * x3
             sums[j] += a + b + c + e
-            squares[j] += a * x0[j] + b * x1[j] + c * x2[j] + e * x3[j]
-            low[j] = _lesser(_lesser(_lesser(x0[j], x1[j]), _lesser(x2[j], x3[j])), low[j])
-            high[j] = _greater(_greater(_greater(x0[j], x1[j]), _greater(x2[j], x3[j])), high[j])
+            squares[j] += a * x0 + b * x1 + c * x2 + e * x3
+            low[j] = _lesser(_lesser(_lesser(x0, x1), _lesser(x2, x3)), low[j])
+            high[j] = _greater(_greater(_greater(x0, x1), _greater(x2, x3)), high[j])
     return np.stack((sums, squares, low.astype(np.float64), high.astype(np.float64)))
 
 

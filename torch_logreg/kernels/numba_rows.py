@@ -26,20 +26,6 @@ def _float_from_bits(typing_context: Any, bits: Any) -> Any:
     return types.float64(types.int64), generate
 
 
-@intrinsic
-def prefetch(typing_context: Any, address: Any) -> Any:
-    """Ask for a cache line without waiting for it. Any address is safe."""
-
-    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        pointer, integer = ir.IntType(8).as_pointer(), ir.IntType(32)
-        kind = ir.FunctionType(ir.VoidType(), [pointer, integer, integer, integer])
-        function = builder.module.declare_intrinsic("llvm.prefetch", [pointer], kind)
-        line = builder.inttoptr(arguments[0], pointer)
-        builder.call(function, [line, integer(0), integer(2), integer(1)])  # read, into L2, data
-
-    return types.void(types.int64), generate
-
-
 @njit(inline="always")
 def _exp(x: float) -> float:
     """exp(x) = 2**k exp(t), with |t| at most log(2) / 2."""
@@ -53,9 +39,8 @@ def _exp(x: float) -> float:
 
 
 @njit(inline="always")
-def _log1p(x: float) -> float:
-    """log(1 + x) = 2 atanh(x / (2 + x)), for x between 0 and 1."""
-    s = x / (2 + x)
+def _twice_atanh(s: float) -> float:
+    """For s up to 1/3. It is log(1 + x) at s = x / (2 + x)."""
     square, odd, even = s * s, 0.0, 0.0
     fourth = square * square
     for i in range(0, 18, 2):
@@ -71,9 +56,10 @@ def losses_and_residuals(
     if family == BERNOULLI:
         for i in range(len(y)):
             odds = _exp(-abs(z[i]))  # of the less likely class
-            unlikely = odds / (1 + odds)
+            shared = odds / ((1 + odds) * (2 + odds))  # one division serves for two
+            unlikely = shared * (2 + odds)
             predicted = 1.0 if z[i] > 0 else 0.0
-            loss[i] = (predicted - y[i]) * z[i] + _log1p(odds)
+            loss[i] = (predicted - y[i]) * z[i] + _twice_atanh(shared * (1 + odds))
             residual[i] = (predicted - y[i]) + (-unlikely if z[i] > 0 else unlikely)
     elif family == POISSON:
         for i in range(len(y)):

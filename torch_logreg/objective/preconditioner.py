@@ -1,18 +1,21 @@
 """Cheap likenesses of the inverse Hessian, for conjugate gradients."""
 
 import math
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from torch_logreg.core.curvature import Curvature
 from torch_logreg.core.linalg import cholesky
 from torch_logreg.core.objective import LinearMap
-from torch_logreg.data.rows import Block
+from torch_logreg.data.matrix import Matrix
 from torch_logreg.kernels.matmul import row_products
 from torch_logreg.objective.passes import Passes, bordered_gram
 
 _MOST_ROTATED_CLASSES = 200
 _BAND_WIDTH = 10.0
+_RIDGE_DOMINATES = 30.0
 
 
 def diagonal_preconditioner(diagonal: Tensor) -> LinearMap:
@@ -27,26 +30,46 @@ def kronecker_preconditioner(
 
     That is the Hessian if every row's curvature is a multiple of one K x K matrix, `classes`.
     """
-
-    def sums(block: Block, z: Tensor) -> tuple[Tensor, Tensor]:
-        curvature = passes.curvature(block, z)
-        trace = curvature.diagonal().sum(1, keepdim=True)
-        X, matters = block.X, (trace[:, 0] >= 0.03 * trace.mean()).nonzero()[:, 0]
-        if len(matters) < 0.8 * len(X):
-            X, trace = X.take(matters), trace[matters]
-        return bordered_gram(X, trace), curvature.summed()
-
-    features, classes = passes.rows.total(sums(block, z) for block, z in passes.logits(theta))
-    features = passes.scaling.pull_back(passes.scaling.pull_back(features).T) / total_weight
+    curvatures = [passes.curvature(block, z) for block, z in passes.logits(theta)]
+    classes = passes.rows.total((curvature.summed(),) for curvature in curvatures)[0] / total_weight
+    # Where the ridge outweighs a column's curvature, how it varies with the others hardly matters.
+    ordinary = float(classes.trace()) / len(theta)
+    coupled = (l2 <= _RIDGE_DOMINATES * ordinary).nonzero()[:, 0]
+    features = _feature_curvature(passes, curvatures, coupled) / total_weight
     # The rows used can miss a rare column altogether.
     features.diagonal().add_(damping * features[-1, -1] + 1e-12)
     if len(theta) == 1:
-        only = _inverse(features, l2, torch.float64)
-        return lambda vector: vector @ only
+        within: LinearMap = partial(row_products, b=_inverse(features, l2[coupled], torch.float64))
+    else:
+        within = _kronecker_inverse(classes, features, l2[coupled], passes.rows.like.dtype)
+    if len(coupled) == len(l2):
+        return within
+    alone = 1 / (ordinary + l2)
+    return lambda vector: (vector * alone).index_copy_(1, coupled, within(vector[:, coupled]))
 
+
+def _feature_curvature(passes: Passes, curvatures: list[Curvature], columns: Tensor) -> Tensor:
+    """X'WX in some columns of theta, where W is the trace of each row's curvature."""
+    features = columns[:-1]
+
+    def sums(X: Matrix, curvature: Curvature) -> tuple[Tensor]:
+        trace = curvature.diagonal().sum(1, keepdim=True)
+        matters = (trace[:, 0] >= 0.03 * trace.mean()).nonzero()[:, 0]
+        if len(matters) < 0.8 * len(X):
+            X, trace = X.take(matters), trace[matters]
+        return (bordered_gram(X if len(features) == X.shape[1] else X.select(features), trace),)
+
+    parts = (sums(block.X, curvature) for block, curvature in zip(passes.blocks(), curvatures))
+    scaling = passes.scaling.select(features)
+    return scaling.pull_back(scaling.pull_back(passes.rows.total(parts)[0]).T)
+
+
+def _kronecker_inverse(
+    classes: Tensor, features: Tensor, l2: Tensor, dtype: torch.dtype
+) -> LinearMap:
     # The caller deals with the mean over classes; any ordinary curvature will do for it here.
-    classes = classes / classes.trace().clamp_min(1e-300) + 1 / len(theta) ** 2
-    if len(theta) <= _MOST_ROTATED_CLASSES:
+    classes = classes / classes.trace().clamp_min(1e-300) + 1 / len(classes) ** 2
+    if len(classes) <= _MOST_ROTATED_CLASSES:
         spectrum, basis = torch.linalg.eigh(classes)
     else:
         spectrum, basis = classes.diagonal(), None
@@ -55,13 +78,12 @@ def kronecker_preconditioner(
     band = ((spectrum.max() / spectrum).log() / math.log(_BAND_WIDTH)).long()
     groups = [(band == value).nonzero()[:, 0] for value in band.unique()]
     means = torch.stack([spectrum[group].mean() for group in groups])
-    dtype = passes.rows.like.dtype
     inverses = [_inverse(mean * features, l2, dtype) for mean in means]
 
     def apply(vector: Tensor) -> Tensor:
         vector = vector.clone() if basis is None else basis.T @ vector
         for group, inverse in zip(groups, inverses):
-            vector[group] = (vector[group].to(dtype) @ inverse).double()
+            vector[group] = row_products(vector[group].to(dtype), inverse.T).double()
         return vector if basis is None else basis @ vector
 
     return apply
