@@ -1,8 +1,10 @@
 """Fused passes over a dense matrix on a GPU, which is read in the precision it is stored in.
 
-The kernels are persistent: a few programs per multiprocessor each walk many tiles of rows and
-keep their sums in registers. Their partial sums are added in float64, in a fixed order.
+The kernels are persistent: a fixed number of programs each walk many tiles of rows, and keep
+their sums in registers. Their partial sums are added in float64, in a fixed order.
 """
+
+import math
 
 import torch
 import triton
@@ -14,10 +16,10 @@ from torch_logreg.kernels import backend
 _BERNOULLI = tl.constexpr(backend.BERNOULLI)
 _POISSON = tl.constexpr(backend.POISSON)
 
-_TILE_VALUES = 4096
-_WIDEST_TILE = 4096  # wider rows do not fit in registers, and are read again from cache
-_PROGRAMS_PER_MULTIPROCESSOR = 4
-_WARPS = 4
+_BYTES_PER_WARP = 4096  # of a tile, which is held in registers
+_MOST_WARPS = 4  # a row too wide for their tile is read again, from cache
+_WARPS_PER_MULTIPROCESSOR = 48  # two to four times as many as run at once
+_LEAST_ROWS_PER_PROGRAM = 32  # so that the partial sums stay small beside X
 _STAGES = 3
 
 
@@ -34,15 +36,18 @@ def loss_and_gradient(
     """The summed loss, and its (1, d + 1) gradient, at `(X - shift) @ slopes + intercept`."""
     n, d = X.shape
     real = torch.promote_types(X.dtype, torch.float32)
-    fits = d <= _WIDEST_TILE
+    per_warp = _BYTES_PER_WARP // real.itemsize
+    fits = d <= _MOST_WARPS * per_warp
     columns = triton.next_power_of_2(max(d, 1)) if fits else 1024
-    rows = min(max(_TILE_VALUES // columns, 1), 512)
-    programs = _programs(X, triton.cdiv(n, rows))
+    # Every warp that shares a row repeats that row's maths, so as few as possible do.
+    warps = max(columns // per_warp, 1) if fits else _MOST_WARPS
+    rows = min(warps * per_warp // columns, 128)
+    programs = _programs(X, rows, warps)
     partial = torch.zeros(programs, d + 2, dtype=torch.float64, device=X.device)
     with torch.cuda.device_of(X):
         (_pass_in_registers if fits else _pass_in_two_sweeps)[(programs,)](
             X, shift, y, weight, offset, slopes.to(real), intercept, partial, n, d, *X.stride(),
-            FAMILY=family, ROWS=rows, COLUMNS=columns, STAGES=_STAGES, num_warps=_WARPS,
+            family, rows, columns, _grain(X), _STAGES, num_warps=warps,
         )  # fmt: skip
     total = partial.sum(0)
     return total[-1], total[None, :-1]
@@ -53,29 +58,38 @@ def moments(X: Tensor, weight: Tensor | None) -> Tensor:
     n, d = X.shape
     real = torch.promote_types(X.dtype, torch.float32)
     columns = min(triton.next_power_of_2(d), 256)
-    rows, strips = 2048 // columns, triton.cdiv(d, columns)
-    programs = triton.cdiv(4 * _programs(X, triton.cdiv(n, rows)), strips)
+    rows, strips = 8192 // real.itemsize // columns, triton.cdiv(d, columns)
+    programs = _programs(X, rows, 4 * strips)
     partial = torch.empty(programs, 4, d, dtype=real, device=X.device)
     with torch.cuda.device_of(X):
-        _moments[(strips, programs)](X, weight, partial, n, d, *X.stride(), rows, columns)
+        _moments[(strips, programs)](
+            X, weight, partial, n, d, *X.stride(), rows, columns, _grain(X), num_warps=4
+        )
     sums = partial[:, :2].sum(0, dtype=torch.float64)
     return torch.cat([sums, partial[:, 2:3].amin(0), partial[:, 3:].amax(0)])
 
 
-def _programs(X: Tensor, tiles: int) -> int:
+def _programs(X: Tensor, rows_per_tile: int, warps: int) -> int:
+    most = triton.cdiv(len(X), max(rows_per_tile, _LEAST_ROWS_PER_PROGRAM))
     if not X.is_cuda:  # Triton's interpreter
-        return min(tiles, 3)
+        return min(most, 3)
     multiprocessors = torch.cuda.get_device_properties(X.device).multi_processor_count
-    return min(tiles, multiprocessors * _PROGRAMS_PER_MULTIPROCESSOR)
+    return min(most, triton.cdiv(multiprocessors * _WARPS_PER_MULTIPROCESSOR, warps))
+
+
+def _grain(X: Tensor) -> int:
+    """What the width and the row stride are multiples of. Triton itself notices only 16."""
+    return math.gcd(X.shape[1], X.stride(0), 8)
 
 
 @triton.jit
 def _tile(
     X: tl.tensor, shift: tl.tensor, i: tl.tensor, j: tl.tensor, n: tl.tensor, d: tl.tensor,
-    row_stride: tl.tensor, column_stride: tl.tensor, real: tl.constexpr,
+    row_stride: tl.tensor, column_stride: tl.tensor, real: tl.constexpr, GRAIN: tl.constexpr,
 ) -> tl.tensor:  # fmt: skip
-    inside = (i < n)[:, None] & (j < d)[None, :]
-    at = i[:, None] * row_stride + j[None, :].to(tl.int64) * column_stride
+    # Dividing and multiplying changes nothing, but shows the compiler that wide loads are safe.
+    inside = (i < n)[:, None] & (j < d // GRAIN * GRAIN)[None, :]
+    at = i[:, None] * (row_stride // GRAIN * GRAIN) + j[None, :].to(tl.int64) * column_stride
     x = tl.load(X + at, mask=inside, other=0).to(real)
     if shift is not None:
         x -= tl.load(shift + j, mask=j < d, other=0).to(real)[None, :]
@@ -119,7 +133,7 @@ def _pass_in_registers(
     X: tl.tensor, shift: tl.tensor, y: tl.tensor, weight: tl.tensor, offset: tl.tensor,
     slopes: tl.tensor, intercept: tl.tensor, partial: tl.tensor, n: tl.tensor, d: tl.tensor,
     row_stride: tl.tensor, column_stride: tl.tensor, FAMILY: tl.constexpr, ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr, STAGES: tl.constexpr,
+    COLUMNS: tl.constexpr, GRAIN: tl.constexpr, STAGES: tl.constexpr,
 ) -> None:  # fmt: skip
     real: tl.constexpr = slopes.dtype.element_ty
     j = tl.arange(0, COLUMNS)
@@ -128,7 +142,7 @@ def _pass_in_registers(
     losses, residuals = tl.zeros((ROWS,), tl.float64), tl.zeros((ROWS,), real)
     for tile in tl.range(tl.program_id(0), tl.cdiv(n, ROWS), tl.num_programs(0), num_stages=STAGES):
         i = tl.arange(0, ROWS).to(tl.int64) + tl.cast(tile, tl.int64) * ROWS
-        x = _tile(X, shift, i, j, n, d, row_stride, column_stride, real)
+        x = _tile(X, shift, i, j, n, d, row_stride, column_stride, real, GRAIN)
         loss, residual = _finish_rows(tl.sum(x * w[None, :], 1), b, y, weight, offset, i, n, FAMILY)
         gradient += residual[:, None] * x
         losses += loss
@@ -144,7 +158,7 @@ def _pass_in_two_sweeps(
     X: tl.tensor, shift: tl.tensor, y: tl.tensor, weight: tl.tensor, offset: tl.tensor,
     slopes: tl.tensor, intercept: tl.tensor, partial: tl.tensor, n: tl.tensor, d: tl.tensor,
     row_stride: tl.tensor, column_stride: tl.tensor, FAMILY: tl.constexpr, ROWS: tl.constexpr,
-    COLUMNS: tl.constexpr, STAGES: tl.constexpr,
+    COLUMNS: tl.constexpr, GRAIN: tl.constexpr, STAGES: tl.constexpr,
 ) -> None:  # fmt: skip
     real: tl.constexpr = slopes.dtype.element_ty
     b = tl.load(intercept)
@@ -155,14 +169,14 @@ def _pass_in_two_sweeps(
         products = tl.zeros((ROWS, COLUMNS), real)
         for first in range(0, d, COLUMNS):
             j = first + tl.arange(0, COLUMNS)
-            x = _tile(X, shift, i, j, n, d, row_stride, column_stride, real)
+            x = _tile(X, shift, i, j, n, d, row_stride, column_stride, real, GRAIN)
             products += x * tl.load(slopes + j, mask=j < d, other=0)[None, :]
         loss, residual = _finish_rows(tl.sum(products, 1), b, y, weight, offset, i, n, FAMILY)
         losses += loss
         residuals += residual
         for first in range(0, d, COLUMNS):
             j = first + tl.arange(0, COLUMNS)
-            x = _tile(X, shift, i, j, n, d, row_stride, column_stride, real)
+            x = _tile(X, shift, i, j, n, d, row_stride, column_stride, real, GRAIN)
             so_far = tl.load(out + j, mask=j < d, other=0)
             tl.store(out + j, so_far + tl.sum(residual[:, None] * x, 0), mask=j < d)
         tl.debug_barrier()  # the next tile reads these sums
@@ -174,6 +188,7 @@ def _pass_in_two_sweeps(
 def _moments(
     X: tl.tensor, weight: tl.tensor, partial: tl.tensor, n: tl.tensor, d: tl.tensor,
     row_stride: tl.tensor, column_stride: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
+    GRAIN: tl.constexpr,
 ) -> None:  # fmt: skip
     real: tl.constexpr = partial.dtype.element_ty
     j = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
@@ -182,7 +197,7 @@ def _moments(
     high = tl.full((ROWS, COLUMNS), -float("inf"), real)
     for tile in range(tl.program_id(1), tl.cdiv(n, ROWS), tl.num_programs(1)):
         i = tl.arange(0, ROWS).to(tl.int64) + tl.cast(tile, tl.int64) * ROWS
-        x = _tile(X, None, i, j, n, d, row_stride, column_stride, real)
+        x = _tile(X, None, i, j, n, d, row_stride, column_stride, real, GRAIN)
         weighted = x
         if weight is not None:
             weighted *= tl.load(weight + i, mask=i < n, other=0).to(real)[:, None]

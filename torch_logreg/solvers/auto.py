@@ -40,7 +40,9 @@ def measuring_step(objective: Objective, point: Point, stopping: Stopping) -> St
     if objective.penalty.l1 is not None:
         everything = torch.arange(len(objective.reach), device=point.theta.device)
         prefers_a_hessian = Experience(iterating_is_quick=False)
-        return LassoModel(objective.working_set(everything), stopping, prefers_a_hessian).step(point)
+        return LassoModel(objective.working_set(everything), stopping, prefers_a_hessian).step(
+            point
+        )
     if hessian_is_cheap(objective):
         return newton_step(point, objective.hessian(point.theta))
     return conjugate_gradients(
