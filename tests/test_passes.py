@@ -14,6 +14,7 @@ from torch_logreg.data.convert import as_matrix
 from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.model.dataset import prepare
 from torch_logreg.model.problem import pose
+from torch_logreg.objective.partial_hessian import partial_softmax_hessian
 
 FAMILIES = ["binomial", "multinomial", "poisson", "gaussian"]
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1" and find_spec("triton") is not None
@@ -88,6 +89,10 @@ def check(family, storage, dtype, device, backend, n=203, d=7, extras=False):
         hessian = truth.hessian(beta)
         assert_close(sums.hessian(theta) / weight, hessian, tolerance)
         assert_close(sums.hessian_diagonal(theta).ravel() / weight, hessian.diagonal(), tolerance)
+        if family == "multinomial":
+            among = vector > 0
+            part = partial_softmax_hessian(sums, theta, torch.tensor(among, device=device), False)
+            assert_close(part / weight, hessian[among.ravel()][:, among.ravel()], tolerance)
         product = sums.hessian_product(theta)(torch.tensor(vector, device=device))
         assert_close(product.ravel() / weight, hessian @ vector.ravel(), steering)
     return sums

@@ -98,20 +98,3 @@ def test_converged_means_within_tolerance(family, solver, shape, store, seed):
             assert truth.value(found) / least - 1 <= 10 * tol, tol
             assert result.objective == pytest.approx(truth.value(found), rel=max(tol, 1e-6))
     assert claims == 4 or solver in ("gd", "sgd")
-
-
-@pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, scipy.sparse.csr_array])
-@pytest.mark.parametrize("backend", ["torch", "numba"])
-@pytest.mark.parametrize("shape", [(200, 12), (400, 6000)])
-@pytest.mark.parametrize("family", FAMILIES)
-def test_l1_paths_meet_the_conditions_for_a_minimum(family, shape, backend, store):
-    X, y = oracle.synthetic(family, *shape)
-    X[:, 1:] += 0.7 * X[:, :-1]
-    X *= abs(X) > 0.5
-    options = {"family": family, "l1_ratio": 0.9, "backend": backend}
-    (first,) = tl.fit_path(store(X), y, n_alphas=1, **options)
-    path = tl.fit_path(store(X), y, first.alpha * np.array([0.3, 1, 0.6, 0.99]), **options)
-    assert [int(result.coef.any()) for result in path] == [0, 1, 1, 1]
-    for result in path:
-        truth = oracle.Objective(family, X, y, result.alpha, 0.9)
-        assert result.converged and truth.violation(oracle.parameters(result)) < 1e-6

@@ -148,25 +148,3 @@ def test_a_tuned_threshold_is_the_best_on_the_held_out_rows(aim):
 def test_large_data_is_judged_on_one_part():
     found = tl.fit(*oracle.synthetic("binomial", 100_000), folds="auto").metrics
     assert (found["source"], found["n_rows"]) == ("one held-out fifth of the rows", 20_000)
-
-
-@pytest.mark.parametrize("layout", ["C", "F"])
-@pytest.mark.parametrize(("family", "dtype"), [("binomial", np.float64), ("poisson", np.float32)])
-def test_a_wide_path_is_screened_and_still_exact(family, dtype, layout):
-    rng = np.random.default_rng(0)
-    X, y = oracle.synthetic(family, 1500, 4)
-    X = np.column_stack([X, rng.standard_normal((1500, 1400))]) * rng.uniform(0.1, 10, 1404)
-    X[:, 1] += 1000
-    X[7, 9], X[:, 10] = 300, 1  # a wild value, which leaves its column few of the 16 bits
-    X, weight = np.asarray(X, dtype, order=layout), rng.uniform(0.5, 2, 1500)
-    options = {"l1_ratio": 0.9, "family": family, "sample_weight": weight}
-    path = tl.fit_path(X, y, np.geomspace(0.1, 0.015, 9), **options)
-    assert path[-1].coef.count_nonzero() > 100 and path[-1].path == "numba"
-    for result in path[2::3]:
-        plain = tl.fit(X.astype(float), y, alpha=result.alpha, backend="torch", **options)
-        truth = oracle.Objective(family, X, y, result.alpha, 0.9, weight=weight)
-        found, least = (truth.value(oracle.parameters(fit)) for fit in (result, plain))
-        assert result.converged and found == pytest.approx(least, rel=1e-7)
-        if dtype == np.float64:
-            assert truth.violation(oracle.parameters(result)) < 1e-5
-            assert ((result.coef == 0) == (plain.coef == 0)).all()

@@ -8,10 +8,10 @@ from torch import Tensor
 
 from torch_logreg.core.objective import Costs, Objective, Point, WorkingSet
 from torch_logreg.solvers.iterate import Step, Stopping, relative_gap
-from torch_logreg.solvers.lasso_steps import step_from_hessian, step_from_products
+from torch_logreg.solvers.lasso_steps import DAMPING, step_from_hessian, step_from_products
 from torch_logreg.solvers.sampled import sampled_hessian, sampling_pays
 
-_LARGEST_HESSIAN = 2500
+_LARGEST_HESSIAN = 4000
 _CHEAP_HESSIAN = 1e7
 _MOST_PASSES = 250
 # From this much work in a pass, a problem is worth compiling for.
@@ -75,7 +75,7 @@ class LassoModel:
         objective, experience, costs = self.objective, self.experience, self.objective.costs
         among = self._coefficients_in_play(point)
         work = costs.hessian_work * (int(among.sum()) / among.numel()) ** 2
-        affordable = among.sum() <= _LARGEST_HESSIAN and work <= 1000 * costs.pass_work + 1e9
+        affordable = among.sum() <= _LARGEST_HESSIAN and work <= 2000 * costs.pass_work + 1e9
         if affordable and (favours_hessians(costs) or not experience.iterating_is_quick):
             return self._from_hessian(point, among)
 
@@ -109,9 +109,9 @@ class LassoModel:
             kept = self._new_hessian(point.theta, among, exact)
         self.experience.hessian = kept
 
-        l1, compiled = objective.penalty.l1, self.within.whole.costs.pass_work >= _COMPILE_FROM
-        assert l1 is not None
-        step = step_from_hessian(point, kept.matrix, kept.among, l1, compiled, exact)
+        goal, penalty = self.stopping.goal(objective, point), objective.penalty
+        compiled = self.within.whole.costs.pass_work >= _COMPILE_FROM
+        step = step_from_hessian(point, kept.matrix, kept.among, penalty, goal, exact, compiled)
         if (pulling & ~kept.among).any():
             return replace(step, decrease=inf)
         self.gaps = [self.gaps[1], relative_gap(objective, point, step)]
@@ -125,6 +125,8 @@ class LassoModel:
             matrix = objective.partial_hessian(theta, among, rough=not exact)
         else:
             among = torch.ones_like(among)
+        if not exact:
+            matrix.diagonal().mul_(1 + DAMPING)
         return KeptHessian(matrix.cpu(), self.within.columns, among, theta, objective.penalty.l2)
 
     def _kept_hessian(self, point: Point, pulling: Tensor) -> KeptHessian | None:

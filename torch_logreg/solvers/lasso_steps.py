@@ -11,37 +11,54 @@ from torch import Tensor
 
 from torch_logreg.core.linalg import inverse_of
 from torch_logreg.core.objective import Objective, Point, dot
+from torch_logreg.core.penalty import Penalty
+from torch_logreg.solvers.class_shifts import ClassShifts
 from torch_logreg.solvers.iterate import Step
 from torch_logreg.solvers.newton_cg import conjugate_gradients
 
 _MOST_ROUNDS = 50
+# Added to the diagonal, as a share of it. Float32 rounding could leave a model curving downwards,
+# and two copies of a column leave it flat; either way a linear solve would run off.
+DAMPING = 2e-6
 
 
 def step_from_hessian(
-    point: Point, hessian: Tensor, among: Tensor, l1: Tensor, compiled: bool, exact: bool
+    point: Point,
+    hessian: Tensor,
+    among: Tensor,
+    penalty: Penalty,
+    goal: float,
+    exact: bool,
+    compiled: bool,
 ) -> Step:
     """Coordinate descent finds which coefficients are zero; a linear solve settles the rest.
 
     `hessian` is on the CPU, and is for the coefficients of the mask `among`.
     """
-    vectors = torch.stack([point.theta, point.gradient, l1.expand_as(among)])
+    assert penalty.l1 is not None
+    vectors = torch.stack([point.theta, point.gradient, penalty.l1.expand_as(among)])
+    shifts = ClassShifts(among.cpu(), Penalty(penalty.l2.cpu(), penalty.l1.cpu()))
     start, gradient, strength = vectors[:, among].contiguous().cpu().numpy()
-    theta, gained = start.copy(), 0.0  # from here on, the gradient is the model's
+    theta = start.copy()  # from here on, the gradient is the model's
 
     sweeps, count = (_compiled_sweeps(), 30) if compiled else (_sweeps, 3)
-    share = 1e-10 if exact else 1e-4
+    share, matrix = 1e-10 if exact else 1e-4, hessian.numpy()
+    gained = noise = 1e-5 * goal  # or sweeps at the minimum would go on chasing rounding
     for _ in range(_MOST_ROUNDS):
         before = gained
-        gained, settled = sweeps(hessian.numpy(), strength, theta, gradient, gained, count, share)
-        if settled:
+        gained, settled = sweeps(matrix, strength, theta, gradient, gained, count, share)
+        gained += (shifted := shifts.centre(torch.from_numpy(theta)))
+        if settled and not shifted:
             break
-        gained += _solve_on_support(hessian, strength, theta, gradient)
+        free = torch.from_numpy((theta != 0) | (strength == 0))
+        shifts.pin(torch.from_numpy(theta), free)
+        gained += _solve_on_support(hessian, np.flatnonzero(free), strength, theta, gradient)
         if gained - before <= 1000 * share * gained:
             break
 
     direction = torch.zeros_like(point.theta)
     direction[among] = torch.from_numpy(theta - start).to(direction.device)
-    return Step(direction, gained, exact)
+    return Step(direction, gained - noise, exact)
 
 
 def _sweeps(
@@ -65,7 +82,7 @@ def _sweeps(
             _add_multiple(gradient, hessian[j], best - old)
             gain -= (best - old) * (slope + gradient[j]) / 2 + l1[j] * (abs(best) - abs(old))
         gained += gain
-        if gain <= share * gained + 1e-30:
+        if gain <= share * gained:
             return float(gained), True
     return float(gained), False
 
@@ -91,10 +108,9 @@ def _compiled_sweeps() -> Callable[..., tuple[float, bool]]:
 
 
 def _solve_on_support(
-    hessian: Tensor, l1: np.ndarray, theta: np.ndarray, gradient: np.ndarray
+    hessian: Tensor, support: np.ndarray, l1: np.ndarray, theta: np.ndarray, gradient: np.ndarray
 ) -> float:
     """With the signs held the model is smooth: go towards its minimum. Returns the gain."""
-    support = np.flatnonzero((theta != 0) | (l1 == 0))
     rows, start = hessian[support], theta[support]
     signs = np.sign(start) * (l1[support] > 0)
     slope = gradient[support] + l1[support] * signs
@@ -130,17 +146,20 @@ def step_from_products(objective: Objective, point: Point, goal: float, most_pro
     def curved(vector: Tensor) -> Tensor:
         nonlocal spent
         spent += 1
-        return product(vector)
+        return torch.addcmul(product(vector), diagonal, vector, value=DAMPING)
 
-    theta, gradient, claimed = point.theta, point.gradient, 0.0
+    shifts = ClassShifts(torch.ones_like(point.theta, dtype=torch.bool), penalty)
+    theta, gradient, claimed = point.theta.contiguous().clone(), point.gradient.contiguous(), 0.0
     while spent < most_products:
+        claimed += shifts.centre(theta.view(-1))
         slope = penalty.least_subgradient(theta, gradient)
         signs = torch.where(theta == 0, -slope, theta).sign()
         free = (signs != 0) | (penalty.l1 == 0)
+        shifts.pin(theta.view(-1), free.view(-1))
         within = conjugate_gradients(
             lambda vector, free=free: curved(vector) * free,  # type: ignore[misc]
             lambda vector: vector / diagonal,
-            slope,
+            slope * free,
             share_left=0.1,
             goal=goal / 10,
             most_products=30,

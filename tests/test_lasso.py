@@ -1,0 +1,135 @@
+"""L1 fits, held to the conditions for a minimum, whichever way their steps are found."""
+
+import numpy as np
+import oracle
+import pytest
+import scipy.sparse
+import torch
+from conftest import DEVICES
+
+import torch_logreg as tl
+from torch_logreg.model.dataset import prepare
+from torch_logreg.model.problem import pose
+from torch_logreg.objective.screening import Screen
+from torch_logreg.solvers import lasso_model
+
+FAMILIES = ["binomial", "multinomial", "poisson", "gaussian"]
+
+
+def violation(result, family, X, y, **settings):
+    """As a share of alpha."""
+    truth = oracle.Objective(family, X, y, result.alpha, result.options.l1_ratio, **settings)
+    return truth.violation(oracle.parameters(result)) / result.alpha
+
+
+@pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+@pytest.mark.parametrize("shape", [(200, 12), (400, 6000)])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_l1_paths_meet_the_conditions_for_a_minimum(family, shape, backend, store):
+    X, y = oracle.synthetic(family, *shape)
+    X[:, 1:] += 0.7 * X[:, :-1]
+    X *= abs(X) > 0.5
+    options = {"family": family, "l1_ratio": 0.9, "backend": backend}
+    (first,) = tl.fit_path(store(X), y, n_alphas=1, **options)
+    path = tl.fit_path(store(X), y, first.alpha * np.array([0.3, 1, 0.6, 0.99]), **options)
+    assert [int(result.coef.any()) for result in path] == [0, 1, 1, 1]
+    for result in path:
+        truth = oracle.Objective(family, X, y, result.alpha, 0.9)
+        assert result.converged and truth.violation(oracle.parameters(result)) < 1e-6
+
+
+@pytest.mark.parametrize("layout", ["C", "F"])
+@pytest.mark.parametrize(("family", "dtype"), [("binomial", np.float64), ("poisson", np.float32)])
+def test_a_wide_path_is_screened_and_still_exact(family, dtype, layout):
+    rng = np.random.default_rng(0)
+    X, y = oracle.synthetic(family, 1500, 4)
+    X = np.column_stack([X, rng.standard_normal((1500, 1400))]) * rng.uniform(0.1, 10, 1404)
+    X[:, 1] += 1000
+    X[7, 9], X[:, 10] = 300, 1  # a wild value, which leaves its column few of the 16 bits
+    X, weight = np.asarray(X, dtype, order=layout), rng.uniform(0.5, 2, 1500)
+    options = {"l1_ratio": 0.9, "family": family, "sample_weight": weight}
+    path = tl.fit_path(X, y, np.geomspace(0.1, 0.015, 9), **options)
+    assert path[-1].coef.count_nonzero() > 100 and path[-1].path == "numba"
+    for result in path[2::3]:
+        plain = tl.fit(X.astype(float), y, alpha=result.alpha, backend="torch", **options)
+        truth = oracle.Objective(family, X, y, result.alpha, 0.9, weight=weight)
+        found, least = (truth.value(oracle.parameters(fit)) for fit in (result, plain))
+        assert result.converged and found == pytest.approx(least, rel=1e-7)
+        if dtype == np.float64:
+            assert truth.violation(oracle.parameters(result)) < 1e-5
+            assert ((result.coef == 0) == (plain.coef == 0)).all()
+
+
+@pytest.mark.parametrize(
+    ("device", "way"),
+    [("cpu", "columns"), ("cpu", "hessian"), ("cpu", "products")]
+    + [pytest.param("cuda", way, marks=DEVICES[1].marks) for way in ("hessian", "products")],
+)
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("family", FAMILIES)
+def test_each_way_to_a_step_copes_with_awkward_columns(family, store, way, device, monkeypatch):
+    if way == "hessian":
+        monkeypatch.setattr(lasso_model, "_CHEAP_HESSIAN", 0)  # so rough, partial and kept
+    else:
+        monkeypatch.setattr(lasso_model, "_LARGEST_HESSIAN", 0)
+    X, y = oracle.synthetic(family, 600, 30, classes=4)
+    rng = np.random.default_rng(1)
+    X = (X + rng.standard_normal((600, 1))) * (rng.random(X.shape) < 0.5)
+    X[:, 1], X[:, 2], X[:, 3] = X[:, 0], 7, X[:, 3] + 100
+    X[:, 4] = np.isin(np.arange(600), np.flatnonzero(y == y.max())[:3])  # a flag that separates
+    weight, backend = rng.uniform(0.2, 2, 600), "numba" if way == "columns" else "torch"
+    options = {"family": family, "sample_weight": weight, "backend": backend, "device": device}
+    for result in tl.fit_path(store(X), y, np.geomspace(0.03, 3e-4, 4), **options):
+        assert result.converged and violation(result, family, X, y, weight=weight) < 1e-3
+
+
+@pytest.mark.parametrize("backend", ["torch", "numba"])
+@pytest.mark.parametrize("unit", [1e-20, 1e20])
+def test_the_units_of_the_target_do_not_matter(unit, backend):
+    X, y = oracle.synthetic("gaussian", 100, 300)
+    plain, scaled = (
+        tl.fit(X, y * u, "gaussian", alpha=0.01 * u, l1_ratio=1, backend=backend) for u in (1, unit)
+    )
+    assert scaled.converged
+    torch.testing.assert_close(scaled.coef / unit, plain.coef, atol=1e-6, rtol=0)
+
+
+def test_a_near_copy_of_a_column_does_not_hide_the_gap():
+    X, y = oracle.synthetic("binomial", 2000, 8)
+    better = X[:, :4] + 3e-4 * (y[:, None] - 0.5) * np.sign(np.corrcoef(X[:, :4].T, y)[-1, :4])
+    X = np.column_stack([X, better])
+    options = {"alpha": 0.01, "l1_ratio": 1}
+    found, best = tl.fit(X, y, tol=1e-7, backend="numba", **options), tl.fit(X, y, **options)
+    truth = oracle.Objective("binomial", X, y, 0.01, 1)
+    assert violation(best, "binomial", X, y) < 1e-7 and found.converged
+    assert truth.value(oracle.parameters(found)) < truth.value(oracle.parameters(best)) * (1 + 1e-7)
+
+
+@pytest.mark.parametrize("device", DEVICES)
+def test_a_tall_path_steers_by_samples_of_rows(device):
+    X, y = oracle.synthetic("binomial", 150_000, 40)
+    X[:, 1:] += 0.9 * X[:, :-1]
+    path = tl.fit_path(X, y, np.geomspace(1e-2, 5e-3, 8), l1_ratio=0.5, tol=1e-9, device=device)
+    assert all(r.converged and violation(r, "binomial", X, y) < 0.01 for r in path[::7])
+    assert path[-1].passes < 5 * len(path)
+
+
+def test_the_screen_never_understates_a_gradient():
+    rng = np.random.default_rng(0)
+    X = rng.standard_t(3, (700, 200)) * rng.uniform(0.1, 10, 200) + rng.normal(0, 3, 200)
+    problem = pose(prepare(X, np.arange(700) % 2, backend="numba")).each[0]
+    screen = Screen(problem.rows.like, problem.scaling, problem.reach)
+    standardised = (X - problem.scaling.centre.numpy()) * problem.scaling.multiplier.numpy()
+    residual, shares = rng.standard_normal(700), []
+    for limit in np.geomspace(300, 30, 30):
+        # Moving along a column is the worst case for that column's bound.
+        residual = 0.99 * residual + 0.03 * standardised[:, rng.integers(200)]
+        found, share = screen.bound_gradient(
+            torch.tensor(residual[:, None]), torch.full((200,), limit, dtype=torch.float64)
+        )
+        exact, shares = residual @ standardised, [*shares, share]
+        assert (abs(found.numpy()) >= abs(exact) - 1e-9).all()
+        over = abs(found.numpy()) > limit
+        np.testing.assert_allclose(found[over], exact[over])
+    assert over.any() and min(shares) == 0
