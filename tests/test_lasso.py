@@ -16,10 +16,23 @@ from torch_logreg.solvers import lasso_model
 FAMILIES = ["binomial", "multinomial", "poisson", "gaussian"]
 
 
+def insist_on(way, monkeypatch):
+    """Returns the backend to ask for."""
+    if way == "hessian":
+        monkeypatch.setattr(lasso_model, "_CHEAP_HESSIAN", 0)  # so rough, partial and kept
+        monkeypatch.setattr(lasso_model, "_COMPILE_FROM", 0)
+        monkeypatch.setattr(lasso_model, "favours_hessians", lambda costs: True)
+    else:
+        monkeypatch.setattr(lasso_model, "_LARGEST_HESSIAN", 0)
+    return "numba" if way == "columns" else "torch"
+
+
 def violation(result, family, X, y, **settings):
-    """As a share of alpha."""
-    truth = oracle.Objective(family, X, y, result.alpha, result.options.l1_ratio, **settings)
-    return truth.violation(oracle.parameters(result)) / result.alpha
+    """As a share of alpha, on centred columns: a mean would multiply the intercept's slope."""
+    mean, beta = X.mean(0), oracle.parameters(result)
+    beta[:, -1] += beta[:, :-1] @ mean
+    truth = oracle.Objective(family, X - mean, y, result.alpha, result.options.l1_ratio, **settings)
+    return truth.violation(beta) / result.alpha
 
 
 @pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, scipy.sparse.csr_array])
@@ -69,16 +82,12 @@ def test_a_wide_path_is_screened_and_still_exact(family, dtype, layout):
 @pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("family", FAMILIES)
 def test_each_way_to_a_step_copes_with_awkward_columns(family, store, way, device, monkeypatch):
-    if way == "hessian":
-        monkeypatch.setattr(lasso_model, "_CHEAP_HESSIAN", 0)  # so rough, partial and kept
-    else:
-        monkeypatch.setattr(lasso_model, "_LARGEST_HESSIAN", 0)
     X, y = oracle.synthetic(family, 600, 30, classes=4)
     rng = np.random.default_rng(1)
     X = (X + rng.standard_normal((600, 1))) * (rng.random(X.shape) < 0.5)
     X[:, 1], X[:, 2], X[:, 3] = X[:, 0], 7, X[:, 3] + 100
     X[:, 4] = np.isin(np.arange(600), np.flatnonzero(y == y.max())[:3])  # a flag that separates
-    weight, backend = rng.uniform(0.2, 2, 600), "numba" if way == "columns" else "torch"
+    weight, backend = rng.uniform(0.2, 2, 600), insist_on(way, monkeypatch)
     options = {"family": family, "sample_weight": weight, "backend": backend, "device": device}
     for result in tl.fit_path(store(X), y, np.geomspace(0.03, 3e-4, 4), **options):
         assert result.converged and violation(result, family, X, y, weight=weight) < 1e-3
@@ -95,15 +104,22 @@ def test_the_units_of_the_target_do_not_matter(unit, backend):
     torch.testing.assert_close(scaled.coef / unit, plain.coef, atol=1e-6, rtol=0)
 
 
-def test_a_near_copy_of_a_column_does_not_hide_the_gap():
-    X, y = oracle.synthetic("binomial", 2000, 8)
-    better = X[:, :4] + 3e-4 * (y[:, None] - 0.5) * np.sign(np.corrcoef(X[:, :4].T, y)[-1, :4])
-    X = np.column_stack([X, better])
-    options = {"alpha": 0.01, "l1_ratio": 1}
-    found, best = tl.fit(X, y, tol=1e-7, backend="numba", **options), tl.fit(X, y, **options)
-    truth = oracle.Objective("binomial", X, y, 0.01, 1)
-    assert violation(best, "binomial", X, y) < 1e-7 and found.converged
-    assert truth.value(oracle.parameters(found)) < truth.value(oracle.parameters(best)) * (1 + 1e-7)
+@pytest.mark.parametrize("way", ["columns", "hessian", "products"])
+@pytest.mark.parametrize("difference", [1e-5, 3e-5, 1e-4])
+@pytest.mark.parametrize("seed", range(3))
+def test_a_slightly_better_copy_of_a_column_is_not_overlooked(seed, difference, way, monkeypatch):
+    X, y = oracle.synthetic("binomial", 1000, 200, seed)
+    X[:, 0] += y
+    options = {"alpha": 0.005, "l1_ratio": 1}
+    without = tl.fit(X, y, tol=1e-6, **options)
+    X = np.column_stack([X, X[:, 0] + difference * y])
+    best, start = tl.fit(X, y, **options), (np.append(without.coef, 0), without.intercept)
+    assert violation(best, "binomial", X, y) < 1e-6
+
+    found = tl.fit(X, y, tol=1e-6, init=start, backend=insist_on(way, monkeypatch), **options)
+    truth = oracle.Objective("binomial", X, y, 0.005, 1)
+    reached, least = (truth.value(oracle.parameters(fit)) for fit in (found, best))
+    assert found.converged and reached <= least * (1 + 1e-6)
 
 
 @pytest.mark.parametrize("device", DEVICES)

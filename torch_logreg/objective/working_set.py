@@ -45,7 +45,7 @@ class WorkingSet:
         start, gradient, l1 = (vector.numpy().ravel() / unit for vector in vectors)
         model = Model(start, gradient, l1, penalty.l2.numpy())
         goal, size = goal / unit**2, abs(point.value) / unit**2
-        effort = Effort(_SHARE_LEFT, 0.2 * goal, max(goal, 1e-8 * size), most_sweeps)
+        effort = Effort(_SHARE_LEFT, 0.2 * goal, max(goal / 4, 1e-8 * size), most_sweeps)
         theta, depth = descend(*self._narrow, curvature.numpy().ravel(), model, effort)
         if math.isnan(depth):
             return None

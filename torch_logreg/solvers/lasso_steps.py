@@ -17,6 +17,7 @@ from torch_logreg.solvers.iterate import Step
 from torch_logreg.solvers.newton_cg import conjugate_gradients
 
 _MOST_ROUNDS = 50
+_MOST_SOLVES_IN_A_ROW = 10
 # Added to the diagonal, as a share of it. Float32 rounding could leave a model curving downwards,
 # and two copies of a column leave it flat; either way a linear solve would run off.
 DAMPING = 2e-6
@@ -48,11 +49,17 @@ def step_from_hessian(
         before = gained
         gained, settled = sweeps(matrix, strength, theta, gradient, gained, count, share)
         gained += (shifted := shifts.centre(torch.from_numpy(theta)))
-        if settled and not shifted:
+        # A shallow model is believed only after a solve: sweeps overlook near copies of a column.
+        if settled and not shifted and (exact or gained > goal):
             break
-        free = torch.from_numpy((theta != 0) | (strength == 0))
-        shifts.pin(torch.from_numpy(theta), free)
-        gained += _solve_on_support(hessian, np.flatnonzero(free), strength, theta, gradient)
+        # Each solve that is cut short drops a coefficient. Sweeps could put it straight back.
+        for _ in range(_MOST_SOLVES_IN_A_ROW if exact else 1):
+            free = torch.from_numpy((theta != 0) | (strength == 0))
+            shifts.pin(torch.from_numpy(theta), free)
+            support, in_use = np.flatnonzero(free), np.count_nonzero(theta)
+            gained += _solve_on_support(hessian, support, strength, theta, gradient)
+            if np.count_nonzero(theta) >= in_use:
+                break
         if gained - before <= 1000 * share * gained:
             break
 
@@ -150,6 +157,7 @@ def step_from_products(objective: Objective, point: Point, goal: float, most_pro
 
     shifts = ClassShifts(torch.ones_like(point.theta, dtype=torch.bool), penalty)
     theta, gradient, claimed = point.theta.contiguous().clone(), point.gradient.contiguous(), 0.0
+    care, most_hidden = 0.1, max(goal / 10, 1e-8 * abs(point.value))
     while spent < most_products:
         claimed += shifts.centre(theta.view(-1))
         slope = penalty.least_subgradient(theta, gradient)
@@ -160,8 +168,8 @@ def step_from_products(objective: Objective, point: Point, goal: float, most_pro
             lambda vector, free=free: curved(vector) * free,  # type: ignore[misc]
             lambda vector: vector / diagonal,
             slope * free,
-            share_left=0.1,
-            goal=goal / 10,
+            share_left=care,
+            goal=care * goal,
             most_products=30,
         )
         for halvings in range(30):
@@ -177,5 +185,9 @@ def step_from_products(objective: Objective, point: Point, goal: float, most_pro
         # Coefficients that stopped at zero, or will now leave it, were not in that solve's view.
         left = within.decrease if claimed < goal else max(within.decrease - gain, 0.0)
         if left <= max(0.2 * claimed, goal / 4):
-            return Step(theta - point.theta, claimed + left)
+            # Between near copies of a column, a slope too slight to show may last a long way.
+            hidden = float((penalty.least_subgradient(theta, gradient) * theta).abs().max())
+            if claimed > goal or hidden <= most_hidden:
+                return Step(theta - point.theta, claimed + left)
+            care /= 30
     return Step(theta - point.theta, inf)

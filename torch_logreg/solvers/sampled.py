@@ -76,6 +76,8 @@ def warm_start(objective: Objective, theta: Tensor) -> WarmStart | None:
 def sampled_hessian(objective: Objective, theta: Tensor) -> Tensor | None:
     """None, likewise."""
     size = sample_size(objective, theta)
+    if objective.reach.max() ** 2 > size / 10:  # a few rows may hold most of a column's curvature
+        return None
     hessian = objective.sample(size).hessian(theta, rough=True)
     if not _sees_every_column(hessian, theta):
         return None
