@@ -149,3 +149,10 @@ def test_the_screen_never_understates_a_gradient():
         over = abs(found.numpy()) > limit
         np.testing.assert_allclose(found[over], exact[over])
     assert over.any() and min(shares) == 0
+
+
+def test_gradient_descent_reports_a_gap_while_most_coefficients_are_still_to_enter():
+    X, y = oracle.synthetic("multinomial", 1000, 200, classes=6)
+    options = {"alpha": 1e-3, "l1_ratio": 1}
+    found, best = tl.fit(X, y, solver="gd", max_iter=0, **options), tl.fit(X, y, **options)
+    assert not found.converged and 0.1 < found.gap / (1 - best.objective / found.objective) < 2

@@ -57,6 +57,13 @@ def test_a_constant_column_can_stand_in_for_the_intercept(shape):
     assert abs(truth.gradient(np.append(model.coef_, [[0]], 1))[0, :-1]).max() < 1e-7
 
 
+def test_many_classes_without_an_intercept():
+    X, y = oracle.synthetic("multinomial", 2000, 150, classes=40)
+    model = LogisticRegressionClassifier(C=0.01, fit_intercept=False).fit(X, y)
+    truth = oracle.Objective("multinomial", X, y, 100 / len(y), standardize=False)
+    assert abs(truth.gradient(np.pad(model.coef_, [(0, 0), (0, 1)]))[:, :-1]).max() < 1e-7
+
+
 def test_in_a_pipeline_searched_by_two_jobs_and_pickled():
     X, y = oracle.synthetic("multinomial")
     pipeline = make_pipeline(StandardScaler(), LogisticRegressionClassifier())

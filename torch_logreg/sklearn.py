@@ -17,7 +17,7 @@ from sklearn.utils.validation import check_is_fitted, validate_data
 
 from torch_logreg.api.inputs import read_inputs
 from torch_logreg.api.plan import Plan
-from torch_logreg.api.training import train
+from torch_logreg.api.training import shortfall, train
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.runtime import fitting
 from torch_logreg.data.convert import as_column
@@ -96,7 +96,7 @@ class LogisticRegressionClassifier(ClassifierMixin, BaseEstimator):
             message = f"The classes are separated, so a ridge holds the columns {result.separated}."
             warnings.warn(message, stacklevel=2)
         if not result.converged:
-            message = f"The fit {result.status} with a gap of {result.gap:.1e} left."
+            message = f"The fit {shortfall(result)}."
             warnings.warn(message, ConvergenceWarning, stacklevel=2)
 
         coef, intercept = result.coef.cpu().numpy(), result.intercept.cpu().numpy()

@@ -1,5 +1,6 @@
 """A whole training run: choose alpha, fit, and judge the result."""
 
+import math
 import warnings
 from collections.abc import Callable, Iterable
 from dataclasses import replace
@@ -110,9 +111,13 @@ def train(
 
 def warn_unless_converged(result: FitResult) -> FitResult:
     if fell_short(result):
-        message = f"The fit {result.status} with a gap of {result.gap:.1e} left."
-        warnings.warn(message, ConvergenceWarning, stacklevel=3)
+        warnings.warn(f"The fit {shortfall(result)}.", ConvergenceWarning, stacklevel=3)
     return result
+
+
+def shortfall(result: FitResult) -> str:
+    gap = f"a gap of {result.gap:.1e}" if math.isfinite(result.gap) else "an unknown gap"
+    return f"{result.status} with {gap} left"
 
 
 def fell_short(result: FitResult) -> bool:

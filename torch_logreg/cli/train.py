@@ -171,7 +171,7 @@ def train(
     if folder is None:  # the first rank speaks for all
         return
 
-    from torch_logreg.api.training import fell_short
+    from torch_logreg.api.training import fell_short, shortfall
     from torch_logreg.runs.folder import summary_json
     from torch_logreg.runs.summary import render
 
@@ -181,7 +181,7 @@ def train(
     show(summary_json(report).rstrip() if json else render(report | {"notices": []}))
     tell(f"Saved to {folder}. See the curves with: tensorboard --logdir {folder.parent}")
     if fell_short(result):
-        tell(f"Not converged: the fit {result.status}, with a gap of {result.gap:.1e} left.")
+        tell(f"Not converged: the fit {shortfall(result)}.")
         raise typer.Exit(NOT_CONVERGED)
 
 

@@ -85,7 +85,8 @@ class SparseCopies:
     def hold(self, wanted: Tensor) -> Held:
         values, rows, spans, centre = self._transposed
         narrow = NarrowColumns(values, rows, spans[wanted.numpy()], centre[wanted.numpy()])
-        return Held(wanted, self.X.select(wanted), narrow)
+        is_all = len(wanted) == self.X.width
+        return Held(wanted, self.X if is_all else self.X.select(wanted), narrow)
 
     @cached_property
     def _transposed(self) -> NarrowColumns:

@@ -34,7 +34,9 @@ def kronecker_preconditioner(
     classes = passes.rows.total((curvature.summed(),) for curvature in curvatures)[0] / total_weight
     # Where the ridge outweighs a column's curvature, how it varies with the others hardly matters.
     ordinary = float(classes.trace()) / len(theta)
-    coupled = (l2 <= _RIDGE_DOMINATES * ordinary).nonzero()[:, 0]
+    is_coupled = l2 <= _RIDGE_DOMINATES * ordinary
+    is_coupled[-1] = True
+    coupled = is_coupled.nonzero()[:, 0]
     features = _feature_curvature(passes, curvatures, coupled) / total_weight
     # The rows used can miss a rare column altogether.
     features.diagonal().add_(damping * features[-1, -1] + 1e-12)

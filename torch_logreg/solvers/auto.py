@@ -2,12 +2,11 @@
 
 from typing import Literal
 
-import torch
 from torch import Tensor
 
 from torch_logreg.core.objective import Objective, Point
 from torch_logreg.solvers.iterate import Step, Stopping
-from torch_logreg.solvers.lasso_model import Experience, LassoModel
+from torch_logreg.solvers.lasso_model import measuring_lasso_step
 from torch_logreg.solvers.newton import newton_step
 from torch_logreg.solvers.newton_cg import conjugate_gradients, watching_volatile
 from torch_logreg.solvers.sampled import TRIVIAL_WORK, sampling_pays
@@ -38,11 +37,7 @@ def hessian_is_cheap(objective: Objective) -> bool:
 def measuring_step(objective: Objective, point: Point, stopping: Stopping) -> Step:
     """Newton's step, taken only to learn the gap for a method that cannot tell it."""
     if objective.penalty.l1 is not None:
-        everything = torch.arange(len(objective.reach), device=point.theta.device)
-        prefers_a_hessian = Experience(iterating_is_quick=False)
-        return LassoModel(objective.working_set(everything), stopping, prefers_a_hessian).step(
-            point
-        )
+        return measuring_lasso_step(objective, point, stopping)
     if hessian_is_cheap(objective):
         return newton_step(point, objective.hessian(point.theta))
     return conjugate_gradients(

@@ -6,14 +6,19 @@ from math import inf
 import torch
 from torch import Tensor
 
-from torch_logreg.core.objective import Costs, Objective, Point, WorkingSet
-from torch_logreg.solvers.iterate import Step, Stopping, relative_gap
+from torch_logreg.core.objective import Costs, Objective, Point, WorkingSet, dot
+from torch_logreg.solvers.iterate import Step, Stopping, gap_scale, relative_gap
 from torch_logreg.solvers.lasso_steps import DAMPING, step_from_hessian, step_from_products
 from torch_logreg.solvers.sampled import sampled_hessian, sampling_pays
 
 _LARGEST_HESSIAN = 4000
+_LARGEST_PASSED_ON = 512  # each class of a one-vs-rest path holds one
+# Work is in multiply-adds. Those of a Hessian run about eight times as fast as those of a pass.
+_HESSIAN_SPEED = 8
 _CHEAP_HESSIAN = 1e7
-_MOST_PASSES = 250
+_MODEST_HESSIAN = 1e9
+_WORK_OF_A_STEP = 2e7  # what its calls to torch cost
+_LEAST_PASSES, _MOST_PASSES = 20, 250
 # From this much work in a pass, a problem is worth compiling for.
 _COMPILE_FROM = 4e6
 # A Hessian is out of date once one coefficient can have moved a logit by this much.
@@ -56,7 +61,8 @@ def strongest(pull: Tensor) -> Tensor:
 
 def favours_hessians(costs: Costs) -> bool:
     """With many rows and few columns, a Hessian costs less than the sweeps that it spares."""
-    return costs.pass_work >= _COMPILE_FROM and costs.hessian_work <= 64 * costs.pass_work
+    is_cheap = costs.hessian_work / _HESSIAN_SPEED <= 8 * costs.pass_work
+    return is_cheap and costs.pass_work >= _COMPILE_FROM
 
 
 class LassoModel:
@@ -69,22 +75,25 @@ class LassoModel:
         self.within, self.objective = within, within.objective
         self.stopping, self.experience = stopping, experience
         self.gaps = [inf, inf]  # the last two that a Hessian gave
-        self.just_renewed = False
+        self.hessian, self.just_renewed = experience.hessian, False
 
     def step(self, point: Point) -> Step:
         objective, experience, costs = self.objective, self.experience, self.objective.costs
         among = self._coefficients_in_play(point)
         work = costs.hessian_work * (int(among.sum()) / among.numel()) ** 2
-        affordable = among.sum() <= _LARGEST_HESSIAN and work <= 2000 * costs.pass_work + 1e9
-        if affordable and (favours_hessians(costs) or not experience.iterating_is_quick):
+        in_passes = work / _HESSIAN_SPEED / costs.pass_work
+        is_modest = work <= _MODEST_HESSIAN + 4 * _HESSIAN_SPEED * costs.pass_work
+        affordable = among.sum() <= _LARGEST_HESSIAN and (is_modest or in_passes <= _MOST_PASSES)
+        iterating_is_slow = costs.kept_rows or not experience.iterating_is_quick
+        if affordable and (iterating_is_slow or favours_hessians(costs)):
             return self._from_hessian(point, among)
 
         goal, passes = self.stopping.goal(objective, point), _MOST_PASSES
         if affordable:
-            passes = min(int(20 + (work / 8 + 2e7) / costs.pass_work), passes)
+            passes = min(int(_LEAST_PASSES + in_passes + _WORK_OF_A_STEP / costs.pass_work), passes)
         if found := self.within.descend(point, goal, passes):
             step = Step(found[0] - point.theta, found[1], exact=found[1] < inf)
-        elif affordable and work <= 30 * costs.pass_work + 1e9:
+        elif affordable and is_modest:
             return self._from_hessian(point, among)
         else:
             step = step_from_products(objective, point, goal, passes)
@@ -107,7 +116,8 @@ class LassoModel:
         self.just_renewed = kept is None or slow or exact
         if kept is None or self.just_renewed:
             kept = self._new_hessian(point.theta, among, exact)
-        self.experience.hessian = kept
+        self.hessian = kept
+        self.experience.hessian = kept if len(kept.matrix) <= _LARGEST_PASSED_ON else None
 
         goal, penalty = self.stopping.goal(objective, point), objective.penalty
         compiled = self.within.whole.costs.pass_work >= _COMPILE_FROM
@@ -131,7 +141,7 @@ class LassoModel:
 
     def _kept_hessian(self, point: Point, pulling: Tensor) -> KeptHessian | None:
         """The last one, with the present ridge, if it will still do."""
-        kept, objective, l2 = self.experience.hessian, self.objective, self.objective.penalty.l2
+        kept, objective, l2 = self.hessian, self.objective, self.objective.penalty.l2
         if kept is None or not kept.columns.equal(self.within.columns):
             return None
         drift = ((point.theta - kept.theta) * objective.reach).abs().max()
@@ -139,3 +149,18 @@ class LassoModel:
             return None
         kept.matrix.diagonal().add_((l2 - kept.l2).expand_as(kept.among)[kept.among].cpu())
         return replace(kept, l2=l2)
+
+
+def measuring_lasso_step(objective: Objective, point: Point, stopping: Stopping) -> Step:
+    everything = objective.working_set(
+        torch.arange(len(objective.reach), device=point.theta.device)
+    )
+    step = LassoModel(everything, stopping, Experience(iterating_is_quick=False)).step(point)
+    if step.decrease < inf:
+        return step
+    # A step that is only part of the way still shows roughly how far off a distant minimum is.
+    lasso = objective.penalty.lasso
+    shrinkage = float(lasso(point.theta) - lasso(point.theta + step.direction))
+    decrease = (shrinkage - dot(point.gradient, step.direction)) / 2
+    is_distant = decrease > max(stopping.tolerance, 1e-7) * gap_scale(objective, point)
+    return replace(step, decrease=decrease) if is_distant else step

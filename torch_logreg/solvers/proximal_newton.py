@@ -18,8 +18,7 @@ from torch_logreg.solvers.lasso_model import (
 from torch_logreg.solvers.line_search import line_search
 
 _MOST_INNER_STEPS = 20
-# A copy of most of the columns saves little time, and would double the memory.
-_ALWAYS_COPY_BELOW = 1e8
+_LARGE_PASS = 1e8
 
 
 def proximal_newton(
@@ -67,9 +66,10 @@ def proximal_newton(
 
 def _columns_to_work_on(objective: Objective, pull: Tensor) -> Tensor:
     columns, costs = strongest(pull), objective.costs
-    is_large = costs.pass_work > _ALWAYS_COPY_BELOW
-    is_tall, is_most = favours_hessians(costs), 4 * len(columns) > len(pull)
-    if is_large + is_tall + is_most >= 2:
+    is_large, is_tall = costs.pass_work > _LARGE_PASS, favours_hessians(costs)
+    # A copy of most of the columns saves little time and could double the memory. Where there are
+    # few columns in all, working on the same ones also lets one Hessian serve many steps.
+    if (is_large and is_tall) or ((is_large or is_tall) and 4 * len(columns) > len(pull)):
         return torch.arange(len(pull), device=pull.device)
     return columns
 
