@@ -119,5 +119,7 @@ PEERS = {
     "mnist": [*_DENSE, "scikit-learn saga"],
     "text": [f"scikit-learn {solver}" for solver in ("newton-cg", "lbfgs", "liblinear", "saga")],
     "lasso": ["skglm", "adelie", "glum", "scikit-learn liblinear"],
+    "lasso_small": ["skglm", "adelie"],
+    "lasso_tall": ["adelie", "glum", "skglm"],
     "small": [*_DENSE_BINARY, "scikit-learn liblinear"],
 }
