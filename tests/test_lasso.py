@@ -105,9 +105,9 @@ def test_the_units_of_the_target_do_not_matter(unit, backend):
 
 
 @pytest.mark.parametrize("way", ["columns", "hessian", "products"])
-@pytest.mark.parametrize("difference", [1e-5, 3e-5, 1e-4])
+@pytest.mark.parametrize(("difference", "tol"), [(1e-7, 1e-9), (1e-5, 1e-6), (3e-5, 1e-6)])
 @pytest.mark.parametrize("seed", range(3))
-def test_a_slightly_better_copy_of_a_column_is_not_overlooked(seed, difference, way, monkeypatch):
+def test_a_slightly_better_copy_of_a_column_is_seen(seed, difference, tol, way, monkeypatch):
     X, y = oracle.synthetic("binomial", 1000, 200, seed)
     X[:, 0] += y
     options = {"alpha": 0.005, "l1_ratio": 1}
@@ -116,10 +116,10 @@ def test_a_slightly_better_copy_of_a_column_is_not_overlooked(seed, difference, 
     best, start = tl.fit(X, y, **options), (np.append(without.coef, 0), without.intercept)
     assert violation(best, "binomial", X, y) < 1e-6
 
-    found = tl.fit(X, y, tol=1e-6, init=start, backend=insist_on(way, monkeypatch), **options)
+    found = tl.fit(X, y, tol=tol, init=start, backend=insist_on(way, monkeypatch), **options)
     truth = oracle.Objective("binomial", X, y, 0.005, 1)
     reached, least = (truth.value(oracle.parameters(fit)) for fit in (found, best))
-    assert found.converged and reached <= least * (1 + 1e-6)
+    assert found.converged and reached <= least * (1 + tol)
 
 
 @pytest.mark.parametrize("device", DEVICES)
@@ -156,3 +156,21 @@ def test_gradient_descent_reports_a_gap_while_most_coefficients_are_still_to_ent
     options = {"alpha": 1e-3, "l1_ratio": 1}
     found, best = tl.fit(X, y, solver="gd", max_iter=0, **options), tl.fit(X, y, **options)
     assert not found.converged and 0.1 < found.gap / (1 - best.objective / found.objective) < 2
+
+
+def test_a_sparse_indicator_that_is_nearly_always_one():
+    X, y = oracle.synthetic("binomial", 50_000, 200)
+    X *= np.random.default_rng(0).random(X.shape) < 0.02
+    X[:, 0] = ~np.isin(np.arange(50_000), np.flatnonzero(y)[:5])
+    X = scipy.sparse.hstack([X, scipy.sparse.random_array((50_000, 800), density=0.002, rng=0)])
+    fast, plain = (tl.fit(X, y, alpha=1e-3, l1_ratio=1, backend=b) for b in ("numba", "torch"))
+    assert fast.converged and fast.coef[0, 0] < 0
+    torch.testing.assert_close(fast.coef, plain.coef, atol=1e-5, rtol=0)
+
+
+def test_a_long_jump_along_a_screened_path_with_one_fit_for_each_class():
+    X, y = oracle.synthetic("ovr", 300, 1500, classes=6)
+    options = {"family": "ovr", "l1_ratio": 1, "init": "zeros"}
+    last = tl.fit_path(X, y, [1, 0.9, 0.05], backend="numba", **options)[-1]
+    assert last.converged
+    torch.testing.assert_close(last.coef, tl.fit(X, y, alpha=0.05, **options).coef)

@@ -30,6 +30,18 @@ class Costs:
     hessian_work: float
     preconditioner_work: float
     kept_rows: int  # where each pass means reading a file or waiting for ranks, the rows at hand
+    is_sharded: bool
+
+
+@dataclass(frozen=True)
+class Effort:
+    """How hard to work at a quadratic model plus L1, where that is done by iterating."""
+
+    goal: float  # the decrease that is no longer worth working for
+    # Between near copies of a column, a slope too slight to show may last until a coefficient is
+    # zero. So a model counts as shallow only when no slope times its coefficient is above this.
+    most_hidden: float
+    most_passes: int
 
 
 class Objective(Protocol):
@@ -94,7 +106,10 @@ class Objective(Protocol):
         """The same objective on each shuffled minibatch in turn."""
 
     def working_set(self, columns: Tensor) -> "WorkingSet":
-        """Some columns of theta, ascending and so with the intercept last. It ends the last set."""
+        """In some columns of theta, given in ascending order and so with the intercept last.
+
+        The set before it may be overwritten, and must not be used again.
+        """
 
 
 class WorkingSet(Protocol):
@@ -110,11 +125,11 @@ class WorkingSet(Protocol):
     @property
     def whole(self) -> Objective: ...
 
-    def descend(self, point: Point, goal: float, most_sweeps: int) -> tuple[Tensor, float] | None:
+    def descend(self, point: Point, effort: Effort) -> tuple[Tensor, float] | None:
         """Towards the minimum of the quadratic model plus L1, by coordinate descent.
 
-        Gives the place reached and the minimum's depth, which is inf if the sweeps ran out.
-        None where the columns are not at hand one by one.
+        Gives the place reached and the minimum's depth, which is inf if the passes ran out.
+        None where the columns are not at hand one by one, or float32 is too coarse for them.
         """
 
     def widen(self, point: Point) -> Point:

@@ -1,4 +1,6 @@
-"""Coordinate descent on a quadratic model plus L1, over float32 columns. It only steers.
+"""Coordinate descent on a quadratic model plus L1, over float32 columns.
+
+The gradient is given in full precision, so rounding here changes a step only in proportion.
 
 The model's Hessian is X'WX + diag(l2). It is never formed: `pushed` holds W X (theta - start),
 so that a coordinate's slope is one product with its column. The intercept moves with every slope,
@@ -12,9 +14,10 @@ from numba import float32, uint64
 
 from torch_logreg.kernels.numba_dense import kernel
 
-# Below this, a column's curvature is float32 noise, and the Hessian has to be formed in float64.
-_LEAST_VARIANCE = 1e-6
+# With less weighted variance than this, a column's curvature is lost in float32.
+_LEAST_VARIANCE, _LEAST_SHARE_OF_SQUARE = 1e-6, 1e-3
 _LEAST_WEIGHT = 1e-13  # of a row, as a share of all; it keeps `pushed` clear of underflow
+_SHARE_LEFT = 1e-4  # of the decrease, unless the goal asks for less
 _AT_REST = 0.97  # a coefficient at zero, with a slope under this share of its L1 strength
 
 
@@ -27,17 +30,6 @@ class Model(NamedTuple):
     l2: np.ndarray
 
 
-class Effort(NamedTuple):
-    """Descent ends when what is left is under `share` of what was gained, or under `goal`."""
-
-    share: float
-    goal: float
-    # Between two near copies of a column, sweeps gain little while much is left. So a model is
-    # called shallow only when no slope times its coefficient is above this.
-    most_hidden: float
-    most_sweeps: int
-
-
 @kernel
 def descend(
     values: np.ndarray,
@@ -46,11 +38,14 @@ def descend(
     centre: np.ndarray,
     curvature: np.ndarray,
     model: Model,
-    effort: Effort,
+    goal: float,
+    most_hidden: float,
+    most_sweeps: int,
 ) -> tuple[np.ndarray, float]:
     """The place reached, and the depth of the minimum: inf if it was not found, NaN if it can't be.
 
     Column j is `values[spans[j, 0]:spans[j, 1]] - centre[j]`; if sparse, those are in `rows`.
+    The last three arguments are those of `core.objective.Effort`.
     """
     start, gradient, l1, l2 = model
     d, n, total = len(spans), len(curvature), curvature.sum()
@@ -64,7 +59,7 @@ def descend(
     gained, last_gain, depth = gradient[d] ** 2 / (2 * total), np.inf, np.inf
     resting, is_full = np.zeros(d, np.bool_), True  # only a full sweep looks at those at rest
 
-    for sweep in range(effort.most_sweeps):
+    for sweep in range(most_sweeps):
         np.negative(moved, moves[1])
         np.negative(pushed, images[1])
         gain, hidden, drift = 0.0, 0.0, (moved * mean).sum()
@@ -76,7 +71,7 @@ def descend(
                 mean[j], square = _moments(values, rows, first, last, weight)
                 variance[j] = square - mean[j] ** 2
                 slope[j] = gradient[j] - (mean[j] - centre[j]) * gradient[d]
-                if not variance[j] > _LEAST_VARIANCE * max(square, 1.0):
+                if not variance[j] > max(_LEAST_VARIANCE, _LEAST_SHARE_OF_SQUARE * square):
                     return start, np.nan
             bend = total * (_product(values, rows, first, last, pushed) - mean[j] * drift)
             here = slope[j] + bend + l2[j] * moved[j]
@@ -98,11 +93,11 @@ def descend(
         gain += _leap(theta, moves, images, products, slope, l1)
 
         gained, rate, last_gain = gained + gain, min(gain / last_gain, 0.999), max(gain, 1e-300)
-        enough = max(effort.share * gained, effort.goal)
+        enough = max(_SHARE_LEFT * gained, 0.2 * goal)
         left = gain * max(rate / (1 - rate), 0.5)
-        found = sweep > 0 and left <= enough and (hidden <= effort.most_hidden or gained > hidden)
+        found = sweep > 0 and left <= enough and (hidden <= most_hidden or gained > hidden)
         if is_full and found:
-            depth = gained + left
+            depth = gained
             break
         is_full = left * (rate if sweep else 0.3) <= enough  # the next may be the last
 
@@ -183,7 +178,7 @@ def _leap(
 def _moments(
     values: np.ndarray, rows: np.ndarray | None, first: int, last: int, weight: np.ndarray
 ) -> tuple[float, float]:
-    mean = square = float32(0)
+    mean = square = float32(0) if rows is None else 0.0  # sparse columns are not centred
     for at in range(uint64(first), uint64(last)):
         weighted = values[at] * weight[at - uint64(first) if rows is None else uint64(rows[at])]
         mean, square = mean + weighted, square + weighted * values[at]
@@ -194,7 +189,7 @@ def _moments(
 def _product(
     values: np.ndarray, rows: np.ndarray | None, first: int, last: int, vector: np.ndarray
 ) -> float:
-    total = float32(0)
+    total = float32(0) if rows is None else 0.0
     for at in range(uint64(first), uint64(last)):
         total += values[at] * vector[at - uint64(first) if rows is None else uint64(rows[at])]
     return total

@@ -29,12 +29,6 @@ class NarrowColumns(NamedTuple):
     centre: np.ndarray
 
 
-class Held(NamedTuple):
-    columns: Tensor
-    matrix: Matrix
-    narrow: NarrowColumns
-
-
 class DenseCopies:
     """A column keeps its place while it stays in the working set, so few are copied each time."""
 
@@ -43,8 +37,8 @@ class DenseCopies:
         self.screen: Screen | None = None
         self._make_room(0)
 
-    def hold(self, wanted: Tensor) -> Held:
-        """The copies that were given out before are overwritten."""
+    def hold(self, wanted: Tensor) -> tuple[Tensor, Matrix]:
+        """The columns in the order of their places, and their copy, which overwrites the last."""
         count, n, X = len(wanted), len(self.X), self.X
         if count > len(self._values):
             self._make_room(min(4 * count, X.shape[1]))
@@ -59,11 +53,13 @@ class DenseCopies:
         for start in range(0, len(places), size):
             self._copy(*(torch.from_numpy(a[start : start + size]) for a in (arriving, places)))
 
-        held, ends = torch.tensor(columns), n * np.arange(count + 1)
+        held = torch.tensor(columns)
         shift = None if X.shift is None else X.shift[held]
-        spans = np.column_stack([ends[:-1], ends[1:]])
-        narrow = NarrowColumns(self._narrow.numpy().ravel(), None, spans, np.zeros(count))
-        return Held(held, replace(X, values=self._values[:count].T, shift=shift), narrow)
+        return held, replace(X, values=self._values[:count].T, shift=shift)
+
+    def narrow(self, held: Tensor) -> NarrowColumns:
+        spans = len(self.X) * (np.arange(len(held))[:, None] + np.arange(2))
+        return NarrowColumns(self._narrow.numpy().ravel(), None, spans, np.zeros(len(held)))
 
     def _make_room(self, count: int) -> None:
         self._columns = np.full(count, -1)
@@ -82,11 +78,12 @@ class SparseCopies:
     def __init__(self, X: SparseMatrix, scaling: Scaling) -> None:
         self.X, self.scaling = X, scaling
 
-    def hold(self, wanted: Tensor) -> Held:
+    def hold(self, wanted: Tensor) -> tuple[Tensor, Matrix]:
+        return wanted, self.X if len(wanted) == self.X.width else self.X.select(wanted)
+
+    def narrow(self, held: Tensor) -> NarrowColumns:
         values, rows, spans, centre = self._transposed
-        narrow = NarrowColumns(values, rows, spans[wanted.numpy()], centre[wanted.numpy()])
-        is_all = len(wanted) == self.X.width
-        return Held(wanted, self.X if is_all else self.X.select(wanted), narrow)
+        return NarrowColumns(values, rows, spans[held.numpy()], centre[held.numpy()])
 
     @cached_property
     def _transposed(self) -> NarrowColumns:

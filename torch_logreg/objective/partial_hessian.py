@@ -13,15 +13,22 @@ _BLOCK_VALUES = {"cpu": 2**21, "cuda": 2**25}
 
 def partial_softmax_hessian(passes: Passes, theta: Tensor, among: Tensor, rough: bool) -> Tensor:
     """The rows and columns of `passes.hessian(theta)` for the coefficients of a mask."""
-    classes, columns = among.nonzero().T
+    is_used = among.any(0)
+    is_used[-1] = True
+    features = is_used[:-1].nonzero()[:, 0]
+    scaling, (classes, columns) = passes.scaling.select(features), among[:, is_used].nonzero().T
     counts, dtype = among.sum(1).tolist(), torch.float32 if rough else torch.float64
-    size = max(_BLOCK_VALUES[theta.device.type] // max(len(columns), theta.shape[1]), 256)
+    size = max(_BLOCK_VALUES[theta.device.type] // (len(columns) + 1), 256)
 
     def sums(block: Block, z: Tensor) -> tuple[Tensor]:
         curvature = passes.curvature(block, z if rough else z.double())
         assert curvature.probabilities is not None
-        X = block.X if rough else block.X.in_float64()
-        x = passes.scaling.standardise(X.dense()).to(dtype).T.contiguous()[columns]
+        X = block.X if len(features) == block.X.shape[1] else block.X.select(features)
+        x = (
+            scaling.standardise((X if rough else X.in_float64()).dense())
+            .to(dtype)
+            .T.contiguous()[columns]
+        )
         # As in the whole: -X'(p_a p_b)X between two classes, and X'(p_a (1 - p_a))X within one.
         spread = (curvature.probabilities * curvature.scale.sqrt()).T.to(dtype)[classes].mul_(x)
         hessian = DenseMatrix(spread.T).gram(-torch.ones_like(curvature.scale))

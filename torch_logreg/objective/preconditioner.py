@@ -6,7 +6,6 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from torch_logreg.core.curvature import Curvature
 from torch_logreg.core.linalg import cholesky
 from torch_logreg.core.objective import LinearMap
 from torch_logreg.data.matrix import Matrix
@@ -30,14 +29,17 @@ def kronecker_preconditioner(
 
     That is the Hessian if every row's curvature is a multiple of one K x K matrix, `classes`.
     """
-    curvatures = [passes.curvature(block, z) for block, z in passes.logits(theta)]
-    classes = passes.rows.total((curvature.summed(),) for curvature in curvatures)[0] / total_weight
+    classes, traces = theta.new_zeros(len(theta), len(theta)), []
+    for block, z in passes.logits(theta):  # of a sample, which is at hand
+        curvature = passes.curvature(block, z)
+        classes.add_(curvature.summed(), alpha=1 / total_weight)
+        traces.append(curvature.diagonal().sum(1, keepdim=True))
     # Where the ridge outweighs a column's curvature, how it varies with the others hardly matters.
     ordinary = float(classes.trace()) / len(theta)
     is_coupled = l2 <= _RIDGE_DOMINATES * ordinary
     is_coupled[-1] = True
     coupled = is_coupled.nonzero()[:, 0]
-    features = _feature_curvature(passes, curvatures, coupled) / total_weight
+    features = _feature_curvature(passes, traces, coupled) / total_weight
     # The rows used can miss a rare column altogether.
     features.diagonal().add_(damping * features[-1, -1] + 1e-12)
     if len(theta) == 1:
@@ -50,18 +52,17 @@ def kronecker_preconditioner(
     return lambda vector: (vector * alone).index_copy_(1, coupled, within(vector[:, coupled]))
 
 
-def _feature_curvature(passes: Passes, curvatures: list[Curvature], columns: Tensor) -> Tensor:
+def _feature_curvature(passes: Passes, traces: list[Tensor], columns: Tensor) -> Tensor:
     """X'WX in some columns of theta, where W is the trace of each row's curvature."""
     features = columns[:-1]
 
-    def sums(X: Matrix, curvature: Curvature) -> tuple[Tensor]:
-        trace = curvature.diagonal().sum(1, keepdim=True)
+    def sums(X: Matrix, trace: Tensor) -> tuple[Tensor]:
         matters = (trace[:, 0] >= 0.03 * trace.mean()).nonzero()[:, 0]
         if len(matters) < 0.8 * len(X):
             X, trace = X.take(matters), trace[matters]
         return (bordered_gram(X if len(features) == X.shape[1] else X.select(features), trace),)
 
-    parts = (sums(block.X, curvature) for block, curvature in zip(passes.blocks(), curvatures))
+    parts = (sums(block.X, trace) for block, trace in zip(passes.blocks(), traces))
     scaling = passes.scaling.select(features)
     return scaling.pull_back(scaling.pull_back(passes.rows.total(parts)[0]).T)
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from torch_logreg.core.objective import Point
+from torch_logreg.core.objective import Effort, Point
 from torch_logreg.objective.column_copies import DenseCopies
 
 if TYPE_CHECKING:
@@ -14,28 +14,26 @@ if TYPE_CHECKING:
 
 _LEAST_SCREENED_COLUMNS = 1000
 _PASSES_BEFORE_SCREENING = 4
-# Of the decrease. The step is then right to about a hundredth, and counts as exact.
-_SHARE_LEFT = 1e-4
 
 
 class WorkingSet:
     """Implements `core.objective.WorkingSet`, whose docstrings apply."""
 
     def __init__(self, whole: "GlmObjective", columns: Tensor) -> None:
-        self.whole, self.columns, self._narrow = whole, columns, None
+        self.whole, self.columns, self._is_held = whole, columns, False
         self._copies = whole.copies if whole.family.outputs == 1 else None
         is_everything = len(columns) == len(whole.reach)
         if self._copies is None or (is_everything and isinstance(self._copies, DenseCopies)):
             self.objective = whole if is_everything else whole.restrict(columns)
         else:
-            held, copy, self._narrow = self._copies.hold(columns[:-1])
-            self.columns = torch.cat([held, columns[-1:]])
+            held, copy = self._copies.hold(columns[:-1])
+            self.columns, self._is_held = torch.cat([held, columns[-1:]]), True
             self.objective = whole.restrict(self.columns, copy)
 
-    def descend(self, point: Point, goal: float, most_sweeps: int) -> tuple[Tensor, float] | None:
-        if self._narrow is None:
+    def descend(self, point: Point, effort: Effort) -> tuple[Tensor, float] | None:
+        if self._copies is None or not self._is_held:
             return None
-        from torch_logreg.kernels.numba_descent import Effort, Model, descend
+        from torch_logreg.kernels.numba_descent import Model, descend
 
         objective, penalty, unit = self.objective, self.objective.penalty, self.objective.unit
         curvature = objective.sums.row_curvatures(point.theta) / objective.totals.weight
@@ -44,10 +42,10 @@ class WorkingSet:
         vectors: Any = point.theta, point.gradient, penalty.l1
         start, gradient, l1 = (vector.numpy().ravel() / unit for vector in vectors)
         model = Model(start, gradient, l1, penalty.l2.numpy())
-        goal, size = goal / unit**2, abs(point.value) / unit**2
-        effort = Effort(_SHARE_LEFT, 0.2 * goal, max(goal / 4, 1e-8 * size), most_sweeps)
-        theta, depth = descend(*self._narrow, curvature.numpy().ravel(), model, effort)
-        if math.isnan(depth):
+        limits = effort.goal / unit**2, effort.most_hidden / unit**2, effort.most_passes
+        narrow = self._copies.narrow(self.columns[:-1])
+        theta, depth = descend(*narrow, curvature.numpy().ravel(), model, *limits)
+        if math.isnan(depth) or not math.isfinite(theta.sum()):
             return None
         return torch.from_numpy(theta * unit)[None], depth * unit**2
 

@@ -6,13 +6,18 @@ from math import inf
 import torch
 from torch import Tensor
 
-from torch_logreg.core.objective import Costs, Objective, Point, WorkingSet, dot
+from torch_logreg.core.objective import Costs, Effort, Objective, Point, WorkingSet, dot
 from torch_logreg.solvers.iterate import Step, Stopping, gap_scale, relative_gap
-from torch_logreg.solvers.lasso_steps import DAMPING, step_from_hessian, step_from_products
+from torch_logreg.solvers.lasso_steps import (
+    DAMPING,
+    despite_damping,
+    step_from_hessian,
+    step_from_products,
+)
 from torch_logreg.solvers.sampled import sampled_hessian, sampling_pays
 
 _LARGEST_HESSIAN = 4000
-_LARGEST_PASSED_ON = 512  # each class of a one-vs-rest path holds one
+_LARGEST_PASSED_ON = 256  # each class of a one-vs-rest path holds one
 # Work is in multiply-adds. Those of a Hessian run about eight times as fast as those of a pass.
 _HESSIAN_SPEED = 8
 _CHEAP_HESSIAN = 1e7
@@ -88,15 +93,17 @@ class LassoModel:
         if affordable and (iterating_is_slow or favours_hessians(costs)):
             return self._from_hessian(point, among)
 
-        goal, passes = self.stopping.goal(objective, point), _MOST_PASSES
+        passes = _MOST_PASSES
         if affordable:
             passes = min(int(_LEAST_PASSES + in_passes + _WORK_OF_A_STEP / costs.pass_work), passes)
-        if found := self.within.descend(point, goal, passes):
+        most_hidden = max(self.stopping.tolerance / 10, 1e-11) * gap_scale(objective, point)
+        effort = Effort(self.stopping.goal(objective, point), most_hidden, passes)
+        if found := self.within.descend(point, effort):
             step = Step(found[0] - point.theta, found[1], exact=found[1] < inf)
         elif affordable and is_modest:
             return self._from_hessian(point, among)
         else:
-            step = step_from_products(objective, point, goal, passes)
+            step = step_from_products(objective, point, effort)
         # Columns that are too alike stay so, and a path only adds to them.
         experience.iterating_is_quick &= step.decrease < inf
         return step
@@ -124,12 +131,17 @@ class LassoModel:
         step = step_from_hessian(point, kept.matrix, kept.among, penalty, goal, exact, compiled)
         if (pulling & ~kept.among).any():
             return replace(step, decrease=inf)
+        if not exact:
+            diagonal = torch.zeros_like(point.theta)
+            diagonal[kept.among] = kept.matrix.diagonal().to(diagonal.device)
+            step = despite_damping(step, point, diagonal)
         self.gaps = [self.gaps[1], relative_gap(objective, point, step)]
         return step
 
     def _new_hessian(self, theta: Tensor, among: Tensor, exact: bool) -> KeptHessian:
         objective, matrix = self.objective, None
-        if not exact and sampling_pays(objective, theta):
+        # Each rank would round a sample's Hessian in its own way, and they have to keep in step.
+        if not (exact or objective.costs.is_sharded) and sampling_pays(objective, theta):
             matrix = sampled_hessian(objective, theta)
         if matrix is None:
             matrix = objective.partial_hessian(theta, among, rough=not exact)

@@ -1,6 +1,7 @@
 """Minimising a quadratic model plus L1: the step of proximal Newton."""
 
 from collections.abc import Callable
+from dataclasses import replace
 from functools import cache
 from math import inf
 from typing import Any
@@ -10,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.linalg import inverse_of
-from torch_logreg.core.objective import Objective, Point, dot
+from torch_logreg.core.objective import Effort, Objective, Point, dot
 from torch_logreg.core.penalty import Penalty
 from torch_logreg.solvers.class_shifts import ClassShifts
 from torch_logreg.solvers.iterate import Step
@@ -21,6 +22,12 @@ _MOST_SOLVES_IN_A_ROW = 10
 # Added to the diagonal, as a share of it. Float32 rounding could leave a model curving downwards,
 # and two copies of a column leave it flat; either way a linear solve would run off.
 DAMPING = 2e-6
+
+
+def despite_damping(step: Step, point: Point, diagonal: Tensor) -> Step:
+    """Damping holds back a slope along which the model is flat. That slope may last to zero."""
+    held_back = DAMPING * float((diagonal * step.direction * point.theta).abs().max())
+    return replace(step, decrease=max(step.decrease, held_back))
 
 
 def step_from_hessian(
@@ -141,10 +148,10 @@ def _solve_on_support(
         share = max(share / 3, sure)
 
 
-def step_from_products(objective: Objective, point: Point, goal: float, most_products: int) -> Step:
+def step_from_products(objective: Objective, point: Point, effort: Effort) -> Step:
     """The same without the matrix: conjugate gradients within one orthant after another.
 
-    The decrease is inf if the products ran out.
+    The decrease is inf if the passes ran out.
     """
     penalty, product = objective.penalty, objective.hessian_product(point.theta)
     diagonal, spent = objective.hessian_diagonal(point.theta), 0
@@ -157,8 +164,8 @@ def step_from_products(objective: Objective, point: Point, goal: float, most_pro
 
     shifts = ClassShifts(torch.ones_like(point.theta, dtype=torch.bool), penalty)
     theta, gradient, claimed = point.theta.contiguous().clone(), point.gradient.contiguous(), 0.0
-    care, most_hidden = 0.1, max(goal / 10, 1e-8 * abs(point.value))
-    while spent < most_products:
+    goal, care = effort.goal, 0.1
+    while spent < effort.most_passes:
         claimed += shifts.centre(theta.view(-1))
         slope = penalty.least_subgradient(theta, gradient)
         signs = torch.where(theta == 0, -slope, theta).sign()
@@ -185,9 +192,8 @@ def step_from_products(objective: Objective, point: Point, goal: float, most_pro
         # Coefficients that stopped at zero, or will now leave it, were not in that solve's view.
         left = within.decrease if claimed < goal else max(within.decrease - gain, 0.0)
         if left <= max(0.2 * claimed, goal / 4):
-            # Between near copies of a column, a slope too slight to show may last a long way.
             hidden = float((penalty.least_subgradient(theta, gradient) * theta).abs().max())
-            if claimed > goal or hidden <= most_hidden:
-                return Step(theta - point.theta, claimed + left)
+            if claimed > goal or hidden <= effort.most_hidden:
+                return despite_damping(Step(theta - point.theta, claimed + left), point, diagonal)
             care /= 30
     return Step(theta - point.theta, inf)

@@ -29,7 +29,7 @@ def proximal_newton(
     guess: Tensor | None = None,
 ) -> Iterator[Iterate]:
     """`guess` is where a path of fits is heading."""
-    size, pull = 0.0, pulls(objective, point).amax(0)
+    size, was_stuck, pull = 0.0, False, pulls(objective, point).amax(0)
     while True:
         within = objective.working_set(_columns_to_work_on(objective, pull))
         inner, columns = within.objective, within.columns
@@ -56,8 +56,13 @@ def proximal_newton(
                 if not holds_all and gap < 1e-3:
                     break
             if at.theta.equal(start):
-                return
-            point, start = within.widen(at), at.theta
+                if was_stuck or (knows_gap and step.decrease < inf):
+                    return
+                # The set may have been chosen by mere bounds, or the step left unfinished.
+                point, was_stuck = objective.evaluate(point.theta), True
+                pull = pulls(objective, point).amax(0)
+                break
+            point, start, was_stuck = within.widen(at), at.theta, False
             pull = pulls(objective, point).amax(0)
             knows_gap = holds_all = _holds_all_that_pull(pull, columns)
             if not holds_all:
