@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from types import ModuleType
+from typing import Self
 
 import torch
 from torch import Tensor
@@ -113,7 +114,7 @@ class DenseMatrix(Matrix):
             return replace(self, values=self.values.index_select(0, rows))
         return replace(self, values=self.values[rows])
 
-    def select(self, columns: Tensor) -> "DenseMatrix":
+    def _copy_of(self, columns: Tensor) -> Self:
         if self.values.T.is_contiguous():
             values = self.values.T.index_select(0, columns).T
         else:

@@ -3,7 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import reduce
-from typing import Any
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -64,9 +64,12 @@ class Matrix(ABC):
     @abstractmethod
     def take(self, rows: slice | Tensor) -> "Matrix": ...
 
+    def select(self, columns: Tensor) -> Self:
+        """Some columns, given in ascending order. All of them need no copy."""
+        return self if len(columns) == self.shape[1] else self._copy_of(columns)
+
     @abstractmethod
-    def select(self, columns: Tensor) -> "Matrix":
-        """Some columns, given in ascending order."""
+    def _copy_of(self, columns: Tensor) -> Self: ...
 
     @abstractmethod
     def shifted(self, shift: Tensor) -> "Matrix":

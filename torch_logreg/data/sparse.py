@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Self, cast
 
 import torch
 from torch import Tensor
@@ -103,7 +103,7 @@ class SparseMatrix(Matrix):
             held = slice(int(self.starts[start]), int(self.starts[stop]))
         return replace(self, starts=starts, columns=self.columns[held], values=self.values[held])
 
-    def select(self, columns: Tensor) -> "SparseMatrix":
+    def _copy_of(self, columns: Tensor) -> Self:
         moved = self._positions(columns)[self.columns]
         kept = moved >= 0
         starts = _running_total(kept)[self.starts]
@@ -173,9 +173,9 @@ class CompiledSparseMatrix(SparseMatrix):
     def moments(self, weight: Tensor | None) -> Tensor:
         return _kernels().moments(self._csr, weight)
 
-    def select(self, columns: Tensor) -> SparseMatrix:
+    def _copy_of(self, columns: Tensor) -> Self:
         position = self._positions(columns).numpy()
-        return from_kernel(_kernels().select_columns(self._csr, position, len(columns)))
+        return cast(Self, from_kernel(_kernels().select_columns(self._csr, position, len(columns))))
 
 
 def sparse_matrix(

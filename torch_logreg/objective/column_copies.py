@@ -79,7 +79,7 @@ class SparseCopies:
         self.X, self.scaling = X, scaling
 
     def hold(self, wanted: Tensor) -> tuple[Tensor, Matrix]:
-        return wanted, self.X if len(wanted) == self.X.width else self.X.select(wanted)
+        return wanted, self.X.select(wanted)
 
     def narrow(self, held: Tensor) -> NarrowColumns:
         values, rows, spans, centre = self._transposed

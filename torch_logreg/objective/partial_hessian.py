@@ -23,12 +23,9 @@ def partial_softmax_hessian(passes: Passes, theta: Tensor, among: Tensor, rough:
     def sums(block: Block, z: Tensor) -> tuple[Tensor]:
         curvature = passes.curvature(block, z if rough else z.double())
         assert curvature.probabilities is not None
-        X = block.X if len(features) == block.X.shape[1] else block.X.select(features)
-        x = (
-            scaling.standardise((X if rough else X.in_float64()).dense())
-            .to(dtype)
-            .T.contiguous()[columns]
-        )
+        X = block.X.select(features)
+        values = scaling.standardise((X if rough else X.in_float64()).dense())
+        x = values.to(dtype).T.contiguous()[columns]
         # As in the whole: -X'(p_a p_b)X between two classes, and X'(p_a (1 - p_a))X within one.
         spread = (curvature.probabilities * curvature.scale.sqrt()).T.to(dtype)[classes].mul_(x)
         hessian = DenseMatrix(spread.T).gram(-torch.ones_like(curvature.scale))

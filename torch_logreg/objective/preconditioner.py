@@ -60,7 +60,7 @@ def _feature_curvature(passes: Passes, traces: list[Tensor], columns: Tensor) ->
         matters = (trace[:, 0] >= 0.03 * trace.mean()).nonzero()[:, 0]
         if len(matters) < 0.8 * len(X):
             X, trace = X.take(matters), trace[matters]
-        return (bordered_gram(X if len(features) == X.shape[1] else X.select(features), trace),)
+        return (bordered_gram(X.select(features), trace),)
 
     parts = (sums(block.X, trace) for block, trace in zip(passes.blocks(), traces))
     scaling = passes.scaling.select(features)

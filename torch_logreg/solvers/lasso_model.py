@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.objective import Costs, Effort, Objective, Point, WorkingSet, dot
-from torch_logreg.solvers.iterate import Step, Stopping, gap_scale, relative_gap
+from torch_logreg.solvers.iterate import DEFAULT_TOLERANCE, Step, Stopping, gap_scale, relative_gap
 from torch_logreg.solvers.lasso_steps import (
     DAMPING,
     despite_damping,
@@ -116,12 +116,13 @@ class LassoModel:
 
     def _from_hessian(self, point: Point, among: Tensor) -> Step:
         objective, pulling = self.objective, pulls(self.objective, point) > 1
-        slow, kept = self.gaps[1] > 0.05 * self.gaps[0], self._kept_hessian(point, pulling)
+        slow = self.gaps[1] > 0.05 * self.gaps[0]
         # A rough one is blamed when it is slow though new, and this close to the minimum.
         exact = slow and self.just_renewed and self.gaps[1] < 1e-4
         exact |= objective.costs.hessian_work < _CHEAP_HESSIAN
-        self.just_renewed = kept is None or slow or exact
-        if kept is None or self.just_renewed:
+        kept = None if slow or exact else self._kept_hessian(point, pulling)
+        self.just_renewed = kept is None
+        if kept is None:
             kept = self._new_hessian(point.theta, among, exact)
         self.hessian = kept
         self.experience.hessian = kept if len(kept.matrix) <= _LARGEST_PASSED_ON else None
@@ -174,5 +175,5 @@ def measuring_lasso_step(objective: Objective, point: Point, stopping: Stopping)
     lasso = objective.penalty.lasso
     shrinkage = float(lasso(point.theta) - lasso(point.theta + step.direction))
     decrease = (shrinkage - dot(point.gradient, step.direction)) / 2
-    is_distant = decrease > max(stopping.tolerance, 1e-7) * gap_scale(objective, point)
+    is_distant = decrease > max(stopping.tolerance, DEFAULT_TOLERANCE) * gap_scale(objective, point)
     return replace(step, decrease=decrease) if is_distant else step
