@@ -8,9 +8,11 @@ import torch
 from conftest import DEVICES
 
 import torch_logreg as tl
+from torch_logreg.core.objective import Effort
 from torch_logreg.model.dataset import prepare
 from torch_logreg.model.problem import pose
 from torch_logreg.objective.screening import Screen
+from torch_logreg.objective.working_set import CompiledWorkingSet
 from torch_logreg.solvers import lasso_model
 
 FAMILIES = ["binomial", "multinomial", "poisson", "gaussian"]
@@ -141,14 +143,43 @@ def test_the_screen_never_understates_a_gradient():
     for limit in np.geomspace(300, 30, 30):
         # Moving along a column is the worst case for that column's bound.
         residual = 0.99 * residual + 0.03 * standardised[:, rng.integers(200)]
-        found, share = screen.bound_gradient(
-            torch.tensor(residual[:, None]), torch.full((200,), limit, dtype=torch.float64)
-        )
+        found, share = screen.bound_gradient(residual, np.full(200, limit))
         exact, shares = residual @ standardised, [*shares, share]
-        assert (abs(found.numpy()) >= abs(exact) - 1e-9).all()
-        over = abs(found.numpy()) > limit
+        assert (abs(found) >= abs(exact) - 1e-9).all()
+        over = abs(found) > limit
         np.testing.assert_allclose(found[over], exact[over])
     assert over.any() and min(shares) == 0
+
+
+@pytest.mark.parametrize("store", [np.asarray, np.asfortranarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize(("family", "unit"), [("binomial", 1), ("poisson", 1), ("gaussian", 1e-25)])
+def test_a_guess_is_sharpened_to_the_limit_of_float32(family, unit, store):
+    X, y = oracle.synthetic(family, 400, 60)
+    rng = np.random.default_rng(2)
+    X = (X + 1) * (rng.random(X.shape) < 0.6) * rng.uniform(0.1, 10, 60)
+    X[:, -1], weight, offset = 0, rng.uniform(0.2, 2, 400), unit * rng.normal(0, 0.3, (400, 1))
+    y, alpha, ratio = y * unit, 0.02 * unit, 0.8 if unit == 1 else 1
+    data = {"family": family, "sample_weight": weight, "offset": offset}
+    best = tl.fit(X, y, alpha=alpha, l1_ratio=ratio, backend="torch", **data)
+    problem = pose(prepare(store(X), y, backend="numba", **data)).each[0]
+    within = problem.objective(problem.penalty(alpha, ratio)).working_set(
+        torch.tensor([*range(59), 60])
+    )
+    guess = 0.8 * problem.scaling.to_theta(best.coef, best.intercept)[:, within.columns]
+    found = within.scatter(within.sharpen(guess, Effort(1e-14 * unit**2, np.inf, 50)))
+    coef, intercept = problem.scaling.to_coefficients(found)
+    truth = oracle.Objective(family, X, y, alpha, ratio, weight=weight, offset=offset)
+    assert truth.violation(np.column_stack([coef, intercept])) < 1e-4 * alpha
+
+
+def test_a_sharpened_guess_is_not_taken_on_trust(monkeypatch):
+    X, y = oracle.synthetic("binomial", 300, 200)
+    spoil = iter([0.5, 1 + 1e-4, np.nan, -1e30, 1 - 1e-5, 0.0])
+    sharpen = CompiledWorkingSet.sharpen
+    monkeypatch.setattr(CompiledWorkingSet, "sharpen", lambda *all: sharpen(*all) * next(spoil))
+    path = tl.fit_path(X, y, np.geomspace(0.1, 0.07, 8), backend="numba")
+    assert next(spoil, None) is None
+    assert all(r.converged and violation(r, "binomial", X, y) < 1e-6 for r in path)
 
 
 def test_gradient_descent_reports_a_gap_while_most_coefficients_are_still_to_enter():

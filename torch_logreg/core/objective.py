@@ -132,6 +132,12 @@ class WorkingSet(Protocol):
         None where the columns are not at hand one by one, or float32 is too coarse for them.
         """
 
+    def sharpen(self, guess: Tensor, effort: Effort) -> Tensor:
+        """From near the minimum, about as close to it as float32 gets, if that is cheap here."""
+
+    def scatter(self, values: Tensor) -> Tensor:
+        """Into the columns of the whole objective, with zeros in the rest."""
+
     def widen(self, point: Point) -> Point:
         """The same point in the whole objective.
 
@@ -141,3 +147,8 @@ class WorkingSet(Protocol):
 
 def dot(a: Tensor, b: Tensor) -> float:
     return torch.dot(a.ravel(), b.ravel()).item()
+
+
+def largest(values: Tensor) -> float:
+    """The greatest magnitude. Comparing this is several times faster than comparing each."""
+    return values.abs().max().item()

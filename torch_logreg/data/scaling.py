@@ -65,6 +65,16 @@ class Scaling:
         """The part of the centring that is done on the coefficients."""
         return self.centre - self.shift
 
+    @cached_property
+    def in_use(self) -> Tensor:
+        """One for each feature, or zero where it is left out."""
+        return self.multiplier.sign()
+
+    @cached_property
+    def idle(self) -> Tensor:
+        """One for each column of theta that does nothing, and otherwise zero."""
+        return torch.nn.functional.pad(1 - self.in_use, (0, 1), value=not self.has_intercept)
+
     def unscale(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """Slopes and intercept for the shifted matrix."""
         slopes = theta[:, :-1] * self.multiplier

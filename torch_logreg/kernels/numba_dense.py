@@ -108,10 +108,10 @@ def centred(value: float, shift: np.ndarray | None, column: int) -> float:
 
 
 @njit(inline="always")
-def _four_rows(i: int, apart: int, stop: int) -> tuple[int, int, int, int]:
-    """Rows that lie far apart, since memory serves four streams faster than one.
+def four_apart(i: int, apart: int, stop: int) -> tuple[int, int, int, int]:
+    """Places that lie far apart, since memory serves four streams faster than one.
 
-    In place of any from `stop` on comes the row before it. They are numbers and not views, whose
+    Instead of any from `stop` on comes the last. They are numbers and not views, whose
     references would be counted, and unsigned, which spares a check for negative ones.
     """
     first, step, last = uint64(i), uint64(apart), uint64(stop - 1)
@@ -147,7 +147,7 @@ def _pass_by_rows(
         quarter = (rows.stop - rows.start + 3) // 4
         for i in range(max(quarter, quarter_behind)):
             if i < quarter:
-                i0, i1, i2, i3 = _four_rows(ahead + i, quarter, stop)
+                i0, i1, i2, i3 = four_apart(ahead + i, quarter, stop)
                 z0 = z1 = z2 = z3 = real(0)
                 for j in range(d):
                     z0 += centred(X[i0, j], shift, j) * w[j]
@@ -158,7 +158,7 @@ def _pass_by_rows(
                 z[i + 2 * quarter], z[i + 3 * quarter] = z2 + intercept, z3 + intercept
             if i < quarter_behind:
                 apart = quarter_behind
-                i0, i1, i2, i3 = _four_rows(behind + i, apart, stop)
+                i0, i1, i2, i3 = four_apart(behind + i, apart, stop)
                 r0, r1 = real(residual[i]), real(residual[i + apart])
                 r2, r3 = real(residual[i + 2 * apart]), real(residual[i + 3 * apart])
                 for j in range(d):
@@ -246,7 +246,7 @@ def _moments_by_rows(X: np.ndarray, weight: np.ndarray) -> np.ndarray:
     sums, squares, low, high = np.zeros(d), np.zeros(d), X[0].copy(), X[0].copy()
     quarter = (n + 3) // 4
     for i in range(quarter):
-        i0, i1, i2, i3 = _four_rows(i, quarter, n)
+        i0, i1, i2, i3 = four_apart(i, quarter, n)
         w0, w1 = weight[i], weight[i + quarter] if i + quarter < n else 0.0
         w2 = weight[i + 2 * quarter] if i + 2 * quarter < n else 0.0
         w3 = weight[i + 3 * quarter] if i + 3 * quarter < n else 0.0

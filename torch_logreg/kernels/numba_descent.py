@@ -17,7 +17,7 @@ from torch_logreg.kernels.numba_dense import kernel
 # With less weighted variance than this, a column's curvature is lost in float32.
 _LEAST_VARIANCE, _LEAST_SHARE_OF_SQUARE = 1e-6, 1e-3
 _LEAST_WEIGHT = 1e-13  # of a row, as a share of all; it keeps `pushed` clear of underflow
-_SHARE_LEFT = 1e-4  # of the decrease, unless the goal asks for less
+SHARE_LEFT = 1e-4  # of the decrease, unless the goal asks for less
 _AT_REST = 0.97  # a coefficient at zero, with a slope under this share of its L1 strength
 
 
@@ -73,7 +73,7 @@ def descend(
                 slope[j] = gradient[j] - (mean[j] - centre[j]) * gradient[d]
                 if not variance[j] > max(_LEAST_VARIANCE, _LEAST_SHARE_OF_SQUARE * square):
                     return start, np.nan
-            bend = total * (_product(values, rows, first, last, pushed) - mean[j] * drift)
+            bend = total * (column_product(values, rows, first, last, pushed) - mean[j] * drift)
             here = slope[j] + bend + l2[j] * moved[j]
             resting[j] = theta[j] == 0 and abs(here) <= _AT_REST * l1[j]
             if theta[j] == 0 and abs(here) <= l1[j]:
@@ -93,7 +93,7 @@ def descend(
         gain += _leap(theta, moves, images, products, slope, l1)
 
         gained, rate, last_gain = gained + gain, min(gain / last_gain, 0.999), max(gain, 1e-300)
-        enough = max(_SHARE_LEFT * gained, 0.2 * goal)
+        enough = max(SHARE_LEFT * gained, 0.2 * goal)
         left = gain * max(rate / (1 - rate), 0.5)
         found = sweep > 0 and left <= enough and (hidden <= most_hidden or gained > hidden)
         if is_full and found:
@@ -186,7 +186,7 @@ def _moments(
 
 
 @kernel
-def _product(
+def column_product(
     values: np.ndarray, rows: np.ndarray | None, first: int, last: int, vector: np.ndarray
 ) -> float:
     total = float32(0) if rows is None else 0.0

@@ -90,10 +90,7 @@ class Estimator:
         if options.alpha:
             self._previous = parts
 
-        coef = torch.zeros(shape, dtype=torch.float64, device=X.device)
-        intercept = coef.new_zeros(len(coef))
-        for part, rows in zip(parts, outputs):
-            coef[rows], intercept[rows] = part.coefficients()
+        coef, intercept = _joined_coefficients(parts, outputs, shape, X.device)
         absent = _place_absent_classes(intercept, self.problems, self.dataset.rows.count)
         # Unlike processors may round differently, and every rank has to end with the same model.
         coef, intercept = self._as_on_the_first_rank(coef, intercept)
@@ -114,6 +111,19 @@ class Estimator:
             return [[0]]
         kept = present.nonzero()[:, 0].tolist()
         return [[k] for k in kept] if outcome.one_vs_rest else [kept]
+
+
+def _joined_coefficients(
+    parts: list[Solved], outputs: list[list[int]], shape: tuple[int, int], device: torch.device
+) -> tuple[Tensor, Tensor]:
+    if outputs == [list(range(shape[0]))]:
+        coef, intercept = parts[0].coefficients()
+        return coef.contiguous(), intercept
+    coef = torch.zeros(shape, dtype=torch.float64, device=device)
+    intercept = coef.new_zeros(len(coef))
+    for part, rows in zip(parts, outputs):
+        coef[rows], intercept[rows] = part.coefficients()
+    return coef, intercept
 
 
 def _report(

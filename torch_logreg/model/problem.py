@@ -72,10 +72,7 @@ class Problem:
     def objective(self, penalty: Penalty, left_out: Tensor | None = None) -> GlmObjective:
         scaling = self.scaling if left_out is None else self.scaling.without(left_out)
         # A column that is left out has no gradient; a ridge holds it at zero.
-        dead = torch.nn.functional.pad(
-            scaling.multiplier == 0, (0, 1), value=not scaling.has_intercept
-        )
-        penalty = replace(penalty, l2=penalty.l2.masked_fill(dead, 1.0))
+        penalty = Penalty(penalty.l2.maximum(scaling.idle), penalty.l1)
         sums = fastest_passes(self.rows, self.family, scaling)
         copies = self.copies if left_out is None else None
         objective = GlmObjective(sums, penalty, self.totals, self.reach, self.meter, copies)
@@ -85,7 +82,7 @@ class Problem:
         return objective
 
     def penalty(self, alpha: float, l1_ratio: float = 0.0, standardize: bool = True) -> Penalty:
-        units = (~self.constant).double() if standardize else self.scaling.multiplier
+        units = self.scaling.in_use if standardize else self.scaling.multiplier
         return Penalty.elastic_net(alpha, l1_ratio, units)
 
     def fallback_penalty(self, columns: Tensor) -> Penalty:

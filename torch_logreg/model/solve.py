@@ -170,7 +170,8 @@ def _heading(previous: Solved | None, options: Options) -> Tensor | None:
     theta = previous.solution.theta
     ahead = theta + math.log(options.alpha / previous.alpha) * previous.trend
     if options.l1_ratio:
-        ahead[:, :-1] *= ahead[:, :-1] * theta[:, :-1] > 0
+        signs = theta[:, :-1].sign()
+        ahead[:, :-1].mul_(signs).clamp_min_(0).mul_(signs)
     return ahead
 
 

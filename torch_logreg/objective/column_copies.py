@@ -17,7 +17,8 @@ from torch_logreg.data.sparse import SparseMatrix
 if TYPE_CHECKING:
     from torch_logreg.objective.screening import Screen
 
-_COPIED_VALUES = 2**17
+_LEAST_SCREENED_COLUMNS = 1000
+_PASSES_UNSCREENED = 4
 
 
 class NarrowColumns(NamedTuple):
@@ -34,12 +35,17 @@ class DenseCopies:
 
     def __init__(self, X: DenseMatrix, scaling: Scaling) -> None:
         self.X, self.scaling = X, scaling
-        self.screen: Screen | None = None
+        self._screen: Screen | None = None
         self._make_room(0)
 
-    def hold(self, wanted: Tensor) -> tuple[Tensor, Matrix]:
-        """The columns in the order of their places, and their copy, which overwrites the last."""
-        count, n, X = len(wanted), len(self.X), self.X
+    def will_hold(self, count: int) -> bool:
+        return count < self.X.shape[1]
+
+    def hold(self, wanted: Tensor) -> tuple[Tensor, Matrix, NarrowColumns]:
+        """The columns in the order of their places, and two copies, which overwrite the last."""
+        from torch_logreg.kernels.numba_columns import copy_columns
+
+        count, X, scaling = len(wanted), self.X, self.scaling
         if count > len(self._values):
             self._make_room(min(4 * count, X.shape[1]))
         self._columns[count:] = -1
@@ -48,42 +54,46 @@ class DenseCopies:
         is_missing[wanted.numpy()] = True
         places = np.flatnonzero(~is_missing[columns])
         is_missing[columns] = False
-        arriving = columns[places] = np.flatnonzero(is_missing)
-        size = max(_COPIED_VALUES // n, 8)
-        for start in range(0, len(places), size):
-            self._copy(*(torch.from_numpy(a[start : start + size]) for a in (arriving, places)))
+        columns[places] = np.flatnonzero(is_missing)
+        standardising = scaling.centre, scaling.multiplier
+        copy_columns(X.values, *standardising, columns, places, self._values, self._narrow)
 
-        held = torch.tensor(columns)
+        held = torch.from_numpy(columns.copy())
         shift = None if X.shift is None else X.shift[held]
-        return held, replace(X, values=self._values[:count].T, shift=shift)
+        copy = replace(X, values=torch.from_numpy(self._values[:count].T), shift=shift)
+        narrow = NarrowColumns(self._narrow.ravel(), None, self._spans[:count], np.zeros(count))
+        return held, copy, narrow
 
-    def narrow(self, held: Tensor) -> NarrowColumns:
-        spans = len(self.X) * (np.arange(len(held))[:, None] + np.arange(2))
-        return NarrowColumns(self._narrow.numpy().ravel(), None, spans, np.zeros(len(held)))
+    def screen(self, reach: Tensor, passes_so_far: float) -> "Screen | None":
+        """Made once it looks like repaying its copy of X."""
+        is_due = self.X.shape[1] >= _LEAST_SCREENED_COLUMNS and passes_so_far >= _PASSES_UNSCREENED
+        if self._screen is None and is_due:
+            from torch_logreg.objective.screening import Screen
+
+            self._screen = Screen(self.X, self.scaling, reach)
+        return self._screen
 
     def _make_room(self, count: int) -> None:
         self._columns = np.full(count, -1)
-        self._values = self.X.values.new_empty(count, len(self.X))
-        self._narrow = torch.empty(count, len(self.X), dtype=torch.float32, device="cpu")
-
-    def _copy(self, columns: Tensor, places: Tensor) -> None:
-        values = self.X.select(columns).values.T.contiguous()
-        self._values.index_copy_(0, places, values)
-        centred = values - self.scaling.centre[columns, None]
-        standardised = centred.mul_(self.scaling.multiplier[columns, None])
-        self._narrow.index_copy_(0, places, standardised.float())
+        self._spans = len(self.X) * (np.arange(count)[:, None] + np.arange(2))
+        # NumPy asks for huge pages, which torch does not.
+        self._values = np.empty((count, len(self.X)), self.X.values.numpy().dtype)
+        self._narrow = np.empty((count, len(self.X)), np.float32)
 
 
 class SparseCopies:
     def __init__(self, X: SparseMatrix, scaling: Scaling) -> None:
         self.X, self.scaling = X, scaling
 
-    def hold(self, wanted: Tensor) -> tuple[Tensor, Matrix]:
-        return wanted, self.X.select(wanted)
+    def will_hold(self, count: int) -> bool:
+        return True
 
-    def narrow(self, held: Tensor) -> NarrowColumns:
-        values, rows, spans, centre = self._transposed
-        return NarrowColumns(values, rows, spans[held.numpy()], centre[held.numpy()])
+    def hold(self, wanted: Tensor) -> tuple[Tensor, Matrix, NarrowColumns]:
+        (values, rows, spans, centre), held = self._transposed, wanted.numpy()
+        return wanted, self.X.select(wanted), NarrowColumns(values, rows, spans[held], centre[held])
+
+    def screen(self, reach: Tensor, passes_so_far: float) -> None:
+        return None
 
     @cached_property
     def _transposed(self) -> NarrowColumns:

@@ -25,7 +25,7 @@ from torch_logreg.objective.partial_hessian import partial_softmax_hessian
 from torch_logreg.objective.passes import CurvatureRule, Passes
 from torch_logreg.objective.preconditioner import diagonal_preconditioner, kronecker_preconditioner
 from torch_logreg.objective.targets import TargetTotals
-from torch_logreg.objective.working_set import WorkingSet
+from torch_logreg.objective.working_set import WorkingSet, working_set
 
 # A sparse multiply-add costs about this many dense ones.
 _SPARSE_COST = 16
@@ -202,7 +202,7 @@ class GlmObjective:
         return (self.on(batch, totals) for batch in self.rows.batches(size, generator))
 
     def working_set(self, columns: Tensor) -> WorkingSet:
-        return WorkingSet(self, columns)
+        return working_set(self, columns)
 
     def restrict(self, columns: Tensor, copy: Matrix | None = None) -> Self:
         """In some columns of theta, the intercept last. There may be a `copy` of them already."""

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.data.scaling import Scaling
-from torch_logreg.kernels import numba_screen
+from torch_logreg.kernels import numba_columns
 from torch_logreg.objective.passes import spread
 
 _COPIED_VALUES = 2**20
@@ -29,29 +29,33 @@ class Screen:
         step = reach[:-1] / _LARGEST
         factor = torch.where(step > 0, scaling.multiplier / step, 0.0)
         self.X, self.scaling, self.step = X, scaling, step.numpy()
-        self.copy = numba_screen.narrowed(X.values, scaling.centre, factor)
-        self.lengths = (1.01 * numba_screen.lengths(self.copy) + math.sqrt(len(X))) * self.step
+        self.copy, every = np.empty(X.shape[::-1], np.int16), np.arange(X.shape[1])
+        numba_columns.copy_columns(X.values, scaling.centre, factor, every, every, None, self.copy)
+        self.lengths = (1.01 * numba_columns.lengths(self.copy) + math.sqrt(len(X))) * self.step
         self.residual, self.bounds = np.zeros(len(X)), np.zeros(X.shape[1])
 
-    def bound_gradient(self, residual: Tensor, limits: Tensor) -> tuple[Tensor, float]:
-        """At least the size of `residual.T @ standardised X`, and that itself if over `limits`.
+    def bound_gradient(self, residual: np.ndarray, limits: np.ndarray) -> tuple[np.ndarray, float]:
+        """At least the size of `residual @ standardised X`, and that itself if over `limits`.
 
         Also gives the share of a pass that was read.
         """
-        new, old, limit = residual.numpy().ravel(), self.residual, limits.numpy()
-        shrinkage = abs((new * old).sum()) / ((old * old).sum() or 1.0)
-        moved = math.sqrt(np.square(new - shrinkage * old).sum())
+        old, size = self.residual, abs(residual).sum() or 1.0
+        shrinkage = abs((residual * old).sum()) / ((old * old).sum() or 1.0)
+        moved = math.sqrt(np.square(residual - shrinkage * old).sum())
         bounds = shrinkage * self.bounds + moved * self.lengths
 
-        read, size = np.flatnonzero(bounds > _READ_FROM * limit), abs(new).sum() or 1.0
-        steps = abs(numba_screen.products(self.copy, read, new / size)) + _STEPS_OF_ERROR
+        read = np.flatnonzero(bounds > _READ_FROM * limits)
+        steps = abs(numba_columns.products(self.copy, read, residual / size)) + _STEPS_OF_ERROR
         bounds[read] = steps * size * self.step[read]
-        self.residual, self.bounds = new, bounds
+        self.residual, self.bounds = residual, bounds
 
-        gradient, doubtful = torch.tensor(bounds), torch.from_numpy(np.flatnonzero(bounds > limit))
-        for start in range(0, len(doubtful), count := max(_COPIED_VALUES // len(new), 1)):
+        gradient, doubtful = bounds.copy(), np.flatnonzero(bounds > limits)
+        for start in range(0, len(doubtful), count := max(_COPIED_VALUES // len(residual), 1)):
             columns = doubtful[start : start + count]
-            sums = spread(self.X.select(columns).in_float64(), residual)
-            gradient[columns] = self.scaling.select(columns).pull_back(sums)[0, :-1]
+            gradient[columns] = self._exactly(torch.from_numpy(columns), torch.from_numpy(residual))
         share = len(read) * 2 / self.X.values.element_size() + len(doubtful)
         return gradient, share / len(bounds)
+
+    def _exactly(self, columns: Tensor, residual: Tensor) -> np.ndarray:
+        sums = spread(self.X.select(columns).in_float64(), residual[:, None])
+        return self.scaling.select(columns).pull_back(sums)[0, :-1].numpy()

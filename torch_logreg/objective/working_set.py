@@ -1,72 +1,108 @@
 """An L1 objective in a few of its columns, and the way back to all of them."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torch_logreg.core.objective import Effort, Point
-from torch_logreg.objective.column_copies import DenseCopies
+from torch_logreg.kernels.backend import FUSED_FAMILIES
+from torch_logreg.objective.column_copies import ColumnCopies
 
 if TYPE_CHECKING:
     from torch_logreg.objective.glm import GlmObjective
 
-_LEAST_SCREENED_COLUMNS = 1000
-_PASSES_BEFORE_SCREENING = 4
+
+def working_set(whole: "GlmObjective", columns: Tensor) -> "WorkingSet":
+    copies = whole.copies
+    if copies is not None and whole.family.outputs == 1 and copies.will_hold(len(columns) - 1):
+        return CompiledWorkingSet(whole, columns, copies)
+    is_everything = len(columns) == len(whole.reach)
+    return WorkingSet(whole, columns, whole if is_everything else whole.restrict(columns))
 
 
 class WorkingSet:
     """Implements `core.objective.WorkingSet`, whose docstrings apply."""
 
-    def __init__(self, whole: "GlmObjective", columns: Tensor) -> None:
-        self.whole, self.columns, self._is_held = whole, columns, False
-        self._copies = whole.copies if whole.family.outputs == 1 else None
-        is_everything = len(columns) == len(whole.reach)
-        if self._copies is None or (is_everything and isinstance(self._copies, DenseCopies)):
-            self.objective = whole if is_everything else whole.restrict(columns)
-        else:
-            held, copy = self._copies.hold(columns[:-1])
-            self.columns, self._is_held = torch.cat([held, columns[-1:]]), True
-            self.objective = whole.restrict(self.columns, copy)
+    def __init__(self, whole: "GlmObjective", columns: Tensor, objective: "GlmObjective") -> None:
+        self.whole, self.columns, self.objective = whole, columns, objective
 
     def descend(self, point: Point, effort: Effort) -> tuple[Tensor, float] | None:
-        if self._copies is None or not self._is_held:
-            return None
-        from torch_logreg.kernels.numba_descent import Model, descend
+        return None
 
-        objective, penalty, unit = self.objective, self.objective.penalty, self.objective.unit
-        curvature = objective.sums.row_curvatures(point.theta) / objective.totals.weight
-        objective.count_pass(2)
-        # In units of an ordinary logit, so that float32 has the range for any target.
-        vectors: Any = point.theta, point.gradient, penalty.l1
-        start, gradient, l1 = (vector.numpy().ravel() / unit for vector in vectors)
-        model = Model(start, gradient, l1, penalty.l2.numpy())
-        limits = effort.goal / unit**2, effort.most_hidden / unit**2, effort.most_passes
-        narrow = self._copies.narrow(self.columns[:-1])
-        theta, depth = descend(*narrow, curvature.numpy().ravel(), model, *limits)
-        if math.isnan(depth) or not math.isfinite(theta.sum()):
-            return None
-        return torch.from_numpy(theta * unit)[None], depth * unit**2
+    def sharpen(self, guess: Tensor, effort: Effort) -> Tensor:
+        return guess
 
     def widen(self, point: Point) -> Point:
-        whole, copies, columns = self.whole, self._copies, self.columns
-        if self.objective is whole:
+        if self.objective is self.whole:
             return point
-        theta = point.theta.new_zeros(len(point.theta), len(whole.reach))
-        theta.index_copy_(1, columns, point.theta)
-        worth_a_copy = (
-            len(whole.reach) > _LEAST_SCREENED_COLUMNS and whole.passes >= _PASSES_BEFORE_SCREENING
-        )
-        if not (isinstance(copies, DenseCopies) and copies.X.kernels() and worth_a_copy):
-            return whole.evaluate(theta)
-        from torch_logreg.objective.screening import Screen
+        return self.whole.evaluate(self.scatter(point.theta))
 
+    def scatter(self, values: Tensor) -> Tensor:
+        wide = values.new_zeros(len(values), len(self.whole.reach))
+        return wide.index_copy_(1, self.columns, values)
+
+
+class CompiledWorkingSet(WorkingSet):
+    """One output, with the columns copied for the Numba kernels.
+
+    Those work in units of an ordinary logit, so that float32 has the range for any target.
+    """
+
+    def __init__(self, whole: "GlmObjective", columns: Tensor, copies: ColumnCopies) -> None:
+        held, copy, self._narrow = copies.hold(columns[:-1])
+        columns = torch.cat([held, columns[-1:]])
+        super().__init__(whole, columns, whole.restrict(columns, copy))
+        penalty, self._unit, self._copies = self.objective.penalty, whole.unit, copies
+        assert penalty.l1 is not None
+        self._strengths = self._in_logits(penalty.l1), penalty.l2.numpy()
+
+    def descend(self, point: Point, effort: Effort) -> tuple[Tensor, float] | None:
+        from torch_logreg.kernels.numba_descent import Model, descend
+
+        objective, unit = self.objective, self._unit
+        curvature = objective.sums.row_curvatures(point.theta).numpy().ravel()
+        objective.count_pass(2)
+        model = Model(
+            self._in_logits(point.theta), self._in_logits(point.gradient), *self._strengths
+        )
+        limits = effort.goal / unit**2, effort.most_hidden / unit**2, effort.most_passes
+        theta, depth = descend(*self._narrow, curvature / objective.totals.weight, model, *limits)
+        if math.isnan(depth) or not math.isfinite(theta.sum()):
+            return None
+        return torch.from_numpy(theta[None] * unit), depth * unit**2
+
+    def sharpen(self, guess: Tensor, effort: Effort) -> Tensor:
+        objective, family = self.objective, FUSED_FAMILIES.get(type(self.objective.family))
+        if family is None:
+            return guess
+        from torch_logreg.kernels.numba_lasso import Targets, sharpen
+
+        block = next(objective.rows.chunks())
+        y = self._in_logits(block.y)
+        weight = np.ones(len(y)) if block.weight is None else block.weight.numpy().ravel()
+        offset = np.zeros(len(y)) if block.offset is None else self._in_logits(block.offset)
+        targets = Targets(family, y, weight / objective.totals.weight, offset)
+        objective.count_pass(4)
+        limits = effort.goal / self._unit**2, effort.most_passes
+        theta = sharpen(*self._narrow, targets, self._in_logits(guess), *self._strengths, *limits)
+        return torch.from_numpy(theta[None] * self._unit)
+
+    def widen(self, point: Point) -> Point:
+        whole, columns = self.whole, self.columns.numpy()
+        if (screen := self._copies.screen(whole.reach, whole.passes)) is None:
+            return super().widen(point)
         assert whole.penalty.l1 is not None
-        copies.screen = copies.screen or Screen(copies.X, whole.scaling, whole.reach)
-        residuals = self.objective.sums.row_residuals(point.theta) / whole.totals.weight
-        limits = whole.penalty.l1.index_fill(0, columns, math.inf)[:-1]
-        bounds, passes = copies.screen.bound_gradient(residuals, limits)
+        residuals = self.objective.sums.row_residuals(point.theta).numpy() / whole.totals.weight
+        limits = whole.penalty.l1.numpy().copy()
+        limits[columns] = math.inf
+        bounds, passes = screen.bound_gradient(residuals.ravel(), limits[:-1])
         whole.count_pass(passes)
-        gradient = torch.nn.functional.pad(bounds, (0, 1))[None]
-        return Point(theta, point.value, gradient.index_copy_(1, columns, point.gradient))
+        gradient = np.append(bounds, 0.0)[None]
+        gradient[:, columns] = point.gradient.numpy()
+        return Point(self.scatter(point.theta), point.value, torch.from_numpy(gradient))
+
+    def _in_logits(self, vector: Tensor) -> np.ndarray:
+        return vector.numpy().ravel() / self._unit

@@ -6,12 +6,13 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-import torch
 from torch import Tensor
 
-from torch_logreg.core.objective import Objective, Point, dot
+from torch_logreg.core.objective import Objective, Point, dot, largest
 from torch_logreg.solvers.auto import measuring_step
 from torch_logreg.solvers.iterate import Iterate, Step, Stopping, relative_gap
+
+_LONG_STEP = 0.3  # the most that one coefficient's change can move a logit
 
 
 class Status(StrEnum):
@@ -140,8 +141,9 @@ class _Judge:
             return False
         self.idle = 0 if gap < 0.9 * self.best_gap else self.idle + 1
         self.best_gap = min(gap, self.best_gap)
-        if (long := self._long(step)).any():
+        if not self.is_short(step):
             # Rounding makes long steps that turn this way and that. A real one keeps on.
+            long = (step.direction * self.objective.reach).abs() >= _LONG_STEP
             keeps_on = previous is None or (step.direction * previous.direction > 0)[long].any()
             if keeps_on or self.idle < 3:
                 return False
@@ -149,13 +151,9 @@ class _Judge:
         return self.idle >= 3 or self.stopping.at_rest(self.objective, point, step, taken=own)
 
     def is_short(self, step: Step) -> bool:
-        return not self._long(step).any()
-
-    def _long(self, step: Step) -> Tensor:
-        """Where the curvature may change along the step, which the gap assumes it does not.
+        """Whether the curvature stays the same along the step, as the gap assumes.
 
         One wild value in a column can make that column look far more curved than it soon will be.
         """
-        if self.objective.is_quadratic:
-            return torch.zeros_like(step.direction, dtype=torch.bool)
-        return step.direction.abs() * self.objective.reach >= 0.3
+        objective = self.objective
+        return objective.is_quadratic or largest(step.direction * objective.reach) < _LONG_STEP

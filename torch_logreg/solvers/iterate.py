@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from torch_logreg.core.objective import Objective, Point
+from torch_logreg.core.objective import Objective, Point, largest
 
 DEFAULT_TOLERANCE = 1e-7
 # The gap is relative to the objective, or to this where the fit is nearly perfect.
@@ -46,7 +46,7 @@ class Stopping:
         if not self.settle:
             return True
         limit = 1e-9 if not taken else 1e-6 if step.exact else 1e-7
-        return bool((step.direction.abs() <= limit * (point.theta.abs() + objective.unit)).all())
+        return largest(step.direction / point.theta.abs().add_(objective.unit)) <= limit
 
 
 def gap_scale(objective: Objective, point: Point) -> float:

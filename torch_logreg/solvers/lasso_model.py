@@ -24,6 +24,8 @@ _CHEAP_HESSIAN = 1e7
 _MODEST_HESSIAN = 1e9
 _WORK_OF_A_STEP = 2e7  # what its calls to torch cost
 _LEAST_PASSES, _MOST_PASSES = 20, 250
+_MOST_PASSES_ON_A_GUESS = 50
+_FLOAT32_GAP = 2e-13  # about the least that float32 columns can reach
 # From this much work in a pass, a problem is worth compiling for.
 _COMPILE_FROM = 4e6
 # A Hessian is out of date once one coefficient can have moved a logit by this much.
@@ -53,7 +55,7 @@ def pulls(objective: Objective, point: Point) -> Tensor:
     """Each gradient over its L1 strength. Above one, a coefficient leaves zero; inf if it has."""
     assert objective.penalty.l1 is not None
     pull = point.gradient.abs().div_(objective.penalty.l1).nan_to_num_(0.0)
-    pull[:, -1] = inf
+    pull[:, -1].fill_(inf)
     return pull.masked_fill_(point.theta.bool(), inf)
 
 
@@ -107,6 +109,16 @@ class LassoModel:
         # Columns that are too alike stay so, and a path only adds to them.
         experience.iterating_is_quick &= step.decrease < inf
         return step
+
+    def sharpen(self, guess: Tensor, before: Point) -> Tensor:
+        """Nearer to the minimum, so that one step is usually enough to confirm it."""
+        objective = self.objective
+        if not self.experience.iterating_is_quick or favours_hessians(objective.costs):
+            return guess
+        goal = max(
+            self.stopping.goal(objective, before), _FLOAT32_GAP * gap_scale(objective, before)
+        )
+        return self.within.sharpen(guess, Effort(goal, inf, _MOST_PASSES_ON_A_GUESS))
 
     def _coefficients_in_play(self, point: Point) -> Tensor:
         among = torch.ones_like(point.theta, dtype=torch.bool)

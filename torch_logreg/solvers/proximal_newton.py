@@ -6,7 +6,7 @@ from math import inf
 import torch
 from torch import Tensor
 
-from torch_logreg.core.objective import Objective, Point
+from torch_logreg.core.objective import Objective, Point, WorkingSet
 from torch_logreg.solvers.iterate import Iterate, Step, Stopping, relative_gap
 from torch_logreg.solvers.lasso_model import (
     Experience,
@@ -29,47 +29,53 @@ def proximal_newton(
     guess: Tensor | None = None,
 ) -> Iterator[Iterate]:
     """`guess` is where a path of fits is heading."""
-    size, was_stuck, pull = 0.0, False, pulls(objective, point).amax(0)
+    size, was_stuck = 0.0, False
     while True:
-        within = objective.working_set(_columns_to_work_on(objective, pull))
-        inner, columns = within.objective, within.columns
-        model, at, start = LassoModel(within, stopping, experience), None, point.theta[:, columns]
+        within = objective.working_set(_columns_to_work_on(objective, point))
+        inner, model = within.objective, LassoModel(within, stopping, experience)
+        holds_all = _holds_all_that_pull(within, point)
+        at, start = None, point.theta.index_select(1, within.columns)
         if guess is not None:
-            at, guess = inner.evaluate(guess[:, columns]), None
+            guess = guess.index_select(1, within.columns)
+            at, guess = inner.evaluate(model.sharpen(guess, point) if holds_all else guess), None
         if at is None or not at.value < point.value:  # afresh, for the true gradient
             at = inner.evaluate(start)
-        step, holds_all = model.step(at), _holds_all_that_pull(pull, columns)
-        knows_gap = holds_all and at.theta is start
+        step, knows_gap = model.step(at), holds_all and at.theta is start
         while True:
-            direction = torch.zeros_like(point.theta).index_copy_(1, columns, step.direction)
             decrease = step.decrease if knows_gap else inf
-            yield Iterate(point, Step(direction, decrease, step.exact), size)
+            yield Iterate(point, Step(within.scatter(step.direction), decrease, step.exact), size)
 
+            size = 1.0  # of the move to the guess, if that proves to be enough
             for _ in range(1 if inner is objective else _MOST_INNER_STEPS):
+                if at.theta is not start and _is_enough(inner, at, step, stopping, holds_all):
+                    break
                 if (found := line_search(inner, at, step.direction)) is None:
                     break
                 at, size = found
                 step = model.step(at)
-                gap = relative_gap(inner, at, step)
-                if gap <= stopping.tolerance and stopping.at_rest(inner, at, step):
-                    break
-                if not holds_all and gap < 1e-3:
-                    break
             if at.theta.equal(start):
                 if was_stuck or (knows_gap and step.decrease < inf):
                     return
                 # The set may have been chosen by mere bounds, or the step left unfinished.
                 point, was_stuck = objective.evaluate(point.theta), True
-                pull = pulls(objective, point).amax(0)
                 break
             point, start, was_stuck = within.widen(at), at.theta, False
-            pull = pulls(objective, point).amax(0)
-            knows_gap = holds_all = _holds_all_that_pull(pull, columns)
+            knows_gap = holds_all = _holds_all_that_pull(within, point)
             if not holds_all:
                 break
 
 
-def _columns_to_work_on(objective: Objective, pull: Tensor) -> Tensor:
+def _is_enough(inner: Objective, at: Point, step: Step, stopping: Stopping, is_last: bool) -> bool:
+    """Whether to stop work on a set of columns. One that will have to grow is left rough."""
+    gap = relative_gap(inner, at, step)
+    if not is_last and gap < 1e-3:
+        return True
+    return gap <= stopping.tolerance and stopping.at_rest(inner, at, step)
+
+
+def _columns_to_work_on(objective: Objective, point: Point) -> Tensor:
+    pull = pulls(objective, point)
+    pull = pull[0] if len(pull) == 1 else pull.amax(0)
     columns, costs = strongest(pull), objective.costs
     is_large, is_tall = costs.pass_work > _LARGE_PASS, favours_hessians(costs)
     # A copy of most of the columns saves little time and could double the memory. Where there are
@@ -79,5 +85,7 @@ def _columns_to_work_on(objective: Objective, pull: Tensor) -> Tensor:
     return columns
 
 
-def _holds_all_that_pull(pull: Tensor, columns: Tensor) -> bool:
-    return bool(pull.index_fill(0, columns, 0.0).max() <= 1)
+def _holds_all_that_pull(within: WorkingSet, point: Point) -> bool:
+    assert within.whole.penalty.l1 is not None
+    excess = point.gradient.abs().sub_(within.whole.penalty.l1)
+    return excess.index_fill_(1, within.columns, 0.0).max().item() <= 0
