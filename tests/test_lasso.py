@@ -9,6 +9,7 @@ from conftest import DEVICES
 
 import torch_logreg as tl
 from torch_logreg.core.objective import Effort
+from torch_logreg.kernels.numba_descent import Model, descend
 from torch_logreg.model.dataset import prepare
 from torch_logreg.model.problem import pose
 from torch_logreg.objective.screening import Screen
@@ -131,6 +132,28 @@ def test_a_tall_path_steers_by_samples_of_rows(device):
     path = tl.fit_path(X, y, np.geomspace(1e-2, 5e-3, 8), l1_ratio=0.5, tol=1e-9, device=device)
     assert all(r.converged and violation(r, "binomial", X, y) < 0.01 for r in path[::7])
     assert path[-1].passes < 5 * len(path)
+
+
+@pytest.mark.parametrize("columns", [1, 2, 3, 6, 20])
+def test_coordinate_descent_gains_what_it_claims(columns):
+    """With few columns in use, a sweep may begin at the very minimum."""
+    for seed in range(100):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((300, columns)) + rng.choice([0, 1, 3]) * rng.normal(size=(300, 1))
+        X = (np.sign(X) if seed % 2 else X).astype(np.float32)
+        design, curvature = np.column_stack([X, np.ones(300)]), rng.uniform(0.01, 0.25, 300) / 300
+        hessian = design.T @ (design * curvature[:, None])
+        l1 = np.append(np.full(columns, rng.choice([1e-3, 0.1])), 0)
+        start = rng.standard_normal(columns + 1) * (rng.random(columns + 1) < 0.4)
+        off = 10 ** rng.uniform(-5, 0) * rng.standard_normal(columns + 1)
+        gradient = hessian @ off - l1 * np.where(start, np.sign(start), rng.uniform(-1, 1))
+
+        spans = 300 * (np.arange(columns)[:, None] + np.arange(2))
+        data = X.T.ravel(), None, spans, np.zeros(columns), curvature
+        theta, depth = descend(*data, Model(start, gradient, l1, 0 * l1), 1e-15, 1e-11, 250)
+        move = theta - start
+        change = move @ (gradient + hessian @ move / 2) + l1 @ (abs(theta) - abs(start))
+        assert depth == pytest.approx(-change, rel=1e-3, abs=1e-15)
 
 
 def test_the_screen_never_understates_a_gradient():

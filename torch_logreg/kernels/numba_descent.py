@@ -18,6 +18,8 @@ from torch_logreg.kernels.numba_dense import kernel
 _LEAST_VARIANCE, _LEAST_SHARE_OF_SQUARE = 1e-6, 1e-3
 _LEAST_WEIGHT = 1e-13  # of a row, as a share of all; it keeps `pushed` clear of underflow
 SHARE_LEFT = 1e-4  # of the decrease, unless the goal asks for less
+# A sweep's image is a difference of two float32 sums. Under this share of their square, it is noise.
+_LEAST_MOVE = 1e-7
 _AT_REST = 0.97  # a coefficient at zero, with a slope under this share of its L1 strength
 
 
@@ -117,7 +119,7 @@ def _products_of_moves(
     """`moves @ Hessian @ moves.T`, on and above the diagonal."""
     products = np.zeros((3, 3))
     for a in range(3):
-        for b in range(max(a, 1), 3):
+        for b in range(a, 3):
             rows, ridge, drift_a, drift_b = float32(0), 0.0, 0.0, 0.0
             for i in range(len(inverse_weight)):
                 rows += images[a, i] * inverse_weight[i] * images[b, i]
@@ -148,7 +150,7 @@ def _leap(
         along_new += with_lasso * moves[1, j]
         along_old += with_lasso * moves[2, j]
     new, both, old = products[1, 1], products[1, 2], products[2, 2]
-    if at_a_kink or not new > 0:
+    if at_a_kink or not new > _LEAST_MOVE * products[0, 0]:
         moves[2, :], images[2, :] = 0.0, 0.0
         return 0.0
     a, b, determinant = -along_new / new, 0.0, new * old - both * both
