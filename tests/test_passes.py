@@ -14,6 +14,7 @@ from torch_logreg.data.convert import as_matrix
 from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.model.dataset import prepare
 from torch_logreg.model.problem import pose
+from torch_logreg.objective.fused import FusedPasses
 from torch_logreg.objective.partial_hessian import partial_softmax_hessian
 
 FAMILIES = ["binomial", "multinomial", "poisson", "gaussian"]
@@ -107,6 +108,8 @@ def test_sums(device, backend, family, storage, dtype, extras):
     sums = check(family, storage, dtype, device, backend, extras=extras)
     if family != "multinomial" and storage in ("rows", "columns"):
         assert sums.path == backend
+    if family != "multinomial" and storage == "sparse":
+        assert isinstance(sums, FusedPasses) == (backend == "numba")
 
 
 @pytest.mark.parametrize("dtype", [torch.float16, torch.bfloat16], ids=str)

@@ -31,6 +31,7 @@ class Costs:
     preconditioner_work: float
     kept_rows: int  # where each pass means reading a file or waiting for ranks, the rows at hand
     is_sharded: bool
+    has_sparse_hessian: bool  # summed entry by entry, and not as a product of matrices
 
 
 @dataclass(frozen=True)

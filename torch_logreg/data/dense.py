@@ -48,7 +48,6 @@ class DenseMatrix(Matrix):
         return self.values.numel()
 
     def kernels(self) -> ModuleType | None:
-        """The compiled passes that can read these values where they lie, if any."""
         values = self.values
         if self.backend == "torch" or not values.numel():
             return None
@@ -58,6 +57,10 @@ class DenseMatrix(Matrix):
         else:
             readable = torch.promote_types(values.dtype, torch.float32) == self.dtype
         return import_module(f"torch_logreg.kernels.{self.backend}_dense") if readable else None
+
+    @property
+    def operands(self) -> tuple[Tensor, Tensor | None]:
+        return self.values, self.shift
 
     def product(self, slopes: Tensor) -> Tensor:
         return row_products(self.dense(), slopes.to(self.dtype))

@@ -3,6 +3,7 @@
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
 from functools import reduce
+from types import ModuleType
 from typing import Any, Self
 
 import torch
@@ -36,6 +37,15 @@ class Matrix(ABC):
     @abstractmethod
     def stored(self) -> int:
         """How many values a pass reads."""
+
+    def kernels(self) -> ModuleType | None:
+        """The compiled passes that can read these values where they lie, if any."""
+        return None
+
+    @property
+    def operands(self) -> tuple[Any, ...]:
+        """The arguments that stand for this matrix in those passes."""
+        return ()
 
     @abstractmethod
     def product(self, slopes: Tensor) -> Tensor:

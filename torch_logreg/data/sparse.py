@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
+from types import ModuleType
 from typing import TYPE_CHECKING, Any, Self, cast
 
 import torch
@@ -160,6 +161,13 @@ class CompiledSparseMatrix(SparseMatrix):
     def _csr(self) -> "Csr":
         arrays = self.starts.long(), self.columns.int(), self.values
         return _kernels().Csr(*(array.contiguous().numpy() for array in arrays), self.width)
+
+    def kernels(self) -> ModuleType:
+        return cast(ModuleType, _kernels())
+
+    @property
+    def operands(self) -> tuple["Csr"]:
+        return (self._csr,)
 
     def product(self, slopes: Tensor) -> Tensor:
         return _kernels().product(self._csr, slopes.double())

@@ -38,20 +38,22 @@ def loss_and_gradient(
     `logits`, if given, is filled on the way.
     """
     values, centre = X.numpy(), None if shift is None else shift.to(X.dtype).numpy()
-    targets, empty = y.numpy().ravel(), np.empty(0)
-    weights = empty if weight is None else weight.numpy().ravel()
-    offsets = empty if offset is None else offset.numpy().ravel()
-    kept = empty if logits is None else logits.numpy().ravel()
+    per_row = flat_or_empty(y, weight, offset, logits)
     w, b = slopes.to(X.dtype).numpy().ravel(), float(intercept)
     by_rows = X.is_contiguous()
     fused, matrix = (_pass_by_rows, values) if by_rows else (_pass_by_columns, values.T)
 
     def task(start: int, stop: int) -> np.ndarray:
-        return fused(family, matrix, centre, targets, weights, offsets, kept, w, b, start, stop)
+        return fused(family, matrix, centre, *per_row, w, b, start, stop)
 
     per_thread = _RANGES_PER_THREAD if len(X) > 50_000 else 1
     total = torch.from_numpy(reduce(np.add, over_ranges(task, len(X), per_thread)))
     return total[-1], total[None, :-1]
+
+
+def flat_or_empty(*columns: Tensor | None) -> list[np.ndarray]:
+    """An empty array in place of None, so that one compiled kernel serves both."""
+    return [np.empty(0) if column is None else column.numpy().ravel() for column in columns]
 
 
 def moments(X: Tensor, weight: Tensor | None) -> Tensor:
@@ -74,7 +76,7 @@ def combine_moments(parts: list[np.ndarray]) -> Tensor:
 
 
 @kernel
-def _finish_rows(
+def finish_rows(
     family: int,
     z: np.ndarray,
     y: np.ndarray,
@@ -173,7 +175,7 @@ def _pass_by_rows(
             gradient[j] = 0
 
         per_row = y[rows], weight[rows], offset[rows], kept[rows]
-        _finish_rows(family, z, *per_row, loss, residual, total)
+        finish_rows(family, z, *per_row, loss, residual, total)
         residual[rows.stop - rows.start :] = 0  # the repeated rows
         behind, quarter_behind = ahead, quarter
     return total
@@ -210,7 +212,7 @@ def _pass_by_columns(
             z[i] = narrow[i] + intercept
 
         per_row = y[rows], weight[rows], offset[rows], kept[rows]
-        _finish_rows(family, z, *per_row, loss, residual, total)
+        finish_rows(family, z, *per_row, loss, residual, total)
 
         for i in range(size):
             narrow[i] = residual[i]

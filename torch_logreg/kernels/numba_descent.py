@@ -18,7 +18,7 @@ from torch_logreg.kernels.numba_dense import kernel
 _LEAST_VARIANCE, _LEAST_SHARE_OF_SQUARE = 1e-6, 1e-3
 _LEAST_WEIGHT = 1e-13  # of a row, as a share of all; it keeps `pushed` clear of underflow
 SHARE_LEFT = 1e-4  # of the decrease, unless the goal asks for less
-# A sweep's image is a difference of two float32 sums. Under this share of their square, it is noise.
+# A sweep's image is a difference of two float32 sums, and noise under this share of their square.
 _LEAST_MOVE = 1e-7
 _AT_REST = 0.97  # a coefficient at zero, with a slope under this share of its L1 strength
 

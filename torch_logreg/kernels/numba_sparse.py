@@ -7,11 +7,13 @@ import torch
 from numba import njit, uint64
 from torch import Tensor
 
-from torch_logreg.kernels.numba_dense import combine_moments
+from torch_logreg.kernels.numba_dense import combine_moments, finish_rows, flat_or_empty
 from torch_logreg.kernels.threads import over_ranges
 
-# Indices are cast to unsigned, which spares a check for negative ones on every access.
-_kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"})
+# Indices are cast to unsigned, which spares a check for negative ones on every access. Rows are
+# too short for reordered sums to pay.
+_kernel = njit(cache=True, nogil=True, fastmath={"contract"})
+_BLOCK_ROWS = 64  # whose entries are still in the cache when they are read again
 
 
 class Csr(NamedTuple):
@@ -25,6 +27,23 @@ class Csr(NamedTuple):
     @property
     def height(self) -> int:
         return len(self.starts) - 1
+
+
+def loss_and_gradient(
+    family: int,
+    X: Csr,
+    y: Tensor,
+    weight: Tensor | None,
+    offset: Tensor | None,
+    slopes: Tensor,
+    intercept: Tensor,
+    logits: Tensor | None = None,
+) -> tuple[Tensor, Tensor]:
+    """As in `numba_dense`."""
+    given = *flat_or_empty(y, weight, offset, logits), slopes.numpy().ravel(), float(intercept)
+    parts = over_ranges(lambda a, b: _fused_pass(family, *X[:3], *given, a, b), X.height)
+    total = torch.from_numpy(sum(parts[1:], parts[0]))
+    return total[-1], total[None, :-1]
 
 
 def product(X: Csr, slopes: Tensor) -> Tensor:
@@ -78,6 +97,39 @@ def pack(dense: np.ndarray, most: int) -> Csr | None:
 def _allocate(counts: np.ndarray, dtype: np.dtype, width: int) -> Csr:
     starts = np.cumsum(counts)
     return Csr(starts, np.empty(starts[-1], np.int32), np.empty(starts[-1], dtype), width)
+
+
+@_kernel
+def _fused_pass(
+    family: int,
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    y: np.ndarray,
+    weight: np.ndarray,
+    offset: np.ndarray,
+    kept: np.ndarray,
+    w: np.ndarray,
+    intercept: float,
+    start: int,
+    stop: int,
+) -> np.ndarray:
+    z, loss, residual = np.zeros(_BLOCK_ROWS), np.zeros(_BLOCK_ROWS), np.zeros(_BLOCK_ROWS)
+    total = np.zeros(len(w) + 2)
+    for first in range(start, stop, _BLOCK_ROWS):
+        rows = slice(first, min(first + _BLOCK_ROWS, stop))
+        for i in range(first, rows.stop):
+            logit = intercept
+            for at in range(uint64(starts[i]), uint64(starts[i + 1])):
+                logit += values[at] * w[uint64(columns[at])]
+            z[i - first] = logit
+        per_row = y[rows], weight[rows], offset[rows], kept[rows]
+        finish_rows(family, z, *per_row, loss, residual, total)
+        for i in range(first, rows.stop):
+            own = residual[i - first]
+            for at in range(uint64(starts[i]), uint64(starts[i + 1])):
+                total[uint64(columns[at])] += values[at] * own
+    return total
 
 
 @_kernel
@@ -205,12 +257,11 @@ def _copy_kept(
     start: int,
     stop: int,
 ) -> None:
-    to = new_starts[start]
-    for at in range(uint64(starts[start]), uint64(starts[stop])):
+    at, to, end = uint64(starts[start]), uint64(new_starts[start]), uint64(new_starts[stop])
+    while to < end:  # each entry is written, and then kept or not: a branch would be mispredicted
         j = position[uint64(columns[at])]
-        if j >= 0:
-            new_columns[to], new_values[to] = j, values[at]
-            to += 1
+        new_columns[to], new_values[to] = j, values[at]
+        at, to = at + uint64(1), to + uint64(j >= 0)
 
 
 @_kernel

@@ -17,7 +17,7 @@ from torch_logreg.objective.few_classes import FewClassPasses
 from torch_logreg.objective.passes import Passes
 from torch_logreg.objective.small import SmallPasses, is_small
 
-# Up to here, writing the logits down costs a pass nothing, and spares one for the curvature.
+# Up to here, writing the logits down costs a dense pass nothing, and spares one for the curvature.
 _MOST_KEPT_ROWS = 2**17
 
 
@@ -28,18 +28,18 @@ def fastest_passes(rows: Rows, family: Family, scaling: Scaling) -> Passes:
             return SmallPasses(rows, family, scaling)
         if type(family) is Categorical and X.backend == "numba" and X.kernels():
             return FewClassPasses(rows, family, scaling)
-        if type(family) in FUSED_FAMILIES and (kernels := X.kernels()):
-            return FusedPasses(rows, family, scaling, kernels)
         if type(family) is Categorical and X.backend == "triton" and X.dtype == torch.float32:
             from torch_logreg.objective.gpu_softmax import MOST_CLASSES, GpuSoftmaxPasses
 
             if family.outputs <= MOST_CLASSES and X.stored and scaling.has_intercept:
                 return GpuSoftmaxPasses(rows, family, scaling)
+    if type(family) in FUSED_FAMILIES and (kernels := X.kernels()):
+        return FusedPasses(rows, family, scaling, kernels)
     return Passes(rows, family, scaling)
 
 
 class FusedPasses(Passes):
-    """One output on dense rows: logits, loss and gradient from a single read of X."""
+    """One output: logits, loss and gradient from a single read of X."""
 
     def __init__(self, rows: Rows, family: Family, scaling: Scaling, kernels: ModuleType) -> None:
         super().__init__(rows, family, scaling)
@@ -51,7 +51,8 @@ class FusedPasses(Passes):
 
     def loss_and_gradient(self, theta: Tensor, rough: bool = False) -> tuple[Tensor, Tensor]:
         family, rows = FUSED_FAMILIES[type(self.family)], self.rows
-        if not (rows.resident and self.path == "numba" and rows.count <= _MOST_KEPT_ROWS):
+        is_worth_keeping = rows.like.sparse or rows.count <= _MOST_KEPT_ROWS
+        if not (self.keeps_logits and self.path == "numba" and is_worth_keeping):
             return self._fused(family, rows.chunks(), theta)
         logits = theta.new_empty(rows.count, 1)
         sums = self._fused(family, rows.chunks(), theta, logits)
@@ -73,8 +74,7 @@ class FusedPasses(Passes):
         slopes, intercept = self.scaling.unscale(theta)
 
         def sums(chunk: Block) -> tuple[Tensor, Tensor]:
-            assert isinstance(chunk.X, DenseMatrix)
-            columns = chunk.X.values, chunk.X.shift, chunk.y, chunk.weight, chunk.offset
+            columns = *chunk.X.operands, chunk.y, chunk.weight, chunk.offset
             return self.kernels.loss_and_gradient(family, *columns, slopes, intercept, *logits)
 
         loss, gradient = self.rows.total(map(sums, chunks))

@@ -105,7 +105,7 @@ class GlmObjective:
         width, rows = X.shape[1] + 1, min(self._preconditioner_rows, n)
         preconditioner = (rows + width) * width**2 if rows else n * k * per_row * cost
         work = 2 * n * k * per_row * cost, hessian + size**3 / 3, preconditioner
-        return Costs(n, *work, self.rows.kept_rows, self.rows.ranks.joined)
+        return Costs(n, *work, self.rows.kept_rows, self.rows.ranks.joined, compiled_gram)
 
     def evaluate(self, theta: Tensor, rough: bool = False) -> Point:
         self.count_pass()

@@ -68,8 +68,8 @@ def strongest(pull: Tensor) -> Tensor:
 
 def favours_hessians(costs: Costs) -> bool:
     """With many rows and few columns, a Hessian costs less than the sweeps that it spares."""
-    is_cheap = costs.hessian_work / _HESSIAN_SPEED <= 8 * costs.pass_work
-    return is_cheap and costs.pass_work >= _COMPILE_FROM
+    most = 3 if costs.has_sparse_hessian else 8 * _HESSIAN_SPEED
+    return costs.hessian_work <= most * costs.pass_work and costs.pass_work >= _COMPILE_FROM
 
 
 class LassoModel:
