@@ -47,6 +47,7 @@ def skglm(X: Any, y: Any, alpha: Any, tol: float) -> Fit:
     from skglm import SparseLogisticRegression
 
     model, fits = SparseLogisticRegression(tol=tol, warm_start=True, max_iter=100), []
+    X = X.tocsc() if hasattr(X, "tocsc") else X
     for strength in alpha:
         model.set_params(alpha=strength).fit(X, y)
         fits.append((model.coef_.copy(), np.copy(model.intercept_)))
@@ -58,6 +59,8 @@ def adelie(X: Any, y: Any, alpha: Any, tol: float) -> Fit:
 
     import adelie as ad
 
+    if hasattr(X, "tocsc"):
+        X = ad.matrix.sparse(X.tocsc(), n_threads=os.cpu_count())
     state = ad.grpnet(
         X, ad.glm.binomial(y.astype(float)), lmda_path=alpha, tol=tol, irls_tol=tol,
         early_exit=False, progress_bar=False, n_threads=os.cpu_count(),
@@ -121,5 +124,6 @@ PEERS = {
     "lasso": ["skglm", "adelie", "glum", "scikit-learn liblinear"],
     "lasso_small": ["skglm", "adelie"],
     "lasso_tall": ["adelie", "glum", "skglm"],
+    "lasso_text": ["adelie", "skglm", "scikit-learn liblinear"],
     "small": [*_DENSE_BINARY, "scikit-learn liblinear"],
 }

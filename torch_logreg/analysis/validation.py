@@ -1,8 +1,10 @@
 """Fitting on some rows and scoring on others, for one alpha or a grid of them."""
 
+import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -62,50 +64,68 @@ def fit_folds(
     checkpoint: Checkpoint,
 ) -> list[Fold]:
     """`watch(fold, held_out)` is called as each fit starts, and may return a callback for it."""
-    folds = []
-    for number, (fitted, held_out) in enumerate(splits):
-        own, X = options, fitted.rows.like
-        if options.tol is None and fitted.rows.stored * whole.outcome.family.outputs > _SMALL_FOLD:
-            own = replace(own, tol=_FOLD_TOLERANCE)
-        if options.target_log_likelihood is not None:
-            share = fitted.rows.count / whole.rows.count
-            own = replace(own, target_log_likelihood=share * options.target_log_likelihood)
-        try:
-            estimator = Estimator(fitted)
-        except NoVariation as flat:
-            constant = flat.intercept.new_zeros(1, X.shape[1]), flat.intercept
-            folds.append(Fold(held_out, [constant] * len(alphas), [True] * len(alphas), True))
-            continue
 
+    def fit_fold(number: int, split: tuple[Dataset, Dataset]) -> Fold:
+        fitted, held_out = split
         name = f"fold {number}"
         if checkpoint.changed is not None and held_out.rows.resident:
             # A splitter without a seed holds out other rows when the run is resumed.
             name += f" without {Digest.of(next(held_out.rows.chunks())).content:x}"
-        fits: list[tuple[Tensor, Tensor]] = []
-        took_fallback, converged = [], True
-        for at, alpha in enumerate(alphas):
-            # A fold may be separated where the whole is not. It then takes the fallback.
-            if alpha == 0 and not options.runs_for_a_budget:
-                own = replace(own, alpha=None, l1_ratio=0.0)
-            else:
-                own = replace(own, alpha=alpha)
-            saved, callback = checkpoint.within(f"{name} at {at}"), watch(number, held_out)
-            if not (fit := saved.read()):
-                resumed = fits and alpha and not estimator.is_warm
-                estimate = estimator.fit(
-                    replace(own, init=fits[-1]) if resumed else own, callback, saved
-                )
-                parts = estimate.parts
-                fell_back = any(part.alpha > 0 and not alpha for part in parts)
-                finished = all(part.solution.status is Status.CONVERGED for part in parts)
-                flags = torch.tensor([fell_back, finished])
-                fit = {"coef": estimate.coef, "intercept": estimate.intercept, "flags": flags}
-                saved.write(**fit)
-            fits.append((fit["coef"].to(X.device), fit["intercept"].to(X.device)))
-            took_fallback.append(bool(fit["flags"][0]))
-            converged &= bool(fit["flags"][1])
-        folds.append(Fold(held_out, fits, took_fallback, converged))
-    return folds
+        checkpoints = [checkpoint.within(f"{name} at {at}") for at in range(len(alphas))]
+        own, watch_one = _for_a_fold(options, fitted, whole), partial(watch, number, held_out)
+        return _fit_along(fitted, held_out, own, alphas, watch_one, checkpoints)
+
+    # Unlike a loop, map lets go of one fold's rows before the next are copied.
+    return list(map(fit_fold, itertools.count(), splits))
+
+
+def _for_a_fold(options: Options, fitted: Dataset, whole: Dataset) -> Options:
+    if options.tol is None and fitted.rows.stored * whole.outcome.family.outputs > _SMALL_FOLD:
+        options = replace(options, tol=_FOLD_TOLERANCE)
+    if options.target_log_likelihood is not None:
+        share = fitted.rows.count / whole.rows.count
+        options = replace(options, target_log_likelihood=share * options.target_log_likelihood)
+    return options
+
+
+def _fit_along(
+    fitted: Dataset,
+    held_out: Dataset,
+    options: Options,
+    alphas: Sequence[float | None],
+    watch: Callable[[], Callback | None],
+    checkpoints: list[Checkpoint],
+) -> Fold:
+    X = fitted.rows.like
+    try:
+        estimator = Estimator(fitted)
+    except NoVariation as flat:
+        constant = flat.intercept.new_zeros(1, X.shape[1]), flat.intercept
+        return Fold(held_out, [constant] * len(alphas), [True] * len(alphas), True)
+
+    fits: list[tuple[Tensor, Tensor]] = []
+    took_fallback, converged = [], True
+    for alpha, saved in zip(alphas, checkpoints):
+        # A fold may be separated where the whole is not. It then takes the fallback.
+        if alpha == 0 and not options.runs_for_a_budget:
+            options = replace(options, alpha=None, l1_ratio=0.0)
+        else:
+            options = replace(options, alpha=alpha)
+        callback = watch()
+        if not (fit := saved.read()):
+            resumed = fits and alpha and not estimator.is_warm
+            estimate = estimator.fit(
+                replace(options, init=fits[-1]) if resumed else options, callback, saved
+            )
+            fell_back = any(part.alpha > 0 and not alpha for part in estimate.parts)
+            finished = all(part.solution.status is Status.CONVERGED for part in estimate.parts)
+            flags = torch.tensor([fell_back, finished])
+            fit = {"coef": estimate.coef, "intercept": estimate.intercept, "flags": flags}
+            saved.write(**fit)
+        fits.append((fit["coef"].to(X.device), fit["intercept"].to(X.device)))
+        took_fallback.append(bool(fit["flags"][0]))
+        converged &= bool(fit["flags"][1])
+    return Fold(held_out, fits, took_fallback, converged)
 
 
 def score_curve(folds: list[Fold], alphas: list[float], scoring: str, rule: str) -> CrossValidation:
