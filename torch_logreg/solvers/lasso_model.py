@@ -25,7 +25,7 @@ _MODEST_HESSIAN = 1e9
 _WORK_OF_A_STEP = 2e7  # what its calls to torch cost
 _LEAST_PASSES, _MOST_PASSES = 20, 250
 _MOST_PASSES_ON_A_GUESS = 50
-_FLOAT32_GAP = 2e-13  # about the least that float32 columns can reach
+_FLOAT32_GAP = 6e-13  # about the least that float32 columns can reach
 # From this much work in a pass, a problem is worth compiling for.
 _COMPILE_FROM = 4e6
 # A Hessian is out of date once one coefficient can have moved a logit by this much.
@@ -68,8 +68,8 @@ def strongest(pull: Tensor) -> Tensor:
 
 def favours_hessians(costs: Costs) -> bool:
     """With many rows and few columns, a Hessian costs less than the sweeps that it spares."""
-    most = 3 if costs.has_sparse_hessian else 8 * _HESSIAN_SPEED
-    return costs.hessian_work <= most * costs.pass_work and costs.pass_work >= _COMPILE_FROM
+    is_cheap = costs.hessian_work / _HESSIAN_SPEED <= 8 * costs.pass_work
+    return is_cheap and costs.pass_work >= _COMPILE_FROM
 
 
 class LassoModel:
@@ -83,6 +83,10 @@ class LassoModel:
         self.stopping, self.experience = stopping, experience
         self.gaps = [inf, inf]  # the last two that a Hessian gave
         self.hessian, self.just_renewed = experience.hessian, False
+        # A few columns of wide sparse data seldom share rows, so sweeps over them settle quickly.
+        whole = within.whole.costs
+        judged = whole if whole.has_sparse_hessian else self.objective.costs
+        self.favours_hessians = favours_hessians(judged)
 
     def step(self, point: Point) -> Step:
         objective, experience, costs = self.objective, self.experience, self.objective.costs
@@ -92,7 +96,7 @@ class LassoModel:
         is_modest = work <= _MODEST_HESSIAN + 4 * _HESSIAN_SPEED * costs.pass_work
         affordable = among.sum() <= _LARGEST_HESSIAN and (is_modest or in_passes <= _MOST_PASSES)
         iterating_is_slow = costs.kept_rows or not experience.iterating_is_quick
-        if affordable and (iterating_is_slow or favours_hessians(costs)):
+        if affordable and (iterating_is_slow or self.favours_hessians):
             return self._from_hessian(point, among)
 
         passes = _MOST_PASSES
@@ -113,7 +117,7 @@ class LassoModel:
     def sharpen(self, guess: Tensor, before: Point) -> Tensor:
         """Nearer to the minimum, so that one step is usually enough to confirm it."""
         objective = self.objective
-        if not self.experience.iterating_is_quick or favours_hessians(objective.costs):
+        if not self.experience.iterating_is_quick or self.favours_hessians:
             return guess
         goal = max(
             self.stopping.goal(objective, before), _FLOAT32_GAP * gap_scale(objective, before)
