@@ -125,6 +125,22 @@ def test_a_slightly_better_copy_of_a_column_is_seen(seed, difference, tol, way, 
     assert found.converged and reached <= least * (1 + tol)
 
 
+@pytest.mark.parametrize("difference", [1e-3, 1e-4])
+@pytest.mark.parametrize("seed", range(3))
+def test_the_gap_adds_up_over_many_near_copies(seed, difference, monkeypatch):
+    rng = np.random.default_rng(seed)
+    X = rng.standard_normal((4000, 30))
+    y = X @ rng.normal(0, 0.3, 30) + rng.standard_normal(4000)
+    X = np.column_stack([X, X * (1 + difference * rng.standard_normal(X.shape))])
+    alphas, tol = np.geomspace(0.05, 0.01, 6), 1e-6
+    best = tl.fit_path(X, y, alphas, family="gaussian")
+    insist_on("hessian", monkeypatch)
+    for found, least in zip(tl.fit_path(X, y, alphas, family="gaussian", tol=tol), best):
+        truth = oracle.Objective("gaussian", X, y, found.alpha, 1)
+        reached, minimum = (truth.value(oracle.parameters(fit)) for fit in (found, least))
+        assert found.converged and reached <= minimum * (1 + tol)
+
+
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_tall_path_steers_by_samples_of_rows(device):
     X, y = oracle.synthetic("binomial", 150_000, 40)

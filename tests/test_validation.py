@@ -1,5 +1,7 @@
 """Cross-validation, metrics and thresholds, against scikit-learn."""
 
+import weakref
+
 import numpy as np
 import oracle
 import polars as pl
@@ -13,6 +15,7 @@ from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 import torch_logreg as tl
+from torch_logreg.analysis import validation
 from torch_logreg.analysis.folds import make_folds
 from torch_logreg.model.dataset import prepare
 
@@ -148,3 +151,18 @@ def test_a_tuned_threshold_is_the_best_on_the_held_out_rows(aim):
 def test_large_data_is_judged_on_one_part():
     found = tl.fit(*oracle.synthetic("binomial", 100_000), folds="auto").metrics
     assert (found["source"], found["n_rows"]) == ("one held-out fifth of the rows", 20_000)
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_one_folds_rows_are_freed_before_the_next_is_fitted(l1_ratio, monkeypatch):
+    estimator, copies, alive = validation.Estimator, [], []
+
+    def counting(fitted):
+        alive.append(sum(copy() is not None for copy in copies))
+        copies.append(weakref.ref(fitted.rows.like.values))
+        return estimator(fitted)
+
+    monkeypatch.setattr(validation, "Estimator", counting)
+    X, y = oracle.synthetic("binomial", 200, 30)
+    tl.fit_cv(X, y, n_alphas=4, l1_ratio=l1_ratio, backend="numba")
+    assert alive == [0] * 5

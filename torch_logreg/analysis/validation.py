@@ -1,6 +1,5 @@
 """Fitting on some rows and scoring on others, for one alpha or a grid of them."""
 
-import itertools
 import math
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
@@ -64,19 +63,18 @@ def fit_folds(
     checkpoint: Checkpoint,
 ) -> list[Fold]:
     """`watch(fold, held_out)` is called as each fit starts, and may return a callback for it."""
-
-    def fit_fold(number: int, split: tuple[Dataset, Dataset]) -> Fold:
-        fitted, held_out = split
+    folds: list[Fold] = []
+    for fitted, held_out in splits:
+        number = len(folds)
         name = f"fold {number}"
         if checkpoint.changed is not None and held_out.rows.resident:
             # A splitter without a seed holds out other rows when the run is resumed.
             name += f" without {Digest.of(next(held_out.rows.chunks())).content:x}"
         checkpoints = [checkpoint.within(f"{name} at {at}") for at in range(len(alphas))]
         own, watch_one = _for_a_fold(options, fitted, whole), partial(watch, number, held_out)
-        return _fit_along(fitted, held_out, own, alphas, watch_one, checkpoints)
-
-    # Unlike a loop, map lets go of one fold's rows before the next are copied.
-    return list(map(fit_fold, itertools.count(), splits))
+        folds.append(_fit_along(fitted, held_out, own, alphas, watch_one, checkpoints))
+        del fitted  # before the next fold's rows are copied
+    return folds
 
 
 def _for_a_fold(options: Options, fitted: Dataset, whole: Dataset) -> Options:

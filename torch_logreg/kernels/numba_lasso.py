@@ -36,17 +36,20 @@ def sharpen(
     goal: float,
     most_sweeps: int,
 ) -> np.ndarray:
-    """Take whole steps for as long as they gain. The columns are as in `descend`."""
+    """Take whole steps, and stop at one that loses. The columns are as in `descend`.
+
+    The last step is not checked: that is left to the caller, who evaluates it anyway.
+    """
     family, y, weight, offset = targets
     z, loss, residual = offset.copy(), np.empty(len(y)), np.empty(len(y))
-    best, least, theta = np.zeros(len(guess)), np.inf, guess
-    for step in range(_MOST_STEPS):
-        _add_logits(values, rows, spans, centre, theta - best, z)
+    _add_logits(values, rows, spans, centre, guess, z)
+    theta, before, least = guess, guess, np.inf
+    for _ in range(_MOST_STEPS):
         losses_and_residuals(family, z, y, loss, residual)
         value = _value(loss, weight, theta, l1, l2)
         if not value < least:
-            return best if step else guess
-        best, least = theta, value
+            return before
+        before, least = theta, value
 
         curvature = _curvature(family, y, weight, residual)
         gradient = _gradient(values, rows, spans, centre, weight, residual, theta, l2)
@@ -54,8 +57,10 @@ def sharpen(
         theta, depth = descend(
             values, rows, spans, centre, curvature, model, goal, np.inf, most_sweeps
         )
-        if not goal < SHARE_LEFT * depth < np.inf:  # near enough, or too hard for this method
+        is_too_hard = not np.isfinite(depth)
+        if is_too_hard or SHARE_LEFT * depth <= goal:
             break
+        _add_logits(values, rows, spans, centre, theta - before, z)
     return theta
 
 

@@ -171,7 +171,7 @@ def _heading(previous: Solved | None, options: Options) -> Tensor | None:
     ahead = theta + math.log(options.alpha / previous.alpha) * previous.trend
     if options.l1_ratio:
         signs = theta[:, :-1].sign()
-        ahead[:, :-1].mul_(signs).clamp_min_(0).mul_(signs)
+        ahead[:, :-1] = signs * (signs * ahead[:, :-1]).clamp_min(0)
     return ahead
 
 

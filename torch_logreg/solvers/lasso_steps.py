@@ -25,9 +25,12 @@ DAMPING = 2e-6
 
 
 def despite_damping(step: Step, point: Point, diagonal: Tensor) -> Step:
-    """Damping holds back a slope along which the model is flat. That slope may last to zero."""
-    held_back = DAMPING * float((diagonal * step.direction * point.theta).abs().max())
-    return replace(step, decrease=max(step.decrease, held_back))
+    """Damping holds back a slope along which the model is flat. That slope may last to zero.
+
+    Between two copies of a column it is held back in both, though only one is on its way to zero.
+    """
+    held_back = 2 * DAMPING * float((diagonal * step.direction * point.theta).abs().sum())
+    return replace(step, decrease=step.decrease + held_back)
 
 
 def step_from_hessian(
@@ -60,7 +63,7 @@ def step_from_hessian(
         if settled and not shifted and (exact or gained > goal):
             break
         # Each solve that is cut short drops a coefficient. Sweeps could put it straight back.
-        for _ in range(_MOST_SOLVES_IN_A_ROW if exact else 1):
+        for _ in range(_MOST_SOLVES_IN_A_ROW if exact or gained <= goal else 1):
             free = torch.from_numpy((theta != 0) | (strength == 0))
             shifts.pin(torch.from_numpy(theta), free)
             support, in_use = np.flatnonzero(free), np.count_nonzero(theta)

@@ -45,7 +45,7 @@ def proximal_newton(
             decrease = step.decrease if knows_gap else inf
             yield Iterate(point, Step(within.scatter(step.direction), decrease, step.exact), size)
 
-            size = 1.0  # of the move to the guess, if that proves to be enough
+            size = float(at.theta is not start)  # the move to a guess may prove to be enough
             for _ in range(1 if inner is objective else _MOST_INNER_STEPS):
                 if at.theta is not start and _is_enough(inner, at, step, stopping, holds_all):
                     break
