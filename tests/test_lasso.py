@@ -108,7 +108,9 @@ def test_the_units_of_the_target_do_not_matter(unit, backend):
 
 
 @pytest.mark.parametrize("way", ["columns", "hessian", "products"])
-@pytest.mark.parametrize(("difference", "tol"), [(1e-7, 1e-9), (1e-5, 1e-6), (3e-5, 1e-6)])
+@pytest.mark.parametrize(
+    ("difference", "tol"), [(1e-7, 1e-9), (1e-5, 1e-6), (3e-5, 1e-6), (1e-4, 1e-6)]
+)
 @pytest.mark.parametrize("seed", range(3))
 def test_a_slightly_better_copy_of_a_column_is_seen(seed, difference, tol, way, monkeypatch):
     X, y = oracle.synthetic("binomial", 1000, 200, seed)

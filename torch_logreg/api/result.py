@@ -228,7 +228,7 @@ def _strengths(estimate: Estimate, per_class: bool) -> tuple[Tensor, Tensor]:
     for part, rows in zip(estimate.parts, estimate.outputs):
         penalty, row = part.objective.penalty, rows[0] if per_class else 0
         std = part.problem.columns.std * part.objective.scaling.in_use
-        l2[row].addcmul_(penalty.l2[:-1], std * std)
+        l2[row] = penalty.l2[:-1] * std**2
         if penalty.l1 is not None:
-            l1[row].addcmul_(penalty.l1[:-1], std)
+            l1[row] = penalty.l1[:-1] * std
     return l1, l2

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from importlib import import_module
 from types import ModuleType
-from typing import TYPE_CHECKING, Any, Self, cast
+from typing import TYPE_CHECKING, Self, cast
 
 import torch
 from torch import Tensor
@@ -163,7 +163,7 @@ class CompiledSparseMatrix(SparseMatrix):
         return _kernels().Csr(*(array.contiguous().numpy() for array in arrays), self.width)
 
     def kernels(self) -> ModuleType:
-        return cast(ModuleType, _kernels())
+        return _kernels()
 
     @property
     def operands(self) -> tuple["Csr"]:
@@ -205,7 +205,7 @@ def from_kernel(csr: "Csr") -> SparseMatrix:
     return sparse_matrix(starts, columns, values, csr.width, "numba")
 
 
-def _kernels() -> Any:
+def _kernels() -> ModuleType:
     return import_module("torch_logreg.kernels.numba_sparse")
 
 

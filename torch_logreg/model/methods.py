@@ -105,7 +105,7 @@ def starting_theta(problem: Problem, objective: GlmObjective, options: Options) 
         theta = torch.zeros_like(theta)
     else:
         raise InputError(f"init must be 'zeros', 'random' or coefficients, not {init!r}.")
-    theta[:, :-1] *= objective.scaling.multiplier > 0
+    theta[:, :-1] *= objective.scaling.in_use
     if len(theta) > 1:  # the same probabilities, from coefficients that sum to zero
         free = slice(None) if objective.penalty.l1 is None else -1
         theta[:, free] -= theta[:, free].mean(0)

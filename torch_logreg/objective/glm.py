@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.families import Family, Gaussian
-from torch_logreg.core.objective import Costs, LinearMap, Point, dot
+from torch_logreg.core.objective import Costs, LinearMap, Point, dot, largest
 from torch_logreg.core.penalty import Penalty
 from torch_logreg.core.runtime import require_memory
 from torch_logreg.data.matrix import Matrix
@@ -122,7 +122,7 @@ class GlmObjective:
     def rounding(self, point: Point) -> float:
         digits = 1e-12 if self.rows.like.dtype == torch.float64 else 1e-6
         # Large coefficients cancel in the logits.
-        logits = self.unit * (1e-2 * self.unit + 1e-3 * float(point.theta.abs().max()))
+        logits = self.unit * (1e-2 * self.unit + 1e-3 * largest(point.theta))
         return digits * (abs(point.value) + abs(self.totals.least_loss) + logits)
 
     def hessian(
@@ -189,7 +189,7 @@ class GlmObjective:
         sample = self._autograd_check_sample
         analytic = sample.sums.loss_and_gradient(theta)[1]
         automatic = autograd.gradient(sample.rows, self.family, self.scaling, theta)
-        return float((analytic - automatic).abs().max()) / sample.totals.weight
+        return largest(analytic - automatic) / sample.totals.weight
 
     def sample(self, size: int, seed: int = 0) -> Self:
         rows = self.rows.sample(size, seed)

@@ -6,7 +6,7 @@ from math import inf
 import torch
 from torch import Tensor
 
-from torch_logreg.core.objective import Costs, Effort, Objective, Point, WorkingSet, dot
+from torch_logreg.core.objective import Costs, Effort, Objective, Point, WorkingSet, dot, largest
 from torch_logreg.solvers.iterate import DEFAULT_TOLERANCE, Step, Stopping, gap_scale, relative_gap
 from torch_logreg.solvers.lasso_steps import (
     DAMPING,
@@ -173,7 +173,7 @@ class LassoModel:
         kept, objective, l2 = self.hessian, self.objective, self.objective.penalty.l2
         if kept is None or not kept.columns.equal(self.within.columns):
             return None
-        drift = ((point.theta - kept.theta) * objective.reach).abs().max()
+        drift = largest((point.theta - kept.theta) * objective.reach)
         if (drift > _MOST_DRIFT and not objective.is_quadratic) or (pulling & ~kept.among).any():
             return None
         kept.matrix.diagonal().add_((l2 - kept.l2).expand_as(kept.among)[kept.among].cpu())

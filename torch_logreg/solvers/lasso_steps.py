@@ -11,7 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.linalg import inverse_of
-from torch_logreg.core.objective import Effort, Objective, Point, dot
+from torch_logreg.core.objective import Effort, Objective, Point, dot, largest
 from torch_logreg.core.penalty import Penalty
 from torch_logreg.solvers.class_shifts import ClassShifts
 from torch_logreg.solvers.iterate import Step
@@ -195,7 +195,7 @@ def step_from_products(objective: Objective, point: Point, effort: Effort) -> St
         # Coefficients that stopped at zero, or will now leave it, were not in that solve's view.
         left = within.decrease if claimed < goal else max(within.decrease - gain, 0.0)
         if left <= max(0.2 * claimed, goal / 4):
-            hidden = float((penalty.least_subgradient(theta, gradient) * theta).abs().max())
+            hidden = largest(penalty.least_subgradient(theta, gradient) * theta)
             if claimed > goal or hidden <= effort.most_hidden:
                 return despite_damping(Step(theta - point.theta, claimed + left), point, diagonal)
             care /= 30
