@@ -186,6 +186,27 @@ def test_fitting_leaves_torch_as_it_was():
 
 
 @pytest.mark.parametrize(
+    "setting",
+    ["cuda.matmul.allow_tf32 = True", "cuda.matmul.allow_fp16_accumulation = True"]
+    + ["fp32_precision = 'tf32'"],
+)
+def test_precision_settings_are_off_in_a_fit_and_back_after_it(setting):
+    program = f"""
+import torch, torch_logreg as tl
+products, seen = torch.backends.cuda.matmul, set()
+torch.backends.{setting}
+before = products.fp32_precision, products.allow_fp16_accumulation
+look = lambda _: seen.add((products.allow_tf32, products.allow_fp16_accumulation))
+tl.fit(torch.eye(4), [0, 1, 0, 1], alpha=1, callback=look)
+assert seen == {{(False, False)}}
+assert (products.fp32_precision, products.allow_fp16_accumulation) == before
+torch.backends.fp32_precision = "ieee"
+assert products.fp32_precision == ("tf32" if {"allow_tf32" in setting} else "ieee")
+"""
+    subprocess.run([sys.executable, "-c", program], check=True)
+
+
+@pytest.mark.parametrize(
     ("classes", "label"), [(2, -1), (2, 2), (2, -1.0), (2, 1.5), (3, 1.7), (3, -1)]
 )
 def test_the_loss_refuses_labels_that_are_no_class(classes, label):

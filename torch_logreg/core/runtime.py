@@ -3,7 +3,8 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from typing import Any
 
 import torch
 
@@ -47,28 +48,45 @@ def require_memory(size: float, device: torch.device, what: str, way_out: str) -
 
 
 class _FullPrecisionProducts:
-    """Turns off TF32 and bfloat16 products while any fit is running, in any thread."""
+    """Turns off TF32, bfloat16 and float16 sums while any fit is running, in any thread."""
 
     def __init__(self) -> None:
         self.lock = threading.Lock()
         self.fits = 0
-        self.found: dict[str, str] = {}
+        self.undo = ExitStack()
 
     def __enter__(self) -> None:
         with self.lock:
             self.fits += 1
-            for name in ("cuda", "mkldnn"):
-                products = getattr(torch.backends, name).matmul
-                if products.fp32_precision in ("tf32", "bf16"):
-                    self.found[name] = products.fp32_precision
-                    products.fp32_precision = "ieee"
+            cuda = torch.backends.cuda.matmul
+            if cuda.allow_fp16_accumulation:
+                self.undo.callback(setattr, cuda, "allow_fp16_accumulation", True)
+                cuda.allow_fp16_accumulation = False
+            both = [getattr(torch.backends, name).matmul for name in ("cuda", "mkldnn")]
+            if any(products.fp32_precision in ("tf32", "bf16") for products in both):
+                self._raise_float32_precision(both)
 
     def __exit__(self, *_: object) -> None:
         with self.lock:
             self.fits -= 1
-            while not self.fits and self.found:
-                name, precision = self.found.popitem()
-                getattr(torch.backends, name).matmul.fp32_precision = precision
+            if not self.fits:
+                self.undo.close()
+
+    def _raise_float32_precision(self, both: list[Any]) -> None:
+        """Torch has an older and a newer setting, and raises where it finds that they disagree."""
+        for products in both:
+            self.undo.callback(_restore_precision, products, products.fp32_precision)
+        with suppress(RuntimeError):
+            self.undo.callback(
+                torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
+            )
+        torch.set_float32_matmul_precision("highest")
+
+
+def _restore_precision(products: Any, precision: str) -> None:
+    products.fp32_precision = "none"  # so that one which was inherited is still inherited
+    if products.fp32_precision != precision:
+        products.fp32_precision = precision
 
 
 _full_precision_products = _FullPrecisionProducts()
