@@ -11,7 +11,7 @@ import numpy as np
 import pytest
 import rank as scenarios
 from conftest import needs_cuda
-from test_streaming import assert_same, customers, write_shards
+from test_streaming import assert_same
 
 import torch_logreg as tl
 
@@ -75,6 +75,8 @@ def test_whatever_ends_one_rank_ends_the_other(tmp_path):
 
 
 def test_torchrun(tmp_path, monkeypatch):
+    from test_streamed_files import customers, write_shards
+
     monkeypatch.chdir(tmp_path)
     frame = customers()
     write_shards(frame)
@@ -95,6 +97,8 @@ def test_torchrun(tmp_path, monkeypatch):
 
 
 def test_a_bad_shard_gives_every_rank_one_message(tmp_path, monkeypatch):
+    from test_streamed_files import customers, write_shards
+
     monkeypatch.chdir(tmp_path)
     frame = customers()
     frame.loc[399, "spent"] = "lots"

@@ -4,7 +4,6 @@ import weakref
 
 import numpy as np
 import oracle
-import polars as pl
 import pytest
 from conftest import DEVICES
 from sklearn import metrics
@@ -62,6 +61,8 @@ def test_counts_are_judged_by_deviance():
 
 
 def test_whatever_is_learnt_is_learnt_inside_each_fold():
+    import polars as pl
+
     X, y = oracle.synthetic("binomial", 200, 2)
     fold = np.arange(200) % 4
     X[fold == 0] += 3

@@ -127,5 +127,6 @@ def sent(values: Tensor, device: torch.device) -> Tensor:
     """A chunk goes to a GPU through pinned memory, so the next is read while it travels."""
     can_be_pinned = values.is_cpu and 0 not in values.stride()
     if can_be_pinned and device.type == "cuda" and values.nbytes <= _MOST_PINNED_BYTES:
-        return values.pin_memory().to(device, non_blocking=True)
+        # What is pinned already is the caller's own buffer, which may be refilled at once.
+        return values.pin_memory().to(device, non_blocking=not values.is_pinned())
     return values.to(device)
