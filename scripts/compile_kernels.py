@@ -67,7 +67,7 @@ def one_output(family: int, X: torch.Tensor, extras: bool) -> None:
     print(label, end=": ")
     triton_dense.loss_and_gradient(family, X, shift, column, weight, weight, row, row[0, :1])
     print(label, end=": ")
-    triton_dense.moments(X, weight)
+    triton_dense.moments(X, shift, weight)
 
 
 def softmax(classes: int, weighted: bool) -> None:

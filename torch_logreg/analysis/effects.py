@@ -6,7 +6,7 @@ from torch import Tensor
 from torch_logreg.core.families import derivative
 from torch_logreg.data.rows import Block
 from torch_logreg.objective.glm import GlmObjective
-from torch_logreg.objective.passes import spread
+from torch_logreg.objective.gram import spread
 
 
 def marginal_effects(

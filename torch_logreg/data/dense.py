@@ -20,6 +20,7 @@ _CPU_BLOCK_VALUES = 2**20
 _GPU_BLOCK_VALUES = (2**24, 2**26)
 _LONGEST_FLOAT32_SUM = 8192
 _GRAM_STRIP = 192
+_GRAM_SLAB_ROWS = 512
 
 
 @dataclass(frozen=True, eq=False)
@@ -72,9 +73,9 @@ class DenseMatrix(Matrix):
     def gram(self, weight: Tensor) -> Tensor:
         values = self.dense()
         weighted = values * weight.to(self.dtype)
-        if values.is_contiguous() and values.shape[1] < 128:
-            return weighted.T @ values
-        if not values.is_cpu or values.shape[1] < 2 * _GRAM_STRIP:
+        if values.shape[1] < 128 or not values.is_cpu:
+            return _products_in_slabs(weighted, values)
+        if values.shape[1] < 2 * _GRAM_STRIP:
             return row_products(weighted.T, values.T)
         # It is symmetric, so each strip of columns needs only those up to its own end.
         gram = values.new_empty(values.shape[1], values.shape[1])
@@ -86,8 +87,8 @@ class DenseMatrix(Matrix):
         return gram
 
     def moments(self, weight: Tensor | None) -> Tensor:
-        if self.shift is None and (kernels := self.kernels()):
-            return kernels.moments(self.values, weight)
+        if kernels := self.kernels():
+            return kernels.moments(*self.operands, weight)
         size = self.block_rows(1)
         parts: list[Tensor] = []
         for start in range(0, len(self), size):
@@ -159,6 +160,16 @@ class DenseMatrix(Matrix):
         if self.shift is None and self.values.dtype == self.dtype:
             return self
         return replace(self, values=self.dense(), shift=None)
+
+
+def _products_in_slabs(a: Tensor, b: Tensor) -> Tensor:
+    """`a.T @ b`. Short sums are shared out among threads better, and lose fewer digits."""
+    size = max(_GRAM_SLAB_ROWS, 2 * a.shape[1])
+    if len(a) < 2 * size:
+        return a.T @ b
+    whole = len(a) - len(a) % size
+    left, right = (x[:whole].unflatten(0, (-1, size)) for x in (a, b))
+    return (left.mT @ right).sum(0).addmm_(a[whole:].T, b[whole:])
 
 
 def merge_moments(a: Tensor, b: Tensor) -> Tensor:

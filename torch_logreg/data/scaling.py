@@ -66,6 +66,11 @@ class Scaling:
         return self.centre - self.shift
 
     @cached_property
+    def is_off_centre(self) -> bool:
+        """Whether that part is, in some column, more than the column's spread."""
+        return bool(((self.remainder * self.multiplier).abs() > 1).any())
+
+    @cached_property
     def in_use(self) -> Tensor:
         """One for each feature, or zero where it is left out."""
         return self.multiplier.sign()

@@ -3,7 +3,7 @@
 Products are taken in the matrix's own precision. Per-row maths and totals are float64.
 """
 
-from functools import reduce
+from functools import partial, reduce
 
 import numpy as np
 import torch
@@ -56,14 +56,14 @@ def flat_or_empty(*columns: Tensor | None) -> list[np.ndarray]:
     return [np.empty(0) if column is None else column.numpy().ravel() for column in columns]
 
 
-def moments(X: Tensor, weight: Tensor | None) -> Tensor:
+def moments(X: Tensor, shift: Tensor | None, weight: Tensor | None) -> Tensor:
     """For each column: the weighted sum, weighted sum of squares, minimum and maximum."""
-    values = X.numpy()
+    values, centre = X.numpy(), None if shift is None else shift.to(X.dtype).numpy()
     weights = np.ones(len(X)) if weight is None else weight.numpy().ravel()
     if not X.is_contiguous():
-        parts = over_ranges(lambda a, b: _moments_by_columns(values.T[a:b], weights), X.shape[1])
+        parts = over_ranges(partial(_moments_by_columns, values.T, centre, weights), X.shape[1])
         return torch.from_numpy(np.concatenate(parts, axis=1))
-    parts = over_ranges(lambda a, b: _moments_by_rows(values[a:b], weights[a:b]), len(X), 2)
+    parts = over_ranges(lambda a, b: _moments_by_rows(values[a:b], centre, weights[a:b]), len(X), 2)
     return combine_moments(parts)
 
 
@@ -243,9 +243,10 @@ def _greater(a: float, b: float) -> float:
 
 
 @kernel
-def _moments_by_rows(X: np.ndarray, weight: np.ndarray) -> np.ndarray:
+def _moments_by_rows(X: np.ndarray, shift: np.ndarray | None, weight: np.ndarray) -> np.ndarray:
     n, d = X.shape
-    sums, squares, low, high = np.zeros(d), np.zeros(d), X[0].copy(), X[0].copy()
+    sums, squares = np.zeros(d), np.zeros(d)
+    low, high = np.full(d, np.inf, X.dtype), np.full(d, -np.inf, X.dtype)
     quarter = (n + 3) // 4
     for i in range(quarter):
         i0, i1, i2, i3 = four_apart(i, quarter, n)
@@ -253,7 +254,8 @@ def _moments_by_rows(X: np.ndarray, weight: np.ndarray) -> np.ndarray:
         w2 = weight[i + 2 * quarter] if i + 2 * quarter < n else 0.0
         w3 = weight[i + 3 * quarter] if i + 3 * quarter < n else 0.0
         for j in range(d):
-            x0, x1, x2, x3 = X[i0, j], X[i1, j], X[i2, j], X[i3, j]
+            x0, x1 = centred(X[i0, j], shift, j), centred(X[i1, j], shift, j)
+            x2, x3 = centred(X[i2, j], shift, j), centred(X[i3, j], shift, j)
             a, b, c, e = w0 * x0, w1 * x1, w2 * x2, w3 * x3
             sums[j] += a + b + c + e
             squares[j] += a * x0 + b * x1 + c * x2 + e * x3
@@ -263,11 +265,13 @@ def _moments_by_rows(X: np.ndarray, weight: np.ndarray) -> np.ndarray:
 
 
 @kernel
-def _moments_by_columns(columns: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    result = np.zeros((4, len(columns)))
+def _moments_by_columns(
+    columns: np.ndarray, shift: np.ndarray | None, weight: np.ndarray, start: int, stop: int
+) -> np.ndarray:
+    result = np.zeros((4, stop - start))
     lanes = min(64, len(weight))
-    for j in range(len(columns)):
-        x = columns[j]
+    for j in range(stop - start):
+        x = columns[start + j] if shift is None else columns[start + j] - shift[start + j]
         sum_ = square = 0.0
         for i in range(len(x)):
             sum_ += weight[i] * x[i]

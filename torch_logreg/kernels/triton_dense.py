@@ -53,7 +53,7 @@ def loss_and_gradient(
     return total[-1], total[None, :-1]
 
 
-def moments(X: Tensor, weight: Tensor | None) -> Tensor:
+def moments(X: Tensor, shift: Tensor | None, weight: Tensor | None) -> Tensor:
     """For each column: the weighted sum, weighted sum of squares, minimum and maximum."""
     n, d = X.shape
     real = torch.promote_types(X.dtype, torch.float32)
@@ -63,7 +63,7 @@ def moments(X: Tensor, weight: Tensor | None) -> Tensor:
     partial = torch.empty(programs, 4, d, dtype=real, device=X.device)
     with torch.cuda.device_of(X):
         _moments[(strips, programs)](
-            X, weight, partial, n, d, *X.stride(), rows, columns, _grain(X), num_warps=4
+            X, shift, weight, partial, n, d, *X.stride(), rows, columns, _grain(X), num_warps=4
         )
     sums = partial[:, :2].sum(0, dtype=torch.float64)
     return torch.cat([sums, partial[:, 2:3].amin(0), partial[:, 3:].amax(0)])
@@ -186,9 +186,9 @@ def _pass_in_two_sweeps(
 
 @triton.jit
 def _moments(
-    X: tl.tensor, weight: tl.tensor, partial: tl.tensor, n: tl.tensor, d: tl.tensor,
-    row_stride: tl.tensor, column_stride: tl.tensor, ROWS: tl.constexpr, COLUMNS: tl.constexpr,
-    GRAIN: tl.constexpr,
+    X: tl.tensor, shift: tl.tensor, weight: tl.tensor, partial: tl.tensor, n: tl.tensor,
+    d: tl.tensor, row_stride: tl.tensor, column_stride: tl.tensor, ROWS: tl.constexpr,
+    COLUMNS: tl.constexpr, GRAIN: tl.constexpr,
 ) -> None:  # fmt: skip
     real: tl.constexpr = partial.dtype.element_ty
     j = tl.program_id(0) * COLUMNS + tl.arange(0, COLUMNS)
@@ -197,7 +197,7 @@ def _moments(
     high = tl.full((ROWS, COLUMNS), -float("inf"), real)
     for tile in range(tl.program_id(1), tl.cdiv(n, ROWS), tl.num_programs(1)):
         i = tl.arange(0, ROWS).to(tl.int64) + tl.cast(tile, tl.int64) * ROWS
-        x = _tile(X, None, i, j, n, d, row_stride, column_stride, real, GRAIN)
+        x = _tile(X, shift, i, j, n, d, row_stride, column_stride, real, GRAIN)
         weighted = x
         if weight is not None:
             weighted *= tl.load(weight + i, mask=i < n, other=0).to(real)[:, None]

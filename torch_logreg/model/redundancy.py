@@ -3,10 +3,11 @@
 import torch
 from torch import Tensor
 
+from torch_logreg.core.curvature import Curvature
 from torch_logreg.core.linalg import least_pivot
 from torch_logreg.data.rows import Block, Rows
 from torch_logreg.model.problem import Problem
-from torch_logreg.objective.passes import bordered_gram, spread
+from torch_logreg.objective.gram import spread, standardised_gram
 
 MOST_COLUMNS = 4096  # beyond this, only repeated columns are looked for
 
@@ -39,8 +40,8 @@ def _weights(block: Block) -> Tensor:
 
 def _gram(problem: Problem, rows: Rows) -> Tensor:
     """Of the standardised columns, with the intercept moved to the front."""
-    gram = rows.total((bordered_gram(b.X.loaded(), _weights(b)),) for b in rows.blocks(1))[0]
-    gram = problem.scaling.pull_back(problem.scaling.pull_back(gram).T) / problem.totals.weight
+    blocks = ((block.X, Curvature(_weights(block))) for block in rows.blocks(1))
+    gram = standardised_gram(rows, problem.scaling, blocks) / problem.totals.weight
     gram.diagonal()[:-1].masked_fill_(problem.constant, 1.0)
     gram[-1, -1] = 1.0  # as it already is, unless there is no intercept
     return gram.roll((1, 1), (0, 1))

@@ -16,6 +16,7 @@ from torch_logreg.model.methods import start_method, starting_theta
 from torch_logreg.model.options import Options
 from torch_logreg.model.problem import Problem
 from torch_logreg.model.redundancy import find_redundant
+from torch_logreg.objective.conditioning import needs_float64
 from torch_logreg.objective.firth import FirthObjective
 from torch_logreg.objective.glm import GlmObjective
 from torch_logreg.solvers.driver import Record, Solution, Status, minimise
@@ -101,6 +102,9 @@ def solve(
         elif diagnosis.under_way and options.solver == "auto" and options.init is None:
             objective, iterates = diagnosis.under_way
         diagnosis = replace(diagnosis, under_way=None)
+
+    if not options.runs_for_a_budget and needs_float64(objective):
+        objective, iterates = objective.in_float64(), None
 
     experience = Experience() if previous is None else previous.experience
     done = int(saved.get("iteration", 0))

@@ -15,14 +15,13 @@ from torch_logreg.core.objective import LinearMap
 from torch_logreg.data.matrix import Matrix
 from torch_logreg.data.rows import Block, Rows
 from torch_logreg.data.scaling import Scaling
-from torch_logreg.kernels.matmul import row_products
+from torch_logreg.objective.gram import spread, standardised_gram
 
 CurvatureRule = Callable[[Block, Tensor], Curvature]
 
 # Logits are kept from one pass to the next only while they are small, or small beside X.
 _KEPT_LOGITS = 2**24
 _KEPT_SHARE_OF_X = 0.1
-_OUTER_PRODUCT_VALUES = 2**21
 
 
 class Passes:
@@ -56,14 +55,8 @@ class Passes:
     ) -> Tensor:
         """X'WX, for theta flattened. `rule` puts other row weights in the place of W."""
         rule = rule or self.curvature
-        parts = (
-            (_block_hessian(block.X.in_float32() if rough else block.X, rule(block, z)),)
-            for block, z in self.logits(theta)
-        )
-        hessian = self.rows.total(parts)[0]
-        for _ in range(2):  # once for its columns, once for its rows
-            hessian = self.scaling.pull_back(hessian.view(-1, *theta.shape)).flatten(1).T
-        return hessian
+        blocks = ((block.X, rule(block, z)) for block, z in self.logits(theta))
+        return standardised_gram(self.rows, self.scaling, blocks, rough)
 
     def hessian_product(self, theta: Tensor, ridge: Tensor | None = None) -> LinearMap:
         """Given the `ridge` that will be added, a fast pass may skip what is small beside it."""
@@ -145,45 +138,3 @@ def _logits(X: Matrix, slopes: Tensor, intercept: Tensor) -> Tensor:
     z = X.product(slopes)
     # One logit per row is cheap in float64. Many are not.
     return z.double().add_(intercept) if len(slopes) == 1 else z.add_(intercept.to(z.dtype))
-
-
-def spread(X: Matrix, per_row: Tensor) -> Tensor:
-    """`per_row.T @ [X, 1]`."""
-    return torch.cat([X.transposed_product(per_row), per_row.sum(0, keepdim=True).T], 1)
-
-
-def bordered_gram(X: Matrix, weight: Tensor) -> Tensor:
-    """`[X, 1].T @ (weight * [X, 1])`."""
-    border = spread(X, weight)
-    gram = border.new_empty(border.shape[1], border.shape[1])
-    gram[:-1, :-1], gram[-1], gram[:, -1] = X.gram(weight), border[0], border[0]
-    return gram
-
-
-def _block_hessian(X: Matrix, curvature: Curvature) -> Tensor:
-    p = curvature.probabilities
-    if p is None:
-        return bordered_gram(X, curvature.scale)
-
-    # The block for classes (a, b) is -X'(p_a p_b)X, and for (a, a) it is X'(p_a (1 - p_a))X.
-    p, scale, classes, width = (
-        p.to(X.dtype),
-        curvature.scale.to(X.dtype),
-        p.shape[1],
-        X.shape[1] + 1,
-    )
-    variance, hessian = (
-        curvature.diagonal().to(X.dtype),
-        p.new_zeros(classes * width, classes * width),
-    )
-    own = p.new_zeros(classes * width, width)
-    size = max(_OUTER_PRODUCT_VALUES // len(hessian), 256)
-    for start in range(0, len(X), size):
-        rows = slice(start, start + size)
-        x = torch.nn.functional.pad(X.take(rows).dense(), (0, 1), value=1.0).T.contiguous()
-        outer = ((p[rows] * scale[rows].sqrt()).T[:, None] * x).flatten(0, 1)
-        hessian -= row_products(outer, outer)
-        own += row_products((variance[rows].T[:, None] * x).flatten(0, 1), x)
-    by_class = hessian.view(classes, width, classes, width).diagonal(dim1=0, dim2=2)
-    by_class.copy_(own.view(classes, width, width).permute(1, 2, 0))
-    return hessian

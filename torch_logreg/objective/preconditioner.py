@@ -6,15 +6,19 @@ from functools import partial
 import torch
 from torch import Tensor
 
+from torch_logreg.core.curvature import Curvature
 from torch_logreg.core.linalg import cholesky
 from torch_logreg.core.objective import LinearMap
 from torch_logreg.data.matrix import Matrix
 from torch_logreg.kernels.matmul import row_products
-from torch_logreg.objective.passes import Passes, bordered_gram
+from torch_logreg.objective.gram import standardised_gram
+from torch_logreg.objective.passes import Passes
 
 _MOST_ROTATED_CLASSES = 200
 _BAND_WIDTH = 10.0
 _RIDGE_DOMINATES = 30.0
+_RIDGE_FOR_FLOAT32 = 1e-4  # it keeps the columns far enough apart
+_MISSED_BELOW = 0.1
 
 
 def diagonal_preconditioner(diagonal: Tensor) -> LinearMap:
@@ -39,32 +43,38 @@ def kronecker_preconditioner(
     is_coupled = l2 <= _RIDGE_DOMINATES * ordinary
     is_coupled[-1] = True
     coupled = is_coupled.nonzero()[:, 0]
-    features = _feature_curvature(passes, traces, coupled) / total_weight
-    # The rows used can miss a rare column altogether.
-    features.diagonal().add_(damping * features[-1, -1] + 1e-12)
+    rough = bool((l2[:-1] >= _RIDGE_FOR_FLOAT32 * ordinary).all())
+    features = _feature_curvature(passes, traces, coupled, rough) / total_weight
+    # The rows used can miss a rare column altogether. Damping the others would hide near copies.
+    own, intercept = features.diagonal(), features[-1, -1].clamp_min(1e-300)
+    is_missed = own - features[-1] ** 2 / intercept < _MISSED_BELOW * intercept
+    own.add_(damping * intercept * is_missed + 1e-12)
     if len(theta) == 1:
-        within: LinearMap = partial(row_products, b=_inverse(features, l2[coupled], torch.float64))
+        inverse = _inverse(features, l2[coupled], torch.float32 if rough else torch.float64)
+        within: LinearMap = partial(_times, inverse)
     else:
-        within = _kronecker_inverse(classes, features, l2[coupled], passes.rows.like.dtype)
+        dtype = torch.float32 if rough else passes.rows.like.dtype
+        within = _kronecker_inverse(classes, features, l2[coupled], dtype)
     if len(coupled) == len(l2):
         return within
     alone = 1 / (ordinary + l2)
     return lambda vector: (vector * alone).index_copy_(1, coupled, within(vector[:, coupled]))
 
 
-def _feature_curvature(passes: Passes, traces: list[Tensor], columns: Tensor) -> Tensor:
+def _feature_curvature(
+    passes: Passes, traces: list[Tensor], columns: Tensor, rough: bool
+) -> Tensor:
     """X'WX in some columns of theta, where W is the trace of each row's curvature."""
     features = columns[:-1]
 
-    def sums(X: Matrix, trace: Tensor) -> tuple[Tensor]:
+    def thinned(X: Matrix, trace: Tensor) -> tuple[Matrix, Curvature]:
         matters = (trace[:, 0] >= 0.03 * trace.mean()).nonzero()[:, 0]
         if len(matters) < 0.8 * len(X):
             X, trace = X.take(matters), trace[matters]
-        return (bordered_gram(X.select(features), trace),)
+        return X.select(features), Curvature(trace)
 
-    parts = (sums(block.X, trace) for block, trace in zip(passes.blocks(), traces))
-    scaling = passes.scaling.select(features)
-    return scaling.pull_back(scaling.pull_back(passes.rows.total(parts)[0]).T)
+    blocks = (thinned(block.X, trace) for block, trace in zip(passes.blocks(), traces))
+    return standardised_gram(passes.rows, passes.scaling.select(features), blocks, rough)
 
 
 def _kronecker_inverse(
@@ -86,10 +96,14 @@ def _kronecker_inverse(
     def apply(vector: Tensor) -> Tensor:
         vector = vector.clone() if basis is None else basis.T @ vector
         for group, inverse in zip(groups, inverses):
-            vector[group] = row_products(vector[group].to(dtype), inverse.T).double()
+            vector[group] = _times(inverse, vector[group])
         return vector if basis is None else basis @ vector
 
     return apply
+
+
+def _times(inverse: Tensor, vectors: Tensor) -> Tensor:
+    return row_products(vectors.to(inverse.dtype), inverse.T).double()
 
 
 def _inverse(matrix: Tensor, l2: Tensor, dtype: torch.dtype) -> Tensor:

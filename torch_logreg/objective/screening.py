@@ -14,7 +14,7 @@ from torch import Tensor
 from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.data.scaling import Scaling
 from torch_logreg.kernels import numba_columns
-from torch_logreg.objective.passes import spread
+from torch_logreg.objective.gram import spread
 
 _COPIED_VALUES = 2**20
 _LARGEST = 2**15 - 2

@@ -22,7 +22,7 @@ def newton_cg(
     renew_after: float = 0.02,
 ) -> Iterator[Iterate]:
     """`renew_after` is how much of a gap must be closed before the curvature counts as changed."""
-    size, gap, rough = 0.0, 1.0, False
+    size, gap, rough, may_be_rough = 0.0, 1.0, False, objective.has_rough_pass
     travelled, renewal_due = np.inf, 0.0
     while True:
         # Renew the preconditioner when it is out of date, and has earned what it cost.
@@ -44,8 +44,13 @@ def newton_cg(
             continue
         yield Iterate(point, step, size)
 
-        rough = gap > _ROUGH_ABOVE and objective.has_rough_pass
+        was_rough, rough = rough, may_be_rough and gap > _ROUGH_ABOVE
         found = line_search(objective, point, step.direction, rough)
+        if was_rough and (found is None or found[1] < 1):
+            # Rounding may be to blame, and could keep the gap from ever looking small.
+            point, size = found or (point, 0.0)
+            point, rough, may_be_rough = objective.evaluate(point.theta), False, False
+            continue
         if found is None:
             return
         point, size = found

@@ -1,0 +1,75 @@
+"""Columns so alike that float32, or a GPU's float16, could mislead a fit. The data is synthetic."""
+
+import numpy as np
+import oracle
+import pytest
+import torch
+from conftest import DEVICES, needs_cuda
+
+import torch_logreg as tl
+from torch_logreg.data.dense import DenseMatrix
+from torch_logreg.objective.passes import Passes
+
+KERNELS = [("cpu", "torch"), ("cpu", "numba"), pytest.param("cuda", "triton", marks=needs_cuda)]
+
+
+def true_gap(family, X, y, result, **penalty):
+    objective, found = oracle.Objective(family, X, y, **penalty), oracle.parameters(result)
+    return objective.value(found) / objective.value(objective.minimise(found, steps=5)) - 1
+
+
+@pytest.mark.parametrize(("device", "backend"), KERNELS)
+def test_powers_of_a_column_under_a_weak_ridge(device, backend):
+    rng = np.random.default_rng(0)
+    age = rng.uniform(40, 90, 50_000)
+    X = np.float32(age[:, None] ** np.arange(1, 7))
+    y = (np.sin(age / 5) + rng.logistic(size=len(age)) > 0).astype(int)
+    penalty = {"alpha": 1 / len(y), "standardize": False}
+    result = tl.fit(X, y, device=device, backend=backend, **penalty)
+    assert result.converged and true_gap("binomial", X, y, result, **penalty) < 2e-7
+
+
+@pytest.mark.parametrize(("device", "backend"), KERNELS)
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+def test_a_near_copy_among_many_classes(device, backend, dtype):
+    X, y = oracle.synthetic("multinomial", 4400, 60, classes=8)
+    X[:, 1] = X[:, 0] + 2e-5 * X[:, 1]
+    X = X.astype(dtype)
+    result = tl.fit(X, y, alpha=1e-10, tol=1e-7, device=device, backend=backend)
+    assert result.converged and true_gap("multinomial", X, y, result, alpha=1e-10) < 2e-7
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("n", [90_000, 700_000])
+def test_a_sum_of_off_centre_float32_columns_is_redundant(device, n):
+    for seed in range(6):
+        X, y = oracle.synthetic("binomial", n, 3, seed)
+        X = np.float32(14 + X.round(1))
+        X[:, 2] = X[:, 0] - X[:, 1] + 20
+        assert tl.fit(X, y, device=device).redundant == [2]
+
+
+def test_rough_passes_that_are_all_noise_are_given_up(monkeypatch):
+    X, y = oracle.synthetic("multinomial", 2000, 60, classes=8)
+    exact, generator, rough_passes = Passes.loss_and_gradient, torch.Generator().manual_seed(0), []
+
+    def noisy(self, theta, rough=False):
+        if rough:
+            rough_passes.append(theta)
+            theta = theta + 0.03 * torch.randn(theta.shape, generator=generator)
+        return exact(self, theta)
+
+    monkeypatch.setattr(Passes, "has_rough_pass", True)
+    monkeypatch.setattr(Passes, "loss_and_gradient", noisy)
+    result = tl.fit(X, y, alpha=1e-3, backend="numba", max_iter=30)
+    assert rough_passes and result.converged
+    assert true_gap("multinomial", X, y, result, alpha=1e-3) < 2e-7
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("order", ["C", "F"])
+def test_a_long_float32_gram_keeps_its_digits(device, order):
+    X = np.random.default_rng(0).integers(30, 100, (300_001, 3)).astype(np.float32, order=order)
+    values = torch.from_numpy(X).to(device)
+    gram = DenseMatrix(values).gram(values.new_ones(len(X), 1))
+    np.testing.assert_allclose(gram.cpu(), X.T.astype(float) @ X, rtol=1e-5)

@@ -1,0 +1,77 @@
+"""X'WX for the standardised columns and the intercept, summed one block of rows at a time."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+import torch
+from torch import Tensor
+
+from torch_logreg.core.curvature import Curvature
+from torch_logreg.data.matrix import Matrix
+from torch_logreg.data.rows import Rows
+from torch_logreg.data.scaling import Scaling
+from torch_logreg.kernels.matmul import row_products
+
+_OUTER_PRODUCT_VALUES = 2**21
+
+
+def standardised_gram(
+    rows: Rows, scaling: Scaling, blocks: Iterable[tuple[Matrix, Curvature]], rough: bool = False
+) -> Tensor:
+    """For theta flattened. `rough` allows float32."""
+    # Taking out the means afterwards would cancel the digits that show two columns to be alike.
+    in_float32 = not rows.like.sparse and (rough or rows.like.dtype == torch.float32)
+    shift = scaling.remainder.float().double() if in_float32 and scaling.is_off_centre else None
+
+    def sums(X: Matrix, curvature: Curvature) -> tuple[Tensor]:
+        X = X if shift is None else X.loaded().shifted(shift)
+        return (_block_gram(X.in_float32() if rough else X.loaded(), curvature),)
+
+    gram, width = rows.total(sums(*block) for block in blocks)[0], len(scaling.centre) + 1
+    if shift is not None:
+        scaling = replace(scaling, shift=scaling.shift + shift)
+    for _ in range(2):  # once for its columns, once for its rows
+        gram = scaling.pull_back(gram.view(len(gram), -1, width)).flatten(1).T
+    return gram
+
+
+def spread(X: Matrix, per_row: Tensor) -> Tensor:
+    """`per_row.T @ [X, 1]`."""
+    return torch.cat([X.transposed_product(per_row), per_row.sum(0, keepdim=True).T], 1)
+
+
+def _bordered_gram(X: Matrix, weight: Tensor) -> Tensor:
+    """`[X, 1].T @ (weight * [X, 1])`."""
+    border = spread(X, weight)
+    gram = border.new_empty(border.shape[1], border.shape[1])
+    gram[:-1, :-1], gram[-1], gram[:, -1] = X.gram(weight), border[0], border[0]
+    return gram
+
+
+def _block_gram(X: Matrix, curvature: Curvature) -> Tensor:
+    p = curvature.probabilities
+    if p is None:
+        return _bordered_gram(X, curvature.scale)
+
+    # The block for classes (a, b) is -X'(p_a p_b)X, and for (a, a) it is X'(p_a (1 - p_a))X.
+    p, scale, classes, width = (
+        p.to(X.dtype),
+        curvature.scale.to(X.dtype),
+        p.shape[1],
+        X.shape[1] + 1,
+    )
+    variance, hessian = (
+        curvature.diagonal().to(X.dtype),
+        p.new_zeros(classes * width, classes * width),
+    )
+    own = p.new_zeros(classes * width, width)
+    size = max(_OUTER_PRODUCT_VALUES // len(hessian), 256)
+    for start in range(0, len(X), size):
+        rows = slice(start, start + size)
+        x = torch.nn.functional.pad(X.take(rows).dense(), (0, 1), value=1.0).T.contiguous()
+        outer = ((p[rows] * scale[rows].sqrt()).T[:, None] * x).flatten(0, 1)
+        hessian -= row_products(outer, outer)
+        own += row_products((variance[rows].T[:, None] * x).flatten(0, 1), x)
+    by_class = hessian.view(classes, width, classes, width).diagonal(dim1=0, dim2=2)
+    by_class.copy_(own.view(classes, width, width).permute(1, 2, 0))
+    return hessian
