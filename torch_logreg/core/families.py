@@ -143,10 +143,10 @@ class Categorical(Family):
         return torch.logsumexp(z, dim=-1, keepdim=True)
 
     def loss(self, z: Tensor, y: Tensor) -> Tensor:
-        return -torch.log_softmax(z, dim=-1).gather(-1, y)
+        return -_over_classes(torch.log_softmax, z).gather(-1, y)
 
     def mean(self, z: Tensor) -> Tensor:
-        return torch.softmax(z, dim=-1)
+        return _over_classes(torch.softmax, z)
 
     def residual(self, z: Tensor, y: Tensor) -> Tensor:
         # p - onehot(y). The true class's p - 1 is minus the rest, which keeps its digits.
@@ -225,6 +225,11 @@ class Gaussian(Family):
 
     def margins(self, z: Tensor, y: Tensor) -> Tensor:
         return -z.abs()
+
+
+def _over_classes(function: Callable[[Tensor, int], Tensor], z: Tensor) -> Tensor:
+    """Logits that lie by columns stay so: with few classes, that is several times faster."""
+    return function(z.T, 0).T if z.ndim == 2 and z.stride(0) == 1 else function(z, -1)
 
 
 def derivative(function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:

@@ -24,7 +24,7 @@ _MOST_KEPT_ROWS = 2**17
 def fastest_passes(rows: Rows, family: Family, scaling: Scaling) -> Passes:
     X = rows.like
     if isinstance(X, DenseMatrix):
-        if is_small(rows):
+        if is_small(rows, family.outputs):
             return SmallPasses(rows, family, scaling)
         if type(family) is Categorical and X.backend == "numba" and X.kernels():
             return FewClassPasses(rows, family, scaling)
@@ -67,6 +67,13 @@ class FusedPasses(Passes):
         chunk = next(self.rows.chunks())
         chunk = replace(chunk, y=torch.zeros_like(weight), weight=weight, offset=None)
         return lambda vector: self._fused(GAUSSIAN, iter([chunk]), vector)[1]
+
+    def _curved_moments(self, theta: Tensor) -> list[Tensor]:
+        if not self.rows.resident or self.rows.like.sparse:
+            return super()._curved_moments(theta)
+        weight = self.row_curvatures(theta)
+        moments = self.rows.like.moments(weight)
+        return [torch.cat([moments[0], weight.sum(0)])[None], moments[1:2]]
 
     def _fused(
         self, family: int, chunks: Iterator[Block], theta: Tensor, *logits: Tensor

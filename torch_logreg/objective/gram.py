@@ -12,7 +12,8 @@ from torch_logreg.data.rows import Rows
 from torch_logreg.data.scaling import Scaling
 from torch_logreg.kernels.matmul import row_products
 
-_OUTER_PRODUCT_VALUES = 2**21
+_OUTER_PRODUCT_VALUES = {"cpu": 2**18, "cuda": 2**23}
+_LEAST_ROWS = 512
 
 
 def standardised_gram(
@@ -53,25 +54,19 @@ def _block_gram(X: Matrix, curvature: Curvature) -> Tensor:
     if p is None:
         return _bordered_gram(X, curvature.scale)
 
-    # The block for classes (a, b) is -X'(p_a p_b)X, and for (a, a) it is X'(p_a (1 - p_a))X.
-    p, scale, classes, width = (
-        p.to(X.dtype),
-        curvature.scale.to(X.dtype),
-        p.shape[1],
-        X.shape[1] + 1,
-    )
-    variance, hessian = (
-        curvature.diagonal().to(X.dtype),
-        p.new_zeros(classes * width, classes * width),
-    )
-    own = p.new_zeros(classes * width, width)
-    size = max(_OUTER_PRODUCT_VALUES // len(hessian), 256)
+    # The block for two classes (a, b) is -X'(p_a p_b)X. Probabilities add up to one, so the blocks
+    # in each row add up to zero, and that gives the one on the diagonal.
+    classes, width = p.shape[1], X.shape[1] + 1
+    rooted = (p * curvature.scale.sqrt()).to(X.dtype).T.contiguous()
+    gram = rooted.new_zeros(classes * width, classes * width)
+    size = max(_OUTER_PRODUCT_VALUES[X.device.type] // len(gram), _LEAST_ROWS)
     for start in range(0, len(X), size):
         rows = slice(start, start + size)
-        x = torch.nn.functional.pad(X.take(rows).dense(), (0, 1), value=1.0).T.contiguous()
-        outer = ((p[rows] * scale[rows].sqrt()).T[:, None] * x).flatten(0, 1)
-        hessian -= row_products(outer, outer)
-        own += row_products((variance[rows].T[:, None] * x).flatten(0, 1), x)
-    by_class = hessian.view(classes, width, classes, width).diagonal(dim1=0, dim2=2)
-    by_class.copy_(own.view(classes, width, width).permute(1, 2, 0))
-    return hessian
+        x = torch.nn.functional.pad(X.take(rows).dense().T, (0, 0, 0, 1), value=1.0).contiguous()
+        outer = (rooted[:, None, rows] * x).flatten(0, 1)
+        gram[width:, :-width] -= row_products(outer[width:], outer[:-width])
+    by_class = gram.view(classes, width, classes, width)
+    by_class *= gram.new_ones(classes, classes).tril_(-1)[:, None, :, None]
+    by_class = (gram := gram + gram.T).view(by_class.shape)
+    by_class.diagonal(dim1=0, dim2=2).sub_(by_class.sum(2).permute(1, 2, 0))
+    return gram

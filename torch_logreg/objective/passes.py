@@ -78,11 +78,7 @@ class Passes:
         return product
 
     def hessian_diagonal(self, theta: Tensor) -> Tensor:
-        def sums(block: Block, z: Tensor) -> tuple[Tensor, Tensor]:
-            variance = self.curvature(block, z).diagonal()
-            return spread(block.X, variance), block.X.transposed_product(variance, squared=True)
-
-        first, second = self.rows.total(sums(block, z) for block, z in self.logits(theta))
+        first, second = self._curved_moments(theta)
         centre, total = self.scaling.remainder, first[:, -1:]
         centred = second - centre * (2 * first[:, :-1] - centre * total)
         return torch.cat([centred.clamp_min(0) * self.scaling.multiplier**2, total], 1)
@@ -128,6 +124,15 @@ class Passes:
 
     def change_in_logits(self, block: Block, step: Tensor) -> Tensor:
         return _logits(block.X, *self._unscale(step))
+
+    def _curved_moments(self, theta: Tensor) -> list[Tensor]:
+        """The sums of [X, 1] and of X squared, weighted by each output's curvature."""
+
+        def sums(block: Block, z: Tensor) -> tuple[Tensor, Tensor]:
+            variance = self.curvature(block, z).diagonal()
+            return spread(block.X, variance), block.X.transposed_product(variance, squared=True)
+
+        return self.rows.total(sums(block, z) for block, z in self.logits(theta))
 
     def _unscale(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         slopes, intercept = self.scaling.unscale(theta)

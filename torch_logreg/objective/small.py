@@ -1,55 +1,89 @@
-"""Passes for a small dense problem, where the number of torch calls is the whole cost."""
+"""Passes for a dense problem too small to compile for, and so small enough to copy."""
 
+from collections.abc import Iterator
+from dataclasses import replace
 from functools import cached_property
 
 import torch
 from torch import Tensor
 
-from torch_logreg.data.convert import SMALL_VALUES
+from torch_logreg.core.objective import LinearMap
 from torch_logreg.data.rows import Block, Rows
 from torch_logreg.objective.passes import CurvatureRule, Passes
 
+_MOST_COPIED_VALUES = 2_000_000
+_CACHED_VALUES = 2**18
 
-def is_small(rows: Rows) -> bool:
+
+def is_small(rows: Rows, outputs: int) -> bool:
     X = rows.like
     plain = rows.resident and X.backend == "torch" and X.dtype == torch.float64
-    return plain and X.stored <= SMALL_VALUES
+    return plain and max(X.stored, len(X) * outputs) <= _MOST_COPIED_VALUES
 
 
 class SmallPasses(Passes):
-    """On a standardised copy of X with a column of ones, the formulas are as in a textbook."""
+    """On a standardised copy of X with a column of ones, the formulas are as in a textbook.
 
-    _last: tuple[Tensor, Tensor] | None = None  # theta, and its logits
+    The copy and the logits lie by columns, where products and softmax are fastest.
+    """
 
     @cached_property
-    def _design(self) -> tuple[Block, Tensor, Tensor]:
-        """The rows, and the copy as X and as X'. It lies by columns, where X'WX is fastest."""
-        block = next(self.rows.chunks())
-        transposed = self.scaling.standardise(block.X.dense()).T.contiguous()
-        return block, transposed.T, transposed
+    def _design(self) -> tuple[Block, Tensor]:
+        """The rows, and the copy as X'."""
+        block, scaling = next(self.rows.chunks()), self.scaling
+        x = scaling.centre.new_empty(len(scaling.centre) + 1, len(block))
+        torch.sub(block.X.dense().T, scaling.remainder[:, None], out=x[:-1])
+        x[:-1].mul_(scaling.multiplier[:, None])
+        x[-1] = scaling.has_intercept
+        return block, x
 
     def loss_and_gradient(self, theta: Tensor, rough: bool = False) -> tuple[Tensor, Tensor]:
-        (block, x, _), z = self._design, self._logits(theta)
+        block, z = self._design[0], self._logits(theta)
         residual = self.family.residual(z, block.y)
         if block.weight is not None:
             residual = residual * block.weight
-        return block.weighted_sum(self.family.loss(z, block.y)), residual.T @ x
+        return block.weighted_sum(self.family.loss(z, block.y)), self._summed(residual)
 
     def hessian(
         self, theta: Tensor, rule: CurvatureRule | None = None, rough: bool = False
     ) -> Tensor:
         if self.family.outputs > 1:
             return super().hessian(theta, rule, rough)
-        block, x, transposed = self._design
-        return transposed @ (x * (rule or self.curvature)(block, self._logits(theta)).scale)
+        block, x = self._design
+        weight = (rule or self.curvature)(block, self._logits(theta)).scale.T
+        size = max(_CACHED_VALUES // len(x), 1024)
+        if len(block) <= size and not rough:
+            return (x * weight) @ x.T
+        dtype = torch.float32 if rough else torch.float64
+        hessian = x.new_zeros(len(x), len(x))
+        for part, own in zip(x.split(size, 1), weight.to(dtype).split(size, 1)):
+            part = part.to(dtype)
+            hessian += (part * own) @ part.T
+        return hessian
+
+    def hessian_product(self, theta: Tensor, ridge: Tensor | None = None) -> LinearMap:
+        curvature = self.curvature(self._design[0], self._logits(theta))
+        return lambda vector: self._summed(curvature.times(self._times(vector)))
+
+    def blocks(self) -> Iterator[Block]:
+        return (replace(block, X=block.X.loaded()) for block in self.rows.chunks())
+
+    def logits(self, theta: Tensor) -> Iterator[tuple[Block, Tensor]]:
+        return zip(self.blocks(), [self._logits(theta)])
 
     def forget(self) -> None:
         super().forget()
-        self._last = None
         self.__dict__.pop("_design", None)
 
     def _logits(self, theta: Tensor) -> Tensor:
-        if self._last is None or self._last[0] is not theta:
-            block, x, _ = self._design
-            self._last = theta, block.with_offset(torch.nn.functional.linear(x, theta))
-        return self._last[1]
+        if self._kept is None or self._kept[0] is not theta:
+            self._kept = theta, [self._design[0].with_offset(self._times(theta))]
+        return self._kept[1][0]
+
+    def _times(self, theta: Tensor) -> Tensor:
+        x = self._design[1]
+        return x.T @ theta.T if len(theta) == 1 else (theta @ x).T
+
+    def _summed(self, per_row: Tensor) -> Tensor:
+        x = self._design[1]
+        return (x @ per_row).T if per_row.shape[1] == 1 else per_row.T @ x.T
