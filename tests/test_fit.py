@@ -15,6 +15,7 @@ from conftest import DEVICES
 from sklearn.preprocessing import PolynomialFeatures
 
 import torch_logreg as tl
+from torch_logreg.objective.glm import GlmObjective
 
 X, Y = oracle.synthetic("binomial")
 
@@ -309,3 +310,23 @@ def test_a_rate_model_is_not_scored_without_exposure():
         result.evaluate(X, y)
     deviance = result.evaluate(X, y, exposure=exposure)["deviance"]
     assert deviance == pytest.approx(result.deviance / len(y))
+
+
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("tol", [None, 1e-3, 1e-6])
+@pytest.mark.parametrize("alpha", [None, 1e-5])
+@pytest.mark.parametrize("family", ["binomial", "multinomial", "poisson", "gaussian"])
+def test_a_hessian_serves_several_steps(family, alpha, tol, device, monkeypatch):
+    X, y = oracle.synthetic(family, 6000, 30)
+    X[:, 0], X[:, 1] = np.exp(X[:, 0]), X[:, 1] > 2.3
+    formed, hessian = [], GlmObjective.hessian
+    monkeypatch.setattr(
+        GlmObjective, "hessian", lambda *a, **k: formed.append(1) or hessian(*a, **k)
+    )
+    result = tl.fit(X, y, family, alpha=alpha, tol=tol, device=device)
+    assert result.converged and (len(formed) <= result.n_iter or family == "gaussian")
+
+    truth, found = oracle.Objective(family, X, y, alpha or 0), oracle.parameters(result)
+    least = truth.minimise(found, steps=4)
+    assert truth.value(found) / truth.value(least) - 1 <= (tol or 1e-14)
+    assert tol or truth.violation(found) < 1e-9

@@ -136,3 +136,16 @@ def test_a_class_that_stands_apart_among_many():
     X[y == 4] += 3
     result = tl.fit(X, y)
     assert result.converged and result.separation == "quasi" and len(result.separated) == 150
+
+
+@pytest.mark.parametrize("family", ["binomial", "multinomial", "poisson"])
+@pytest.mark.parametrize("contrary_rows", [0, 1])
+def test_one_contrary_row_decides_where_hessians_are_reused(family, contrary_rows):
+    X, y = oracle.synthetic(family, 8000, 25)
+    X[:, 3] = 0
+    X[np.flatnonzero(y == 0)[:30], 3] = 1
+    for label in 1, 2:
+        X[np.flatnonzero(y == label)[:contrary_rows], 3] = 1
+    result = tl.fit(X, y, family)
+    expected = ("none", []) if contrary_rows else ("quasi", [3])
+    assert result.converged and (result.separation, result.separated) == expected

@@ -22,9 +22,10 @@ from torch_logreg.model.redundancy import find_redundant, is_well_conditioned
 from torch_logreg.objective.glm import GlmObjective
 from torch_logreg.solvers.auto import choose_method
 from torch_logreg.solvers.iterate import Iterate, Stopping, relative_gap
-from torch_logreg.solvers.newton import newton, newton_step
+from torch_logreg.solvers.newton import newton_step
 from torch_logreg.solvers.newton_cg import newton_cg
 from torch_logreg.solvers.sampled import sampled_newton, warm_start
+from torch_logreg.solvers.thrifty_newton import TRUSTED_BELOW, thrifty_newton
 
 Separation = Literal["none", "quasi", "complete"]
 
@@ -64,7 +65,8 @@ def diagnose(
         # Rows of full rank that are not separated prove that the whole is not.
         assert isinstance(warm.sample, GlmObjective)
         if _proves_existence(warm.sample, warm.theta, warm.last_step, warm.hessian):
-            return _exists(problem, problem.constant, objective, sampled_newton(objective, warm))
+            iterates = sampled_newton(objective, warm, stopping)
+            return _exists(problem, problem.constant, objective, iterates)
 
     if problem.family.has_dispersion:  # least squares always has a minimum
         return Diagnosis("none", find_redundant(problem), _no_columns(problem))
@@ -73,7 +75,7 @@ def diagnose(
         and objective.costs.hessian_work <= _MOST_EXACT_WORK[start.device.type]
     )
     if method != "newton-cg" and affordable:
-        return _by_newton(problem, checkpoint.within("newton"))
+        return _by_newton(problem, stopping, checkpoint.within("newton"))
 
     if _CAPACITY * start.numel() > objective.costs.rows:
         found = _by_weakening_ridges(problem, stopping)
@@ -92,7 +94,7 @@ def diagnose(
             objective, point.theta, newton_step(point, hessian).direction, hessian
         ):
             return _exists(problem, problem.constant, objective, chain(seen, rest))
-    return _by_newton(problem, checkpoint.within("newton"))
+    return _by_newton(problem, stopping, checkpoint.within("newton"))
 
 
 def _proves_existence(
@@ -110,12 +112,12 @@ def _proves_existence(
     return margins.settled or (built_in and margins.move < 0.5)
 
 
-def _by_newton(problem: Problem, checkpoint: Checkpoint) -> Diagnosis:
+def _by_newton(problem: Problem, stopping: Stopping, checkpoint: Checkpoint) -> Diagnosis:
     redundant = find_redundant(problem)
     objective, theta = problem.objective(problem.penalty(0.0), redundant), problem.null_start()
     theta, seen = checkpoint.read().get("theta", theta).to(theta), []
     if objective.rows.like.dtype != torch.float64:  # which is much slower, and seldom needed
-        iterates = newton(objective, objective.evaluate(theta), objective.hessian)
+        iterates = thrifty_newton(objective, objective.evaluate(theta), stopping)
         for iterate in islice(iterates, _MOST_CG_STEPS):
             seen.append(iterate)
             checkpoint.write(theta=iterate.point.theta)
@@ -127,13 +129,17 @@ def _by_newton(problem: Problem, checkpoint: Checkpoint) -> Diagnosis:
             return _exists(problem, redundant, objective, chain(seen, iterates))
         objective, seen = objective.in_float64(), seen[:-1]
 
-    iterates = newton(objective, objective.evaluate(theta), objective.hessian)
+    iterates = thrifty_newton(objective, objective.evaluate(theta), stopping)
     for iterate in islice(iterates, _MOST_NEWTON_STEPS):
         seen.append(iterate)
         assert iterate.step is not None
         theta, step = iterate.point.theta, iterate.step.direction
         checkpoint.write(theta=theta)
-        if not _worth_reading(objective, iterate, below=1e-4):
+        is_sound = (
+            iterate.step.exact
+            or relative_gap(objective, iterate.point, iterate.step) < TRUSTED_BELOW
+        )
+        if not (is_sound and _worth_reading(objective, iterate, below=1e-4)):
             continue
         margins = read_margins(objective, theta, step)
         if margins.all_positive:

@@ -23,6 +23,7 @@ from torch_logreg.solvers.newton import newton
 from torch_logreg.solvers.newton_cg import newton_cg
 from torch_logreg.solvers.proximal_newton import proximal_newton
 from torch_logreg.solvers.sampled import sampled_newton, warm_start
+from torch_logreg.solvers.thrifty_newton import thrifty_newton
 
 
 def start_method(
@@ -40,7 +41,7 @@ def start_method(
     theta = start.theta if isinstance(start, Point) else start
     method = options.solver if options.solver != "auto" else choose_method(objective, theta)
     if method == "sampled-newton" and not options.firth and (warm := warm_start(objective, theta)):
-        return sampled_newton(objective, replace(warm, theta=theta) if done else warm)
+        return sampled_newton(objective, replace(warm, theta=theta) if done else warm, stopping)
 
     point = start if isinstance(start, Point) else objective.evaluate(start)
     if not point.value < torch.inf:
@@ -50,7 +51,9 @@ def start_method(
     if guess is not None and method != "proximal-newton":
         point = min(point, objective.evaluate(guess), key=lambda candidate: candidate.value)
     match method:
-        case "newton" | "sampled-newton":
+        case "thrifty-newton" | "sampled-newton":
+            return thrifty_newton(objective, point, stopping)
+        case "newton":
             return newton(objective, point, objective.hessian)
         case "newton-autograd":
             return newton(objective, point, objective.autograd_hessian)

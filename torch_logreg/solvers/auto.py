@@ -9,12 +9,13 @@ from torch_logreg.solvers.iterate import Step, Stopping
 from torch_logreg.solvers.lasso_model import measuring_lasso_step
 from torch_logreg.solvers.newton import newton_step
 from torch_logreg.solvers.newton_cg import conjugate_gradients, watching_volatile
-from torch_logreg.solvers.sampled import TRIVIAL_WORK, sampling_pays
+from torch_logreg.solvers.sampled import sampling_pays
 
-Method = Literal["proximal-newton", "sampled-newton", "newton", "newton-cg"]
+Method = Literal["proximal-newton", "sampled-newton", "thrifty-newton", "newton-cg"]
 
 # A Hessian is worth this many passes, since it is compute-bound and a pass is memory-bound.
 _PASSES_PER_HESSIAN = 80
+_TRIVIAL_WORK = 5e7
 _WORK_FOR_SAFETY = 1e10
 
 
@@ -23,12 +24,12 @@ def choose_method(objective: Objective, theta: Tensor) -> Method:
         return "proximal-newton"
     if sampling_pays(objective, theta):
         return "sampled-newton"
-    return "newton" if hessian_is_cheap(objective) else "newton-cg"
+    return "thrifty-newton" if hessian_is_cheap(objective) else "newton-cg"
 
 
 def hessian_is_cheap(objective: Objective) -> bool:
     costs = objective.costs
-    if costs.hessian_work <= max(TRIVIAL_WORK, _PASSES_PER_HESSIAN * costs.pass_work):
+    if costs.hessian_work <= max(_TRIVIAL_WORK, _PASSES_PER_HESSIAN * costs.pass_work):
         return True
     # Conjugate gradients can overlook a column with a wild value, so a Hessian is worth more then.
     return costs.hessian_work <= _WORK_FOR_SAFETY and objective.volatile is not None

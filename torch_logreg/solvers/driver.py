@@ -10,9 +10,7 @@ from torch import Tensor
 
 from torch_logreg.core.objective import Objective, Point, dot, largest
 from torch_logreg.solvers.auto import measuring_step
-from torch_logreg.solvers.iterate import Iterate, Step, Stopping, relative_gap
-
-_LONG_STEP = 0.3  # the most that one coefficient's change can move a logit
+from torch_logreg.solvers.iterate import LONG_STEP, Iterate, Step, Stopping, relative_gap
 
 
 class Status(StrEnum):
@@ -143,7 +141,7 @@ class _Judge:
         self.best_gap = min(gap, self.best_gap)
         if not self.is_short(step):
             # Rounding makes long steps that turn this way and that. A real one keeps on.
-            long = (step.direction * self.objective.reach).abs() >= _LONG_STEP
+            long = (step.direction * self.objective.reach).abs() >= LONG_STEP
             keeps_on = previous is None or (step.direction * previous.direction > 0)[long].any()
             if keeps_on or self.idle < 3:
                 return False
@@ -156,4 +154,4 @@ class _Judge:
         One wild value in a column can make that column look far more curved than it soon will be.
         """
         objective = self.objective
-        return objective.is_quadratic or largest(step.direction * objective.reach) < _LONG_STEP
+        return objective.is_quadratic or largest(step.direction * objective.reach) < LONG_STEP

@@ -7,6 +7,8 @@ from torch import Tensor
 from torch_logreg.core.objective import Objective, Point, largest
 
 DEFAULT_TOLERANCE = 1e-7
+# Once one coefficient's change can move a logit by this much, the curvature is no longer the same.
+LONG_STEP = 0.3
 # The gap is relative to the objective, or to this where the fit is nearly perfect.
 _LEAST_OBJECTIVE = 1e-6
 

@@ -8,13 +8,15 @@ from torch import Tensor
 
 from torch_logreg.core.linalg import inverse_of, is_positive_definite
 from torch_logreg.core.objective import Objective
-from torch_logreg.solvers.iterate import Iterate, relative_gap
+from torch_logreg.solvers.iterate import Iterate, Stopping, relative_gap
 from torch_logreg.solvers.lbfgs import lbfgs
 from torch_logreg.solvers.line_search import line_search
-from torch_logreg.solvers.newton import newton, newton_step
+from torch_logreg.solvers.newton import newton_step
+from torch_logreg.solvers.thrifty_newton import thrifty_newton
 
 ROWS_PER_PARAMETER = 200
-TRIVIAL_WORK = 5e7
+_LEAST_WORK = 2e7
+_WORK_PER_ROW = 200  # of a Hessian, however few the columns are
 _LEAST_ROWS_PER_PARAMETER = 30
 _MOST_PARAMETERS = 600
 _MOST_SAMPLE_STEPS = 12
@@ -46,7 +48,9 @@ def sampling_pays(objective: Objective, theta: Tensor) -> bool:
         return False
     if costs.kept_rows:
         return size >= _LEAST_ROWS_PER_PARAMETER * theta.numel()
-    return costs.hessian_work > max(TRIVIAL_WORK, 4 * costs.pass_work) and costs.rows >= 4 * size
+    if costs.has_sparse_hessian and costs.hessian_work <= 4 * costs.pass_work:
+        return False
+    return costs.rows >= 4 * size and costs.hessian_work + _WORK_PER_ROW * costs.rows > _LEAST_WORK
 
 
 def warm_start(objective: Objective, theta: Tensor) -> WarmStart | None:
@@ -96,8 +100,8 @@ def _agreed(first: Tensor, second: Tensor) -> Tensor | None:
     return (first + second) / 2 if agree else None
 
 
-def sampled_newton(objective: Objective, warm: WarmStart) -> Iterator[Iterate]:
-    """Hands over to exact Newton as soon as the sample's Hessian proves a poor guide."""
+def sampled_newton(objective: Objective, warm: WarmStart, stopping: Stopping) -> Iterator[Iterate]:
+    """Hands over to Hessians of all the rows as soon as the sample's proves a poor guide."""
     point = objective.evaluate(warm.theta)
     iterates = lbfgs(objective, point, inverse_of(warm.hessian))
     for iterate in islice(iterates, _MOST_QUASI_NEWTON_STEPS):
@@ -105,4 +109,4 @@ def sampled_newton(objective: Objective, warm: WarmStart) -> Iterator[Iterate]:
         if 0 < iterate.step_size < 1:
             break
         yield iterate
-    yield from newton(objective, point, objective.hessian)
+    yield from thrifty_newton(objective, point, stopping)
