@@ -19,6 +19,8 @@ from torch_logreg.solvers.line_search import line_search
 
 _MOST_INNER_STEPS = 20
 _LARGE_PASS = 1e8
+# Up to here, choosing columns costs more than working on all of them.
+_FEW_COEFFICIENTS, _SLIGHT_WORK = 128, 1e7
 
 
 def proximal_newton(
@@ -74,6 +76,8 @@ def _is_enough(inner: Objective, at: Point, step: Step, stopping: Stopping, is_l
 
 
 def _columns_to_work_on(objective: Objective, point: Point) -> Tensor:
+    if point.theta.numel() <= _FEW_COEFFICIENTS and objective.costs.hessian_work <= _SLIGHT_WORK:
+        return torch.arange(point.theta.shape[1], device=point.theta.device)
     pull = pulls(objective, point)
     pull = pull[0] if len(pull) == 1 else pull.amax(0)
     columns, costs = strongest(pull), objective.costs
