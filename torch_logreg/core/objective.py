@@ -133,7 +133,7 @@ class WorkingSet(Protocol):
         None where the columns are not at hand one by one, or float32 is too coarse for them.
         """
 
-    def sharpen(self, guess: Tensor, effort: Effort) -> Tensor:
+    def sharpen(self, guess: Tensor, goal: float, most_passes: int) -> Tensor:
         """From near the minimum, about as close to it as float32 gets, if that is cheap here."""
 
     def scatter(self, values: Tensor) -> Tensor:

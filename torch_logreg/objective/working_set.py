@@ -32,7 +32,7 @@ class WorkingSet:
     def descend(self, point: Point, effort: Effort) -> tuple[Tensor, float] | None:
         return None
 
-    def sharpen(self, guess: Tensor, effort: Effort) -> Tensor:
+    def sharpen(self, guess: Tensor, goal: float, most_passes: int) -> Tensor:
         return guess
 
     def widen(self, point: Point) -> Point:
@@ -74,7 +74,7 @@ class CompiledWorkingSet(WorkingSet):
             return None
         return torch.from_numpy(theta[None] * unit), depth * unit**2
 
-    def sharpen(self, guess: Tensor, effort: Effort) -> Tensor:
+    def sharpen(self, guess: Tensor, goal: float, most_passes: int) -> Tensor:
         objective, family = self.objective, FUSED_FAMILIES.get(type(self.objective.family))
         if family is None:
             return guess
@@ -86,7 +86,7 @@ class CompiledWorkingSet(WorkingSet):
         offset = np.zeros(len(y)) if block.offset is None else self._in_logits(block.offset)
         targets = Targets(family, y, weight / objective.totals.weight, offset)
         objective.count_pass(4)
-        limits = effort.goal / self._unit**2, effort.most_passes
+        limits = goal / self._unit**2, most_passes
         theta = sharpen(*self._narrow, targets, self._in_logits(guess), *self._strengths, *limits)
         return torch.from_numpy(theta[None] * self._unit)
 
