@@ -118,6 +118,9 @@ _DENSE_BINARY = ["scikit-learn newton-cholesky", "glum", *_DENSE]
 PEERS = {
     "tall": _DENSE_BINARY,
     "flights": _DENSE_BINARY,
+    "medium": _DENSE_BINARY,
+    "three_classes": ["scikit-learn newton-cholesky", *_DENSE],
+    "wide": _DENSE,
     "probe": _DENSE,
     "mnist": [*_DENSE, "scikit-learn saga"],
     "text": [f"scikit-learn {solver}" for solver in ("newton-cg", "lbfgs", "liblinear", "saga")],

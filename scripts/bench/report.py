@@ -55,6 +55,7 @@ def table_rows(race: Race) -> str:
 def plot(races: list[Race], path: Path) -> None:
     """Time against gap: each point is a whole fit at one tolerance."""
     from matplotlib.figure import Figure
+    from matplotlib.ticker import LogLocator, NullFormatter
 
     figure, colours = Figure(figsize=(13, 3.3 * (len(races) // 4 + 1)), layout="constrained"), {}
     panels, lines = figure.subplots(len(races) // 4 + 1, 4, squeeze=False).ravel(), {}
@@ -68,7 +69,11 @@ def plot(races: list[Race], path: Path) -> None:
                 (lines[name],) = axes.loglog(seconds, gaps, "o-", color=colour, markersize=3)
         axes.axhline(1e-6, color="grey", linestyle=":")
         axes.set(title=race.workload, xlabel="seconds", ylabel="gap (floored at 1e-10)")
-        axes.tick_params(which="minor", labelbottom=False)
+        first, last = axes.get_xlim()
+        ticks = LogLocator(subs=(1, 2, 5) if last < 100 * first else (1,))
+        axes.xaxis.set(
+            major_locator=ticks, major_formatter="{x:g}", minor_formatter=NullFormatter()
+        )
     for axes in panels[len(races) :]:
         axes.axis("off")
     panels[-1].legend(lines.values(), lines.keys(), loc="center", frameon=False)

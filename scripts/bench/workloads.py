@@ -28,6 +28,24 @@ def small() -> Workload:
     return tall(1_000, 20)
 
 
+def medium() -> Workload:
+    """In float64, as tables of this size come."""
+    X, y, alpha = tall(20_000, 50)
+    return X.astype(float), y, alpha
+
+
+def three_classes(n: int = 10_000, d: int = 20) -> Workload:
+    """The columns of `tall` in float64, with synthetic labels from a softmax."""
+    rng, X = np.random.default_rng(1), tall(n, d)[0].astype(float)
+    logits = X @ rng.standard_normal((d, 3))
+    return X, (1.5 * logits / logits.std() + rng.gumbel(size=logits.shape)).argmax(1), 1 / n
+
+
+def wide(n: int = 300) -> Workload:
+    """The data of `lasso`, under a ridge."""
+    return *lasso(n, 20_000)[:2], 1 / n
+
+
 def probe(n: int = 50_000, d: int = 512, classes: int = 100, signal: float = 0.17) -> Workload:
     """Synthetic embeddings, float32: not centred, with variances that follow a power law."""
     rng = np.random.default_rng(0)
