@@ -8,7 +8,6 @@ import torch
 from conftest import DEVICES
 
 import torch_logreg as tl
-from torch_logreg.core.objective import Effort
 from torch_logreg.kernels.numba_descent import Model, descend
 from torch_logreg.model.dataset import prepare
 from torch_logreg.model.problem import pose
@@ -109,7 +108,7 @@ def test_the_units_of_the_target_do_not_matter(unit, backend):
 
 @pytest.mark.parametrize("way", ["columns", "hessian", "products"])
 @pytest.mark.parametrize(
-    ("difference", "tol"), [(1e-7, 1e-9), (1e-5, 1e-6), (3e-5, 1e-6), (1e-4, 1e-6)]
+    ("difference", "tol"), [(1e-7, 1e-9), (5e-6, 1e-6), (1e-5, 1e-6), (3e-5, 1e-6), (1e-4, 1e-6)]
 )
 @pytest.mark.parametrize("seed", range(3))
 def test_a_slightly_better_copy_of_a_column_is_seen(seed, difference, tol, way, monkeypatch):
@@ -207,7 +206,7 @@ def test_a_guess_is_sharpened_to_the_limit_of_float32(family, unit, store):
         torch.tensor([*range(59), 60])
     )
     guess = 0.8 * problem.scaling.to_theta(best.coef, best.intercept)[:, within.columns]
-    found = within.scatter(within.sharpen(guess, Effort(1e-14 * unit**2, np.inf, 50)))
+    found = within.scatter(within.sharpen(guess, 1e-14 * unit**2, 50))
     coef, intercept = problem.scaling.to_coefficients(found)
     truth = oracle.Objective(family, X, y, alpha, ratio, weight=weight, offset=offset)
     assert truth.violation(np.column_stack([coef, intercept])) < 1e-4 * alpha

@@ -40,7 +40,7 @@ class Effort:
 
     goal: float  # the decrease that is no longer worth working for
     # Between near copies of a column, a slope too slight to show may last until a coefficient is
-    # zero. So a model counts as shallow only when no slope times its coefficient is above this.
+    # zero. So a model counts as shallow only when no slope times any coefficient is above this.
     most_hidden: float
     most_passes: int
 
@@ -86,7 +86,10 @@ class Objective(Protocol):
         """The Hessian for theta flattened. `rough` allows float32."""
 
     def partial_hessian(self, theta: Tensor, among: Tensor, *, rough: bool = False) -> Tensor:
-        """Its rows and columns for the coefficients of a mask, which only softmax may thin."""
+        """Its rows and columns for the coefficients of a mask, which only softmax may thin.
+
+        Unless `rough`, it is taken in float64 whatever the data's precision.
+        """
 
     def autograd_hessian(self, theta: Tensor) -> Tensor: ...
 

@@ -85,10 +85,11 @@ def descend(
             best = (pull - min(max(pull, -l1[j]), l1[j])) / own
             change = best - theta[j]
             gain -= change * (here + own * change / 2) + l1[j] * (abs(best) - abs(theta[j]))
-            hidden = max(hidden, abs(own * change * best))
+            hidden = max(hidden, abs(own * change))
             theta[j], moved[j], drift = best, moved[j] + change, drift + change * mean[j]
             _push(values, rows, first, last, float32(change), weight, pushed)
 
+        hidden *= np.abs(theta).max() if d else 0.0
         np.add(moves[1], moved, moves[1])
         np.add(images[1], pushed, images[1])
         products = _products_of_moves(moves, images, inverse_weight, mean, total, l2)

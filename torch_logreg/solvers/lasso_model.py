@@ -81,8 +81,8 @@ class LassoModel:
     def __init__(self, within: WorkingSet, stopping: Stopping, experience: Experience) -> None:
         self.within, self.objective = within, within.objective
         self.stopping, self.experience = stopping, experience
-        self.gaps = [inf, inf]  # the last two that a Hessian gave
-        self.hessian, self.just_renewed = experience.hessian, False
+        self.gaps = [inf] * 4  # the last few that a Hessian gave
+        self.hessian, self.just_renewed, self.was_stuck = experience.hessian, False, False
         # A few columns of wide sparse data seldom share rows, so sweeps over them settle quickly.
         whole = within.whole.costs
         judged = whole if whole.has_sparse_hessian else self.objective.costs
@@ -133,9 +133,11 @@ class LassoModel:
 
     def _from_hessian(self, point: Point, among: Tensor, pulling: Tensor) -> Step:
         objective = self.objective
-        slow = self.gaps[1] > 0.05 * self.gaps[0]
-        # A rough one is blamed when it is slow though new, and this close to the minimum.
-        exact = slow and self.just_renewed and self.gaps[1] < 1e-4
+        gap = self.gaps[-1]
+        slow = gap > 0.05 * self.gaps[-2]
+        # A rough one is blamed when it is slow though new: near the minimum, or time after time.
+        self.was_stuck |= self.just_renewed and 0.5 * self.gaps[0] < gap < inf
+        exact = self.was_stuck or (slow and self.just_renewed and gap < 1e-4)
         exact |= objective.costs.hessian_work < _CHEAP_HESSIAN
         kept = None if slow or exact else self._kept_hessian(point, pulling)
         self.just_renewed = kept is None
@@ -153,7 +155,7 @@ class LassoModel:
             diagonal = torch.zeros_like(point.theta)
             diagonal[kept.among] = kept.matrix.diagonal().to(diagonal.device)
             step = despite_damping(step, point, diagonal)
-        self.gaps = [self.gaps[1], relative_gap(objective, point, step)]
+        self.gaps = [*self.gaps[1:], relative_gap(objective, point, step)]
         return step
 
     def _new_hessian(self, theta: Tensor, among: Tensor, exact: bool) -> KeptHessian:

@@ -195,7 +195,8 @@ def step_from_products(objective: Objective, point: Point, effort: Effort) -> St
         # Coefficients that stopped at zero, or will now leave it, were not in that solve's view.
         left = within.decrease if claimed < goal else max(within.decrease - gain, 0.0)
         if left <= max(0.2 * claimed, goal / 4):
-            hidden = largest(penalty.least_subgradient(theta, gradient) * theta)
+            hidden = largest(penalty.least_subgradient(theta, gradient))
+            hidden *= largest(theta * (penalty.l1 > 0))
             if claimed > goal or hidden <= effort.most_hidden:
                 return despite_damping(Step(theta - point.theta, claimed + left), point, diagonal)
             care /= 30
