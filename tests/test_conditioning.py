@@ -49,6 +49,44 @@ def test_a_sum_of_off_centre_float32_columns_is_redundant(device, n):
         assert tl.fit(X, y, device=device).redundant == [2]
 
 
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize(("distance", "alpha"), [(3e-4, 1e-5), (1e-4, 1e-7)])
+def test_near_copies_that_grow_apart_under_a_weak_lasso(dtype, distance, alpha):
+    X, y = oracle.synthetic("binomial", 12_000, 30)
+    y = (X[:, :3].sum(1) + np.random.default_rng(1).logistic(size=len(X)) > 0).astype(int)
+    X[:, 1] = X[:, 0] + distance * X[:, 1]
+    X = X.astype(dtype)
+    result = tl.fit(X, y, alpha=alpha, l1_ratio=1)
+    truth, found = oracle.Objective("binomial", X, y, alpha, 1), oracle.parameters(result)
+    # Any other coefficients bound the minimum from above: here, Newton's with the signs held.
+    better = found.copy()
+    for _ in range(5):
+        slope = truth.gradient(better) + truth.l1 * np.sign(found)
+        better -= np.linalg.solve(truth.hessian(better), slope[0])
+    assert result.converged and found[0, 0] < -100 and (better * found > 0).all()
+    assert truth.value(found) / truth.value(better) - 1 < 2e-7
+
+
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("d", [30, 250])
+def test_nanoseconds_whose_squares_overflow_float32(dtype, d):
+    X, y = oracle.synthetic("binomial", 4000, d)
+    X[:, 0] = np.where(X[:, 1] + y > 0, 1.7e18 + 1e15 * X[:, 0], 0)  # zero stands for never
+    X = X.astype(dtype)
+    result = tl.fit(X, y, alpha=1e-3)
+    assert result.converged and true_gap("binomial", X, y, result, alpha=1e-3) < 2e-7
+
+
+def test_a_tall_float32_fit_ends_well_within_its_standard_errors():
+    for seed in range(3):
+        X, y = oracle.synthetic("binomial", 700_000, 3, seed)
+        X = X.astype(np.float32)
+        truth, found = oracle.Objective("binomial", X, y), oracle.parameters(tl.fit(X, y))
+        covariance = np.linalg.inv(truth.hessian(found))
+        error = covariance @ truth.gradient(found)[0]
+        assert (abs(error) < 0.01 * np.sqrt(covariance.diagonal() / len(y))).all()
+
+
 def test_rough_passes_that_are_all_noise_are_given_up(monkeypatch):
     X, y = oracle.synthetic("multinomial", 2000, 60, classes=8)
     exact, generator, rough_passes = Passes.loss_and_gradient, torch.Generator().manual_seed(0), []
@@ -73,3 +111,16 @@ def test_a_long_float32_gram_keeps_its_digits(device, order):
     values = torch.from_numpy(X).to(device)
     gram = DenseMatrix(values).gram(values.new_ones(len(X), 1))
     np.testing.assert_allclose(gram.cpu(), X.T.astype(float) @ X, rtol=1e-5)
+
+
+def test_a_fit_that_float32_leaves_unfinished_goes_on_in_float64(monkeypatch):
+    X, y = oracle.synthetic("binomial", 10_000, 30)
+    X, precisions = X.astype(np.float32), []
+    monkeypatch.setattr("torch_logreg.model.solve._MOST_FLOAT32_STEPS", 1)
+    result = tl.fit(
+        X, y, alpha=1e-4, callback=lambda step: precisions.append(step.objective.rows.like.dtype)
+    )
+    assert precisions[:3] == [torch.float32, torch.float32, torch.float64]
+    assert [record.iteration for record in result.history] == list(range(len(precisions)))
+    assert result.converged and true_gap("binomial", X, y, result, alpha=1e-4) < 2e-7
+    assert tl.fit(X, y, alpha=1e-4, max_iter=1).n_iter == 1

@@ -14,6 +14,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.objective import largest
 from torch_logreg.data.dense import merge_moments
 from torch_logreg.data.rows import Block, Rows
 
@@ -69,6 +70,13 @@ class Scaling:
     def is_off_centre(self) -> bool:
         """Whether that part is, in some column, more than the column's spread."""
         return bool(((self.remainder * self.multiplier).abs() > 1).any())
+
+    @cached_property
+    def digits(self) -> float:
+        """The most powers of ten by which a column's spread differs from one."""
+        return largest(
+            torch.nn.functional.pad(self.multiplier, (0, 1)).log10().nan_to_num_(neginf=0.0)
+        )
 
     @cached_property
     def in_use(self) -> Tensor:

@@ -76,10 +76,11 @@ class Problem:
         sums = fastest_passes(self.rows, self.family, scaling)
         copies = self.copies if left_out is None else None
         objective = GlmObjective(sums, penalty, self.totals, self.reach, self.meter, copies)
+        if self.rows.like.dtype == torch.float64:
+            return objective
         # Beside one wild value, float32 has no digits left for the rest of the column.
-        if self.rows.like.dtype != torch.float64 and objective.volatile is not None:
-            return objective.in_float64()
-        return objective
+        will_do = objective.volatile is None and objective.is_in_float32_range
+        return objective if will_do else objective.in_float64()
 
     def penalty(self, alpha: float, l1_ratio: float = 0.0, standardize: bool = True) -> Penalty:
         units = self.scaling.in_use if standardize else self.scaling.multiplier

@@ -22,6 +22,10 @@ from torch_logreg.objective.glm import GlmObjective
 from torch_logreg.solvers.driver import Record, Solution, Status, minimise
 from torch_logreg.solvers.lasso_model import Experience
 
+# A fit that float32 cannot finish, or not within this many steps, goes on in float64.
+_MOST_FLOAT32_STEPS = 60
+_UNFINISHED = Status.STALLED, Status.BUDGET_SPENT
+
 
 @dataclass(frozen=True)
 class Solved:
@@ -138,7 +142,18 @@ def solve(
             observe(objective, record, theta)
 
     check_autograd = options.runs_for_a_budget or options.check_autograd
-    solution = minimise(objective, iterates, stopping, observer, check_autograd, done)
+    is_narrow = objective.rows.like.dtype != torch.float64 and options.solver == "auto"
+    budget = min(stopping.max_iter, _MOST_FLOAT32_STEPS) if is_narrow else stopping.max_iter
+    solution = minimise(
+        objective, iterates, replace(stopping, max_iter=budget), observer, check_autograd, done
+    )
+    done = solution.history[-1].iteration + 1
+    if is_narrow and solution.status in _UNFINISHED and done <= stopping.max_iter:
+        objective, experience = objective.in_float64(), Experience()
+        iterates = start_method(problem, objective, solution.theta, options, stopping, experience)
+        solution = solution.then(
+            minimise(objective, iterates, stopping, observer, check_autograd, done)
+        )
     if unbounded and solution.status is Status.BUDGET_SPENT:
         solution = replace(solution, status=Status.NO_MINIMUM)
 

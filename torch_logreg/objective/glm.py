@@ -3,6 +3,7 @@
 The loss is measured from that of a perfect prediction, so it is half the mean deviance.
 """
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -31,6 +32,7 @@ from torch_logreg.objective.working_set import WorkingSet, working_set
 _SPARSE_COST = 16
 _MOST_PRECONDITIONED_COLUMNS = 8200
 _AUTOGRAD_CHECK_VALUES = 2**20
+_FLOAT32_DIGITS = 26  # of its 38 powers of ten, the rest are for adding up rows
 
 
 @dataclass
@@ -86,6 +88,14 @@ class GlmObjective:
         found = one_row & (self.penalty.l2 < 1e-7)
         return found if found.any() else None
 
+    @cached_property
+    def is_in_float32_range(self) -> bool:
+        """Whether products of the columns, weights and targets neither overflow nor vanish."""
+        target = self.unit if self.family.has_dispersion else largest(self.totals.mean) or 1.0
+        weight = self.totals.weight / self.rows.count
+        digits = 2 * (self.scaling.digits + abs(math.log10(target))) + abs(math.log10(weight))
+        return digits < _FLOAT32_DIGITS
+
     @property
     def has_rough_pass(self) -> bool:
         return self.sums.has_rough_pass
@@ -130,13 +140,14 @@ class GlmObjective:
     ) -> Tensor:
         self._require_hessian_memory(theta)
         self.count_pass()
+        rough = rough and self.is_in_float32_range
         return self._with_penalty(self.sums.hessian(theta, rule, rough) / self.totals.weight)
 
     def partial_hessian(self, theta: Tensor, among: Tensor, *, rough: bool = False) -> Tensor:
         if among.all():
-            return self.hessian(theta, rough=rough)
+            return (self if rough else self.in_float64()).hessian(theta, rough=rough)
         self.count_pass()
-        columns = among.nonzero()[:, 1]
+        columns, rough = among.nonzero()[:, 1], rough and self.is_in_float32_range
         hessian = partial_softmax_hessian(self.sums, theta, among, rough) / self.totals.weight
         hessian.diagonal().add_(self.penalty.l2[columns])
         return hessian.addcmul_(columns[:, None] == columns, self._anchor[columns])
@@ -182,7 +193,12 @@ class GlmObjective:
         sample.count_pass()
         damping = 0.0 if sample.rows is self.rows else 1 / sample.rows.count
         return kronecker_preconditioner(
-            sample.sums, theta, sample.totals.weight, self.penalty.l2, damping
+            sample.sums,
+            theta,
+            sample.totals.weight,
+            self.penalty.l2,
+            damping,
+            self.is_in_float32_range,
         )
 
     def autograd_difference(self, theta: Tensor) -> float:

@@ -27,7 +27,12 @@ def diagonal_preconditioner(diagonal: Tensor) -> LinearMap:
 
 
 def kronecker_preconditioner(
-    passes: Passes, theta: Tensor, total_weight: float, l2: Tensor, damping: float
+    passes: Passes,
+    theta: Tensor,
+    total_weight: float,
+    l2: Tensor,
+    damping: float,
+    may_be_rough: bool,
 ) -> LinearMap:
     """About the inverse of `classes (x) features + ridge`.
 
@@ -43,7 +48,7 @@ def kronecker_preconditioner(
     is_coupled = l2 <= _RIDGE_DOMINATES * ordinary
     is_coupled[-1] = True
     coupled = is_coupled.nonzero()[:, 0]
-    rough = bool((l2[:-1] >= _RIDGE_FOR_FLOAT32 * ordinary).all())
+    rough = may_be_rough and bool((l2[:-1] >= _RIDGE_FOR_FLOAT32 * ordinary).all())
     features = _feature_curvature(passes, traces, coupled, rough) / total_weight
     # The rows used can miss a rare column altogether. Damping the others would hide near copies.
     own, intercept = features.diagonal(), features[-1, -1].clamp_min(1e-300)

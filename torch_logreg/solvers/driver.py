@@ -3,14 +3,21 @@
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from enum import StrEnum
 
 from torch import Tensor
 
 from torch_logreg.core.objective import Objective, Point, dot, largest
 from torch_logreg.solvers.auto import measuring_step
-from torch_logreg.solvers.iterate import LONG_STEP, Iterate, Step, Stopping, relative_gap
+from torch_logreg.solvers.iterate import (
+    DEFAULT_TOLERANCE,
+    LONG_STEP,
+    Iterate,
+    Step,
+    Stopping,
+    relative_gap,
+)
 
 
 class Status(StrEnum):
@@ -43,6 +50,12 @@ class Solution:
     gap: float
     history: list[Record]
     last_point: Point  # the last one evaluated, which a warm start can reuse
+
+    def then(self, rest: "Solution") -> "Solution":
+        """As one fit, where `rest` went on from here."""
+        spent = self.history[-1].seconds
+        later = [replace(record, seconds=spent + record.seconds) for record in rest.history]
+        return replace(rest, history=self.history + later)
 
 
 Observer = Callable[[Record, Tensor], None]
@@ -93,7 +106,8 @@ def minimise(
         if status is None or judge.is_short(step):
             status = Status.CONVERGED
     elif status is Status.CONVERGED and iterate.step and judge.is_short(step):
-        if step.exact or gap < 1e-12:  # it lands where its model says, and needs no further pass
+        # It lands where its model says, or near enough, and needs no further pass.
+        if step.exact or gap <= DEFAULT_TOLERANCE:
             theta, value = theta + step.direction, value - step.decrease
     return Solution(theta, value, status or Status.STALLED, gap, history, point)
 
