@@ -88,8 +88,8 @@ class Objective:
                 break
         return beta
 
-    def gap(self, beta):
-        least = self.value(self.minimise(beta))
+    def gap(self, beta, steps=200):
+        least = self.value(self.minimise(beta, steps))
         return (self.value(beta) - least) / least
 
 

@@ -14,8 +14,7 @@ KERNELS = [("cpu", "torch"), ("cpu", "numba"), pytest.param("cuda", "triton", ma
 
 
 def true_gap(family, X, y, result, **penalty):
-    objective, found = oracle.Objective(family, X, y, **penalty), oracle.parameters(result)
-    return objective.value(found) / objective.value(objective.minimise(found, steps=5)) - 1
+    return oracle.Objective(family, X, y, **penalty).gap(oracle.parameters(result), steps=5)
 
 
 @pytest.mark.parametrize(("device", "backend"), KERNELS)

@@ -327,6 +327,5 @@ def test_a_hessian_serves_several_steps(family, alpha, tol, device, monkeypatch)
     assert result.converged and (len(formed) <= result.n_iter or family == "gaussian")
 
     truth, found = oracle.Objective(family, X, y, alpha or 0), oracle.parameters(result)
-    least = truth.minimise(found, steps=4)
-    assert truth.value(found) / truth.value(least) - 1 <= (tol or 1e-14)
+    assert truth.gap(found, steps=4) <= (tol or 1e-14)
     assert tol or truth.violation(found) < 1e-9

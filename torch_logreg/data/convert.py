@@ -16,7 +16,7 @@ from torch_logreg.data.sparse import SparseMatrix, packed, sparse_matrix
 from torch_logreg.kernels.backend import Backend, choose_backend
 
 # Up to this size a private float64 copy costs less than it saves.
-SMALL_VALUES = 250_000
+_SMALL_VALUES = 250_000
 # A dense matrix with no more than this share of non-zeros is faster to read packed.
 _PACK_BELOW = 0.1
 
@@ -73,7 +73,7 @@ class Layout:
         # Plain torch takes Hessians of sparse rows as if they were dense, so width counts as well.
         work = max(stored, n_rows * min(like.shape[1], 1000) // 20)
         chosen = choose_backend(backend, where, work)
-        return Layout(where, chosen, stored <= SMALL_VALUES and chosen == "torch")
+        return Layout(where, chosen, stored <= _SMALL_VALUES and chosen == "torch")
 
     def apply(self, X: Matrix) -> Matrix:
         if isinstance(X, SparseMatrix):

@@ -10,13 +10,13 @@ from torch import Tensor
 from torch_logreg.core.errors import SeparationError, listed
 from torch_logreg.core.objective import Point
 from torch_logreg.model.checkpoint import Checkpoint
+from torch_logreg.model.conditioning import needs_float64
 from torch_logreg.model.dataset import Dataset
 from torch_logreg.model.existence import Diagnosis, diagnose
 from torch_logreg.model.methods import start_method, starting_theta
 from torch_logreg.model.options import Options
 from torch_logreg.model.problem import Problem
 from torch_logreg.model.redundancy import find_redundant
-from torch_logreg.objective.conditioning import needs_float64
 from torch_logreg.objective.firth import FirthObjective
 from torch_logreg.objective.glm import GlmObjective
 from torch_logreg.solvers.driver import Record, Solution, Status, minimise

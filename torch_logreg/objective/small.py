@@ -31,6 +31,7 @@ class SmallPasses(Passes):
     def _design(self) -> tuple[Block, Tensor]:
         """The rows, and the copy as X'."""
         block, scaling = next(self.rows.chunks()), self.scaling
+        # `Scaling.standardise` and a transpose would make three copies on the way.
         x = scaling.centre.new_empty(len(scaling.centre) + 1, len(block))
         torch.sub(block.X.dense().T, scaling.remainder[:, None], out=x[:-1])
         x[:-1].mul_(scaling.multiplier[:, None])
@@ -38,11 +39,11 @@ class SmallPasses(Passes):
         return block, x
 
     def loss_and_gradient(self, theta: Tensor, rough: bool = False) -> tuple[Tensor, Tensor]:
-        block, z = self._design[0], self._logits(theta)
+        (block, x), z = self._design, self._logits(theta)
         residual = self.family.residual(z, block.y)
         if block.weight is not None:
             residual = residual * block.weight
-        return block.weighted_sum(self.family.loss(z, block.y)), self._summed(residual)
+        return block.weighted_sum(self.family.loss(z, block.y)), residual.T @ x.T
 
     def hessian(
         self, theta: Tensor, rule: CurvatureRule | None = None, rough: bool = False
@@ -62,8 +63,9 @@ class SmallPasses(Passes):
         return hessian
 
     def hessian_product(self, theta: Tensor, ridge: Tensor | None = None) -> LinearMap:
-        curvature = self.curvature(self._design[0], self._logits(theta))
-        return lambda vector: self._summed(curvature.times(self._times(vector)))
+        block, x = self._design
+        curvature = self.curvature(block, self._logits(theta))
+        return lambda vector: curvature.times((vector @ x).T).T @ x.T
 
     def blocks(self) -> Iterator[Block]:
         return (replace(block, X=block.X.loaded()) for block in self.rows.chunks())
@@ -77,13 +79,6 @@ class SmallPasses(Passes):
 
     def _logits(self, theta: Tensor) -> Tensor:
         if self._kept is None or self._kept[0] is not theta:
-            self._kept = theta, [self._design[0].with_offset(self._times(theta))]
+            block, x = self._design
+            self._kept = theta, [block.with_offset((theta @ x).T)]
         return self._kept[1][0]
-
-    def _times(self, theta: Tensor) -> Tensor:
-        x = self._design[1]
-        return x.T @ theta.T if len(theta) == 1 else (theta @ x).T
-
-    def _summed(self, per_row: Tensor) -> Tensor:
-        x = self._design[1]
-        return (x @ per_row).T if per_row.shape[1] == 1 else per_row.T @ x.T

@@ -8,7 +8,7 @@ from enum import StrEnum
 
 from torch import Tensor
 
-from torch_logreg.core.objective import Objective, Point, dot, largest
+from torch_logreg.core.objective import Objective, Point, dot
 from torch_logreg.solvers.auto import measuring_step
 from torch_logreg.solvers.iterate import (
     DEFAULT_TOLERANCE,
@@ -16,6 +16,7 @@ from torch_logreg.solvers.iterate import (
     Iterate,
     Step,
     Stopping,
+    is_short,
     relative_gap,
 )
 
@@ -103,9 +104,9 @@ def minimise(
     gap, theta, value = relative_gap(objective, point, step), point.theta, point.value
     if status is not Status.CONVERGED and gap <= stopping.tolerance:
         # A stall is not convergence, and neither is a spent budget, unless the gap says so.
-        if status is None or judge.is_short(step):
+        if status is None or is_short(objective, step.direction):
             status = Status.CONVERGED
-    elif status is Status.CONVERGED and iterate.step and judge.is_short(step):
+    elif status is Status.CONVERGED and iterate.step and is_short(objective, step.direction):
         # It lands where its model says, or near enough, and needs no further pass.
         if step.exact or gap <= DEFAULT_TOLERANCE:
             theta, value = theta + step.direction, value - step.decrease
@@ -153,7 +154,7 @@ class _Judge:
             return False
         self.idle = 0 if gap < 0.9 * self.best_gap else self.idle + 1
         self.best_gap = min(gap, self.best_gap)
-        if not self.is_short(step):
+        if not is_short(self.objective, step.direction):
             # Rounding makes long steps that turn this way and that. A real one keeps on.
             long = (step.direction * self.objective.reach).abs() >= LONG_STEP
             keeps_on = previous is None or (step.direction * previous.direction > 0)[long].any()
@@ -161,11 +162,3 @@ class _Judge:
                 return False
         # After three steps without progress, rounding has the last word.
         return self.idle >= 3 or self.stopping.at_rest(self.objective, point, step, taken=own)
-
-    def is_short(self, step: Step) -> bool:
-        """Whether the curvature stays the same along the step, as the gap assumes.
-
-        One wild value in a column can make that column look far more curved than it soon will be.
-        """
-        objective = self.objective
-        return objective.is_quadratic or largest(step.direction * objective.reach) < LONG_STEP

@@ -57,3 +57,11 @@ def gap_scale(objective: Objective, point: Point) -> float:
 
 def relative_gap(objective: Objective, point: Point, step: Step) -> float:
     return max(step.decrease, 0.0) / gap_scale(objective, point)
+
+
+def is_short(objective: Objective, move: Tensor) -> bool:
+    """Whether the curvature stays the same along a move, as the gap assumes.
+
+    One wild value in a column can make that column look far more curved than it soon will be.
+    """
+    return objective.is_quadratic or largest(move * objective.reach) < LONG_STEP

@@ -90,15 +90,14 @@ class LassoModel:
 
     def step(self, point: Point) -> Step:
         objective, experience, costs = self.objective, self.experience, self.objective.costs
-        pull = pulls(objective, point)
-        among = self._coefficients_in_play(pull)
+        among = self._coefficients_in_play(point)
         work = costs.hessian_work * (int(among.sum()) / among.numel()) ** 2
         in_passes = work / _HESSIAN_SPEED / costs.pass_work
         is_modest = work <= _MODEST_HESSIAN + 4 * _HESSIAN_SPEED * costs.pass_work
         affordable = among.sum() <= _LARGEST_HESSIAN and (is_modest or in_passes <= _MOST_PASSES)
         iterating_is_slow = costs.kept_rows or not experience.iterating_is_quick
         if affordable and (iterating_is_slow or self.favours_hessians):
-            return self._from_hessian(point, among, pull > 1)
+            return self._from_hessian(point, among)
 
         passes = _MOST_PASSES
         if affordable:
@@ -108,7 +107,7 @@ class LassoModel:
         if found := self.within.descend(point, effort):
             step = Step(found[0] - point.theta, found[1], exact=found[1] < inf)
         elif affordable and is_modest:
-            return self._from_hessian(point, among, pull > 1)
+            return self._from_hessian(point, among)
         else:
             step = step_from_products(objective, point, effort)
         # Columns that are too alike stay so, and a path only adds to them.
@@ -125,14 +124,14 @@ class LassoModel:
         )
         return self.within.sharpen(guess, goal, _MOST_PASSES_ON_A_GUESS)
 
-    def _coefficients_in_play(self, pull: Tensor) -> Tensor:
-        among = torch.ones_like(pull, dtype=torch.bool)
+    def _coefficients_in_play(self, point: Point) -> Tensor:
+        among = torch.ones_like(point.theta, dtype=torch.bool)
         if len(among) > 1 and self.objective.costs.hessian_work >= _CHEAP_HESSIAN:
-            among.zero_().view(-1)[strongest(pull.ravel())] = True
+            among.zero_().view(-1)[strongest(pulls(self.objective, point).ravel())] = True
         return among
 
-    def _from_hessian(self, point: Point, among: Tensor, pulling: Tensor) -> Step:
-        objective = self.objective
+    def _from_hessian(self, point: Point, among: Tensor) -> Step:
+        objective, pulling = self.objective, pulls(self.objective, point) > 1
         gap = self.gaps[-1]
         slow = gap > 0.05 * self.gaps[-2]
         # A rough one is blamed when it is slow though new: near the minimum, or time after time.

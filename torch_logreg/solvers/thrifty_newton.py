@@ -4,11 +4,15 @@ from collections.abc import Iterator
 from dataclasses import replace
 from math import inf
 
-from torch import Tensor
-
 from torch_logreg.core.linalg import inverse_of
-from torch_logreg.core.objective import Objective, Point, dot, largest
-from torch_logreg.solvers.iterate import LONG_STEP, Iterate, Stopping, gap_scale, relative_gap
+from torch_logreg.core.objective import Objective, Point, dot
+from torch_logreg.solvers.iterate import (
+    Iterate,
+    Stopping,
+    gap_scale,
+    is_short,
+    relative_gap,
+)
 from torch_logreg.solvers.lbfgs import lbfgs
 from torch_logreg.solvers.newton import newton
 
@@ -37,7 +41,7 @@ def thrifty_newton(objective: Objective, point: Point, stopping: Stopping) -> It
             point, is_new = iterate.point, len(gaps) == 1
             size = size if is_new else iterate.step_size
             gaps.append(relative_gap(objective, point, iterate.step))
-            if gaps[-1] <= near and (rough or _has_drifted(objective, point.theta - origin)):
+            if gaps[-1] <= near and (rough or not is_short(objective, point.theta - origin)):
                 may_be_rough = False
                 break
             if not is_new and (size < 1 or _LEAST_PROGRESS * gaps[-1] > gaps[-2]):
@@ -47,7 +51,3 @@ def thrifty_newton(objective: Objective, point: Point, stopping: Stopping) -> It
             if is_new and not rough:  # even the exact step found nothing lower
                 return
             may_be_rough = False
-
-
-def _has_drifted(objective: Objective, move: Tensor) -> bool:
-    return not objective.is_quadratic and largest(move * objective.reach) >= LONG_STEP

@@ -5,11 +5,11 @@ from torch import Tensor
 
 from torch_logreg.core.curvature import Curvature
 from torch_logreg.core.linalg import least_pivot
+from torch_logreg.model.redundancy import is_well_conditioned
 from torch_logreg.objective.glm import GlmObjective
 from torch_logreg.objective.gram import standardised_gram
 
 _LEAST_PIVOT = 2e-6
-_CLEAR_PIVOT = 1e-4  # which even a float32 Gram matrix can be trusted with
 _MOST_COLUMNS = 4096
 _MOST_ROWS, _MOST_WORK = 100_000, 2e9
 
@@ -22,16 +22,17 @@ def needs_float64(objective: GlmObjective) -> bool:
     weak = (ridge < _LEAST_PIVOT).nonzero()[:, 0]
     if not 2 <= (count := len(weak)) <= min(_MOST_COLUMNS, objective.rows.count / 2):
         return False
-    if _sample_pivot(objective, weak, ridge, 2 * count + 500, rough=True) > _CLEAR_PIVOT:
+    glimpse = _sample_gram(objective, weak, ridge, 2 * count + 500, rough=True)
+    if is_well_conditioned(glimpse, torch.float32):
         return False
     # Where a small sample misses a rare level, the other levels look redundant.
     size = max(4 * count, min(int(_MOST_WORK / count**2), _MOST_ROWS))
-    return _sample_pivot(objective, weak, ridge, size, rough=False) < _LEAST_PIVOT
+    return least_pivot(_sample_gram(objective, weak, ridge, size, rough=False)) < _LEAST_PIVOT
 
 
-def _sample_pivot(
+def _sample_gram(
     objective: GlmObjective, columns: Tensor, ridge: Tensor, size: int, rough: bool
-) -> float:
+) -> Tensor:
     rows = objective.rows.sample(size).map_matrix(lambda X: X.select(columns).in_float64())
     blocks = ((b.X, Curvature(ridge.new_ones(len(b), 1))) for b in rows.blocks(1))
     gram = standardised_gram(rows, objective.scaling.select(columns), blocks, rough) / rows.count
@@ -39,7 +40,7 @@ def _sample_pivot(
     is_missed = gram.diagonal()[:-1] - gram[-1, :-1] ** 2 < 1e-3
     gram.diagonal()[:-1].add_(ridge[columns] + is_missed)
     gram[-1, -1] = 1.0  # as it already is, unless there is no intercept
-    return least_pivot(gram)
+    return gram
 
 
 def _ordinary_curvature(objective: GlmObjective) -> float:
