@@ -119,6 +119,10 @@ class DenseMatrix(Matrix):
             return replace(self, values=self.values.index_select(0, rows))
         return replace(self, values=self.values[rows])
 
+    def strip(self, columns: slice) -> Self:
+        shift = None if self.shift is None else self.shift[columns]
+        return replace(self, values=self.values[:, columns], shift=shift)
+
     def _copy_of(self, columns: Tensor) -> Self:
         if self.values.T.is_contiguous():
             values = self.values.T.index_select(0, columns).T

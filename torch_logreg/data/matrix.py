@@ -78,6 +78,10 @@ class Matrix(ABC):
         """Some columns, given in ascending order. All of them need no copy."""
         return self if len(columns) == self.shape[1] else self._copy_of(columns)
 
+    def strip(self, columns: slice) -> Self:
+        """Some adjacent columns, which need not be a copy."""
+        return self.select(torch.arange(*columns.indices(self.shape[1]), device=self.device))
+
     @abstractmethod
     def _copy_of(self, columns: Tensor) -> Self: ...
 

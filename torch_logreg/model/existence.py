@@ -19,6 +19,7 @@ from torch_logreg.model.checkpoint import NO_CHECKPOINT, Checkpoint
 from torch_logreg.model.margins import read_margins, separates_completely, undetermined
 from torch_logreg.model.problem import Problem
 from torch_logreg.model.redundancy import find_redundant, is_well_conditioned
+from torch_logreg.model.wide import newton_cg_with_leap
 from torch_logreg.objective.glm import GlmObjective
 from torch_logreg.solvers.auto import choose_method
 from torch_logreg.solvers.iterate import Iterate, Stopping, relative_gap
@@ -166,7 +167,7 @@ def _by_weakening_ridges(problem: Problem, stopping: Stopping) -> Diagnosis | Te
     for strength in 1.0, 3e-2, 1e-3, 1e-5:
         objective = problem.objective(Penalty(strength * fallback.l2))
         seen: list[Iterate] = []
-        iterates = newton_cg(objective, objective.evaluate(theta), stopping)
+        iterates = newton_cg_with_leap(problem, objective, objective.evaluate(theta), stopping)
         first = first or (objective, chain(seen, iterates))
         for iterate in islice(iterates, _MOST_CG_STEPS):
             seen.append(iterate)

@@ -13,6 +13,7 @@ from torch_logreg.core.objective import Point
 from torch_logreg.data.convert import as_tensor
 from torch_logreg.model.options import Options
 from torch_logreg.model.problem import Problem
+from torch_logreg.model.wide import newton_cg_with_leap, newton_with_leap
 from torch_logreg.objective.glm import GlmObjective
 from torch_logreg.solvers import descent
 from torch_logreg.solvers.auto import choose_method
@@ -20,10 +21,8 @@ from torch_logreg.solvers.iterate import Iterate, Stopping
 from torch_logreg.solvers.lasso_model import Experience
 from torch_logreg.solvers.lbfgs import lbfgs, restarted_lbfgs
 from torch_logreg.solvers.newton import newton
-from torch_logreg.solvers.newton_cg import newton_cg
 from torch_logreg.solvers.proximal_newton import proximal_newton
 from torch_logreg.solvers.sampled import sampled_newton, warm_start
-from torch_logreg.solvers.thrifty_newton import thrifty_newton
 
 
 def start_method(
@@ -52,13 +51,13 @@ def start_method(
         point = min(point, objective.evaluate(guess), key=lambda candidate: candidate.value)
     match method:
         case "thrifty-newton" | "sampled-newton":
-            return thrifty_newton(objective, point, stopping)
+            return newton_with_leap(problem, objective, point, stopping)
         case "newton":
             return newton(objective, point, objective.hessian)
         case "newton-autograd":
             return newton(objective, point, objective.autograd_hessian)
         case "newton-cg":
-            return newton_cg(objective, point, stopping)
+            return newton_cg_with_leap(problem, objective, point, stopping)
         case "proximal-newton":
             return proximal_newton(objective, point, stopping, experience, guess)
         case "lbfgs":

@@ -1,7 +1,7 @@
 """A dataset as one or more measured, conditioned minimisation problems."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import Any
 
@@ -25,6 +25,7 @@ from torch_logreg.model.labels import find_class
 from torch_logreg.objective.column_copies import ColumnCopies, column_copies
 from torch_logreg.objective.fused import fastest_passes
 from torch_logreg.objective.glm import GlmObjective, Meter
+from torch_logreg.objective.row_space import RowSpace
 from torch_logreg.objective.targets import TargetTotals
 
 
@@ -48,6 +49,7 @@ class Problem:
     meter: Meter
     copies: ColumnCopies | None
     dtype: torch.dtype  # that X came in
+    row_spaces: list[RowSpace] = field(default_factory=list)  # the last one made, to use again
 
     @cached_property
     def constant(self) -> Tensor:
@@ -132,11 +134,7 @@ def pose(dataset: Dataset) -> Problems:
         rows, columns = measure_columns(moments, totals.weight)
     except UnusableColumn as fault:
         raise fault.explained(dataset.names, dataset.source_rows) from None
-    scaling = (
-        Scaling.standardising(columns, rows.count)
-        if dataset.has_intercept
-        else Scaling.through_the_origin(columns)
-    )
+    scaling = scaling_for(columns, rows.count, dataset.has_intercept)
     meter, copies = Meter.after_first_look(rows), column_copies(rows, scaling)
     whole = Problem(rows, family, totals, columns, scaling, meter, copies, dataset.dtype)
 
@@ -154,6 +152,12 @@ def pose(dataset: Dataset) -> Problems:
     else:
         each = [whole]
     return Problems(each, present, totals, class_weights)
+
+
+def scaling_for(columns: ColumnStatistics, n_rows: int, has_intercept: bool) -> Scaling:
+    if has_intercept:
+        return Scaling.standardising(columns, n_rows)
+    return Scaling.through_the_origin(columns)
 
 
 def _shares(totals: TargetTotals) -> Tensor:
