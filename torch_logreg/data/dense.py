@@ -72,15 +72,14 @@ class DenseMatrix(Matrix):
         return row_products(left.to(self.dtype).T, values.T)
 
     def gram(self, weight: Tensor) -> Tensor:
-        values = self.dense()
-        weighted = values * weight.to(self.dtype)
+        values, weight = self.dense(), weight.to(self.dtype)
         if values.shape[1] < 128 or not values.is_cpu:
-            return _products_in_slabs(weighted, values)
+            return _products_in_slabs(values * weight, values)
+        columns = torch.mul(values.T, weight.T, out=values.new_empty(values.T.shape))
         if values.shape[1] < 2 * _GRAM_STRIP:
-            return row_products(weighted.T, values.T)
+            return row_products(columns, values.T)
         # It is symmetric, so each strip of columns needs only those up to its own end.
         gram = values.new_empty(values.shape[1], values.shape[1])
-        columns = weighted.T.contiguous()
         for start in range(0, len(gram), _GRAM_STRIP):
             strip, earlier = slice(start, start + _GRAM_STRIP), slice(start + _GRAM_STRIP)
             gram[earlier, strip] = row_products(columns[earlier], values[:, strip].contiguous().T)

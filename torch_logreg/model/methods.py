@@ -24,6 +24,8 @@ from torch_logreg.solvers.newton import newton
 from torch_logreg.solvers.proximal_newton import proximal_newton
 from torch_logreg.solvers.sampled import sampled_newton, warm_start
 
+_ROWS_TO_JUDGE_A_START = 2000
+
 
 def start_method(
     problem: Problem,
@@ -111,7 +113,20 @@ def starting_theta(problem: Problem, objective: GlmObjective, options: Options) 
     if len(theta) > 1:  # the same probabilities, from coefficients that sum to zero
         free = slice(None) if objective.penalty.l1 is None else -1
         theta[:, free] -= theta[:, free].mean(0)
+    if (
+        options.solver == "auto"
+        and options.max_iter != 0
+        and _is_far_off(problem, objective, theta)
+    ):
+        return problem.null_start()
     return theta
+
+
+def _is_far_off(problem: Problem, objective: GlmObjective, theta: Tensor) -> bool:
+    """As are coefficients made for other units. They can leave no curvature to steer by."""
+    sample = objective.sample(_ROWS_TO_JUDGE_A_START)
+    given, plain = (sample.evaluate(at).value for at in (theta, problem.null_start()))
+    return given > plain + 2 * abs(plain)
 
 
 def with_checked_init(options: Options, shape: tuple[int, int], device: torch.device) -> Options:
