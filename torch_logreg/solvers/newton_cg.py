@@ -1,6 +1,7 @@
 """Newton's method with steps from conjugate gradients, for a Hessian too large to form."""
 
 from collections.abc import Iterator
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -12,6 +13,17 @@ from torch_logreg.solvers.line_search import line_search
 
 # Until the gap is this small, gradients in lower precision steer just as well.
 _ROUGH_ABOVE = 1e-3
+_DRIFT = 4.0  # the factor by which an eigenvalue may have risen since an earlier step
+
+
+@dataclass
+class Flattest:
+    """The least eigenvalue of the preconditioned Hessian that any step has come upon.
+
+    A short run of conjugate gradients sees only steep directions, and would understate the gap.
+    """
+
+    eigenvalue: float = 1.0
 
 
 def newton_cg(
@@ -23,7 +35,7 @@ def newton_cg(
 ) -> Iterator[Iterate]:
     """`renew_after` is how much of a gap must be closed before the curvature counts as changed."""
     size, gap, rough, may_be_rough = 0.0, 1.0, False, objective.has_rough_pass
-    travelled, renewal_due = np.inf, 0.0
+    travelled, renewal_due, flattest = np.inf, 0.0, Flattest()
     while True:
         # Renew the preconditioner when it is out of date, and has earned what it cost.
         if travelled >= renew_after and objective.passes >= renewal_due:
@@ -37,6 +49,7 @@ def newton_cg(
             share_left=min(max(2 * gap**0.5, 0.02), 0.5),
             goal=stopping.goal(objective, point),
             most_products=most_products,
+            flattest=flattest,
         )
         gap = relative_gap(objective, point, step)
         if rough and gap <= max(stopping.tolerance, _ROUGH_ABOVE / 100):
@@ -72,6 +85,7 @@ def conjugate_gradients(
     share_left: float,
     goal: float,
     most_products: int,
+    flattest: Flattest | None = None,
 ) -> Step:
     """Solve `H direction = -gradient`, until at most `share_left` of the decrease is unclaimed.
 
@@ -81,7 +95,8 @@ def conjugate_gradients(
     direction, residual = torch.zeros_like(gradient), -gradient
     search = precondition(residual)
     norm = dot(residual, search)
-    claimed, left, least = 0.0, norm / 2, 1.0
+    flattest = flattest or Flattest()
+    claimed, left, least = 0.0, norm / 2, min(_DRIFT * flattest.eigenvalue, 1.0)
     lengths: list[float] = []
     ratios: list[float] = []
     while norm > 0 and len(lengths) < most_products:
@@ -107,6 +122,7 @@ def conjugate_gradients(
         left = max(norm, 0.0) / (2 * least)
         if left <= enough and len(lengths) > 1:
             break
+    flattest.eigenvalue = min(flattest.eigenvalue, least)
     return Step(direction, claimed + left)
 
 
