@@ -94,3 +94,20 @@ def test_a_planted_fault_is_caught(monkeypatch, method, wrong, quantity):
     check = tl.check_gradients(tl.LogisticRegression(4), *oracle.synthetic("binomial"))
     assert not check and "WRONG" in str(check)
     assert quantity in {c.quantity for c in check.comparisons if not c.passed}
+
+
+class Huber(tl.Family):
+    def loss(self, z, y):
+        return torch.nn.functional.huber_loss(z, y, reduction="none")
+
+
+@pytest.mark.parametrize(("n", "d"), [(300, 4), (1500, 300)])
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_a_loss_that_is_straight_at_every_row_to_begin_with(n, d, l1_ratio):
+    X, y = oracle.synthetic("gaussian", n, d)
+    result = tl.fit(X, y + 100, family=Huber(), alpha=0.01, l1_ratio=l1_ratio, standardize=False)
+    slopes = result.coef[0].numpy()
+    residual = (X @ slopes + float(result.intercept) - y - 100).clip(-1, 1)
+    pull = -residual @ X / n - 0.01 * (1 - l1_ratio) * slopes
+    allowed = np.where(slopes == 0, pull.clip(-0.01, 0.01), 0.01 * np.sign(slopes)) * l1_ratio
+    assert result.converged and abs(residual.mean()) < 1e-7 and abs(pull - allowed).max() < 1e-7

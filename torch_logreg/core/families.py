@@ -19,6 +19,8 @@ from torch_logreg.core.errors import InputError
 
 # A logit so far out that a loss which is still flat there has no minimum in that direction.
 _FAR = 30.0
+# With no curvature at all, as in Huber's tails, Newton's model has no minimum to head for.
+_LEAST_BEND = 1e-10
 
 
 class Family:
@@ -61,8 +63,10 @@ class Family:
         return derivative(lambda z: self.loss(z, y), z)
 
     def curvature(self, z: Tensor, y: Tensor) -> Curvature:
-        """The second derivative of the loss in z."""
-        return Curvature(derivative(lambda z: derivative(lambda z: self.loss(z, y), z), z))
+        """The second derivative of the loss in z. A straight slope is bent very slightly."""
+        second = derivative(lambda z: derivative(lambda z: self.loss(z, y), z), z)
+        least = _LEAST_BEND * self.residual(z, y).abs()
+        return Curvature(torch.where(second.abs() < least, least, second))
 
     def link(self, mean: Tensor) -> Tensor:
         """The logit whose mean is `mean`. Only a starting point, so zero will do."""

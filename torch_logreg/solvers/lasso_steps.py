@@ -19,6 +19,7 @@ from torch_logreg.solvers.newton_cg import conjugate_gradients
 
 _MOST_ROUNDS = 50
 _MOST_SOLVES_IN_A_ROW = 10
+_LEAST_CURVATURE = 1e-30  # a slope with none is far from its minimum, and must not be passed over
 # Added to the diagonal, as a share of it. Float32 rounding could leave a model curving downwards,
 # and two copies of a column leave it flat; either way a linear solve would run off.
 DAMPING = 2e-6
@@ -91,8 +92,8 @@ def _sweeps(
     for _ in range(count):
         gain = 0.0
         for j in range(len(theta)):
-            curvature, slope, old = hessian[j, j], gradient[j], theta[j]
-            if curvature <= 0 or (old == 0 and abs(slope) <= l1[j]):
+            curvature, slope, old = max(hessian[j, j], _LEAST_CURVATURE), gradient[j], theta[j]
+            if old == 0 and abs(slope) <= l1[j]:
                 continue
             pull = old * curvature - slope
             theta[j] = best = (pull - min(max(pull, -l1[j]), l1[j])) / curvature
