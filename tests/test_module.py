@@ -188,7 +188,8 @@ def test_fitting_leaves_torch_as_it_was():
 @pytest.mark.parametrize(
     "setting",
     ["cuda.matmul.allow_tf32 = True", "cuda.matmul.allow_fp16_accumulation = True"]
-    + ["fp32_precision = 'tf32'"],
+    + ["fp32_precision = 'tf32'"]
+    + ["cuda.matmul.allow_tf32 = True; torch.backends.mkldnn.matmul.fp32_precision = 'bf16'"],
 )
 def test_precision_settings_are_off_in_a_fit_and_back_after_it(setting):
     program = f"""
@@ -200,6 +201,7 @@ look = lambda _: seen.add((products.allow_tf32, products.allow_fp16_accumulation
 tl.fit(torch.eye(4), [0, 1, 0, 1], alpha=1, callback=look)
 assert seen == {{(False, False)}}
 assert (products.fp32_precision, products.allow_fp16_accumulation) == before
+assert {"allow_tf32" not in setting} or products.allow_tf32
 torch.backends.fp32_precision = "ieee"
 assert products.fp32_precision == ("tf32" if {"allow_tf32" in setting} else "ieee")
 """

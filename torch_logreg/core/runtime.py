@@ -3,7 +3,7 @@
 import os
 import threading
 from collections.abc import Iterator
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from typing import Any
 
 import torch
@@ -76,10 +76,8 @@ class _FullPrecisionProducts:
         """Torch has an older and a newer setting, and raises where it finds that they disagree."""
         for products in both:
             self.undo.callback(_restore_precision, products, products.fp32_precision)
-        with suppress(RuntimeError):
-            self.undo.callback(
-                torch.set_float32_matmul_precision, torch.get_float32_matmul_precision()
-            )
+            products.fp32_precision = "ieee"  # beside which the older one can always be read
+        self.undo.callback(torch.set_float32_matmul_precision, torch.get_float32_matmul_precision())
         torch.set_float32_matmul_precision("highest")
 
 
