@@ -1,25 +1,25 @@
 """One problem, from its options to its minimum."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from torch_logreg.core.errors import SeparationError, listed
 from torch_logreg.core.objective import Point
+from torch_logreg.model.aim import Aim, take_aim
 from torch_logreg.model.checkpoint import Checkpoint
-from torch_logreg.model.conditioning import needs_float64
 from torch_logreg.model.dataset import Dataset
 from torch_logreg.model.existence import Diagnosis, diagnose
 from torch_logreg.model.methods import start_method, starting_theta
 from torch_logreg.model.options import Options
 from torch_logreg.model.problem import Problem
-from torch_logreg.model.redundancy import find_redundant
 from torch_logreg.objective.firth import FirthObjective
 from torch_logreg.objective.glm import GlmObjective
 from torch_logreg.solvers.driver import Record, Solution, Status, minimise
+from torch_logreg.solvers.iterate import Iterate, Stopping
 from torch_logreg.solvers.lasso_model import Experience
 
 # A fit that float32 cannot finish, or not within this many steps, goes on in float64.
@@ -82,68 +82,28 @@ def solve(
     stopping = options.stopping(problem.precise)
     if options.target_log_likelihood is not None:
         stopping = replace(stopping, target_loss=_loss_at(problem, options.target_log_likelihood))
-    alpha, diagnosis, iterates, unbounded = options.alpha or 0.0, None, None, False
     saved = {name: value.to(problem.reach.device) for name, value in checkpoint.read().items()}
-
-    if alpha > 0:
-        objective = problem.objective(problem.penalty(alpha, options.l1_ratio, options.standardize))
-    else:
+    diagnosis = None
+    if not options.alpha:
         diagnosis = Diagnosis.restored(saved) if saved else diagnose(problem, stopping, checkpoint)
-        penalty = problem.penalty(0.0)
-        if diagnosis.separation != "none" and not options.firth:
-            if options.alpha is None:
-                alpha = problem.fallback_alpha
-                penalty = problem.fallback_penalty(diagnosis.responsible[:-1])
-            elif options.runs_for_a_budget:
-                unbounded, stopping = True, replace(stopping, tolerance=-1.0)
-            else:
-                raise SeparationError(_no_estimate(diagnosis, dataset))
-        if options.firth and diagnosis.separation == "complete":
-            diagnosis = replace(diagnosis, redundant=find_redundant(problem))
-        objective = problem.objective(penalty, diagnosis.redundant)
-        if options.firth:
-            objective = FirthObjective.of(objective)
-        elif diagnosis.under_way and options.solver == "auto" and options.init is None:
-            objective, iterates = diagnosis.under_way
-        diagnosis = replace(diagnosis, under_way=None)
-
-    if not options.runs_for_a_budget and needs_float64(objective):
-        objective, iterates = objective.in_float64(), None
-
-    experience = Experience() if previous is None else previous.experience
-    done = int(saved.get("iteration", 0))
-    if saved:
-        iterates = start_method(
-            problem,
-            objective,
-            saved["theta"],
-            options,
-            stopping,
-            experience,
-            None,
-            done,
-            float(saved["step_size"]),
-        )
-    elif iterates is None:
-        start: Point | Tensor
-        if previous is not None and diagnosis is None:
-            start = _repriced(previous, objective)
-        else:
-            start = starting_theta(problem, objective, options)
-        guess = _heading(previous, options)
-        iterates = start_method(problem, objective, start, options, stopping, experience, guess)
+    aim = take_aim(problem, dataset, options, diagnosis)
+    if aim.is_unbounded:
+        stopping = replace(stopping, tolerance=-1.0)
+    objective, experience = aim.objective, Experience() if previous is None else previous.experience
 
     def observer(record: Record, theta: Tensor) -> None:
         if checkpoint.changed is not None:
             numbers = theta.new_tensor([record.iteration, record.step_size])
-            findings = {} if diagnosis is None else diagnosis.as_tensors()
+            findings = {} if aim.diagnosis is None else aim.diagnosis.as_tensors()
             checkpoint.write(theta=theta, iteration=numbers[0], step_size=numbers[1], **findings)
         if observe is not None:
             observe(objective, record, theta)
 
+    iterates = _iterates(problem, aim, options, stopping, experience, previous, saved)
     check_autograd = options.runs_for_a_budget or options.check_autograd
     is_narrow = objective.rows.like.dtype != torch.float64 and options.solver == "auto"
     budget = min(stopping.max_iter, _MOST_FLOAT32_STEPS) if is_narrow else stopping.max_iter
+    done = int(saved.get("iteration", 0))
     solution = minimise(
         objective, iterates, replace(stopping, max_iter=budget), observer, check_autograd, done
     )
@@ -154,18 +114,49 @@ def solve(
         solution = solution.then(
             minimise(objective, iterates, stopping, observer, check_autograd, done)
         )
-    if unbounded and solution.status is Status.BUDGET_SPENT:
+    if aim.is_unbounded and solution.status is Status.BUDGET_SPENT:
         solution = replace(solution, status=Status.NO_MINIMUM)
 
-    if options.firth:
-        loss = GlmObjective.evaluate(objective, solution.theta).value
-    else:
-        loss = solution.value - float(objective.penalty(solution.theta))
+    loss, trend = _loss(objective, solution), _trend(previous, aim, solution)
     objective.sums.forget()
-    trend = None
-    if previous is not None and diagnosis is None and abs(math.log(alpha / previous.alpha)) > 1e-3:
-        trend = (solution.theta - previous.solution.theta) / math.log(alpha / previous.alpha)
-    return Solved(problem, objective, solution, diagnosis, alpha, loss, trend, experience)
+    return Solved(problem, objective, solution, aim.diagnosis, aim.alpha, loss, trend, experience)
+
+
+def _iterates(
+    problem: Problem,
+    aim: Aim,
+    options: Options,
+    stopping: Stopping,
+    experience: Experience,
+    previous: Solved | None,
+    saved: dict[str, Tensor],
+) -> Iterator[Iterate]:
+    """From a checkpoint, the diagnosis, the fit before on a path, or else afresh."""
+    start = partial(
+        start_method, problem, aim.objective, options=options, stopping=stopping,
+        experience=experience,
+    )  # fmt: skip
+    if saved:
+        done, step_size = int(saved["iteration"]), float(saved["step_size"])
+        return start(saved["theta"], done=done, last_step_size=step_size)
+    if aim.under_way is not None:
+        return aim.under_way
+    if previous is not None and aim.diagnosis is None:
+        return start(_repriced(previous, aim.objective), guess=_heading(previous, options))
+    return start(starting_theta(problem, aim.objective, options))
+
+
+def _loss(objective: GlmObjective, solution: Solution) -> float:
+    if isinstance(objective, FirthObjective):
+        return GlmObjective.evaluate(objective, solution.theta).value
+    return solution.value - float(objective.penalty(solution.theta))
+
+
+def _trend(previous: Solved | None, aim: Aim, solution: Solution) -> Tensor | None:
+    if previous is None or aim.diagnosis is not None:
+        return None
+    change = math.log(aim.alpha / previous.alpha)
+    return (solution.theta - previous.solution.theta) / change if abs(change) > 1e-3 else None
 
 
 def log_likelihood(problem: Problem, loss: float) -> float:
@@ -182,9 +173,9 @@ def _loss_at(problem: Problem, log_likelihood: float) -> float:
     return totals.log_base_measure - totals.least_loss - mean
 
 
-def _heading(previous: Solved | None, options: Options) -> Tensor | None:
+def _heading(previous: Solved, options: Options) -> Tensor | None:
     """Where a path's last two fits point. A slope that would change its sign stops at zero."""
-    if previous is None or previous.trend is None or not options.alpha or options.solver != "auto":
+    if previous.trend is None or not options.alpha or options.solver != "auto":
         return None
     theta = previous.solution.theta
     ahead = theta + math.log(options.alpha / previous.alpha) * previous.trend
@@ -199,13 +190,3 @@ def _repriced(previous: Solved, objective: GlmObjective) -> Point:
     point, old, new = previous.solution.last_point, previous.objective.penalty, objective.penalty
     value = point.value + float(new(point.theta) - old(point.theta))
     return Point(point.theta, value, torch.addcmul(point.gradient, new.l2 - old.l2, point.theta))
-
-
-def _no_estimate(diagnosis: Diagnosis, dataset: Dataset) -> str:
-    names = [dataset.name(j) for j in diagnosis.responsible[:-1].nonzero()[:, 0].tolist()]
-    kind = "complete" if diagnosis.separation == "complete" else "quasi-complete"
-    firth = ", or use Firth's method" if dataset.outcome.name == "binomial" else ""
-    return (
-        f"There is no maximum-likelihood estimate: {kind} separation by {listed(names)}. "
-        f"Leave alpha out for a mild ridge on those columns, or give an alpha above 0{firth}."
-    )
