@@ -105,9 +105,9 @@ class SparseMatrix(Matrix):
         return replace(self, starts=starts, columns=self.columns[held], values=self.values[held])
 
     def _copy_of(self, columns: Tensor) -> Self:
-        moved = self._positions(columns)[self.columns]
-        kept = moved >= 0
-        starts = _running_total(kept)[self.starts]
+        moved = self._positions(columns).index_select(0, self.columns)
+        kept = (moved >= 0).nonzero()[:, 0]
+        starts = torch.searchsorted(kept, self.starts.long())
         return replace(
             self, starts=starts, columns=moved[kept], values=self.values[kept], width=len(columns)
         )

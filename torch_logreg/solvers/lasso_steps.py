@@ -92,13 +92,16 @@ def _sweeps(
     for _ in range(count):
         gain = 0.0
         for j in range(len(theta)):
-            curvature, slope, old = max(hessian[j, j], _LEAST_CURVATURE), gradient[j], theta[j]
-            if old == 0 and abs(slope) <= l1[j]:
+            # Uncompiled, Python's floats are faster than NumPy's.
+            slope, old, strength = float(gradient[j]), float(theta[j]), float(l1[j])
+            if old == 0 and abs(slope) <= strength:
                 continue
+            curvature = max(float(hessian[j, j]), _LEAST_CURVATURE)
             pull = old * curvature - slope
-            theta[j] = best = (pull - min(max(pull, -l1[j]), l1[j])) / curvature
-            _add_multiple(gradient, hessian[j], best - old)
-            gain -= (best - old) * (slope + gradient[j]) / 2 + l1[j] * (abs(best) - abs(old))
+            theta[j] = best = (pull - min(max(pull, -strength), strength)) / curvature
+            change = best - old
+            _add_multiple(gradient, hessian[j], change)
+            gain -= change * (slope + curvature * change / 2) + strength * (abs(best) - abs(old))
         gained += gain
         if gain <= share * gained:
             return float(gained), True
