@@ -121,6 +121,7 @@ PEERS = {
     "medium": _DENSE_BINARY,
     "three_classes": ["scikit-learn newton-cholesky", *_DENSE],
     "wide": _DENSE,
+    "wide_alike": _DENSE,
     "probe": _DENSE,
     "mnist": [*_DENSE, "scikit-learn saga"],
     "text": [f"scikit-learn {solver}" for solver in ("newton-cg", "lbfgs", "liblinear", "saga")],

@@ -30,7 +30,8 @@ def race(name: str, adelie_python: str | None) -> Race:
     minimum = objectives(X, y, alpha, ours(X.astype(np.float64), y, alpha, 1e-13)[0])
     values = torch.from_numpy(X.data if hasattr(X, "nnz") else X)
     size = values.nbytes + (X.indices.nbytes if hasattr(X, "nnz") else 0)
-    read_seconds = median_seconds(values.sum) * size / values.nbytes
+    # For a while after scoring, NumPy's threads spin on the cores that torch's need.
+    read_seconds = min(median_seconds(values.sum) for _ in range(20)) * size / values.nbytes
 
     entries, best = [], np.inf
     with tempfile.TemporaryDirectory() as folder:

@@ -5,6 +5,7 @@ Usage: python -m bench.worker FOLDER CONTENDER
 
 import ctypes
 import json
+import statistics
 import sys
 import time
 import warnings
@@ -18,6 +19,7 @@ from bench.contenders import CONTENDERS, OURS, OURS_LOOSE
 from bench.scoring import objectives
 
 ACCURACY = 1e-6
+_SHORTEST_READING = 0.4  # seconds; a quick fit is repeated, so that the plot is not mere noise
 TOLERANCES = [10 ** (-half / 2) for half in range(4, 27)]
 
 
@@ -45,9 +47,12 @@ def main(folder: Path, name: str) -> None:
         if stage == "memory":
             ctypes.CDLL(None).malloc_trim(0)
             Path("/proc/self/clear_refs").write_text("5")  # resets the high-water mark
-        before, started = memory_status("VmRSS"), time.perf_counter()
-        fits, passes = CONTENDERS[name](X, y, alpha, tol)
-        found = {"stage": stage, "tol": tol, "seconds": time.perf_counter() - started}
+        before, times = memory_status("VmRSS"), []
+        while not times or (score and sum(times) < _SHORTEST_READING):
+            started = time.perf_counter()
+            fits, passes = CONTENDERS[name](X, y, alpha, tol)
+            times.append(time.perf_counter() - started)
+        found = {"stage": stage, "tol": tol, "seconds": statistics.median(times)}
         found |= {"passes": passes, "memory": memory_status("VmHWM") - before}
         if score:
             reached = objectives(X, y, alpha, fits) if len(fits) == len(minimum) else np.inf

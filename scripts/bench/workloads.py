@@ -46,6 +46,16 @@ def wide(n: int = 300) -> Workload:
     return *lasso(n, 20_000)[:2], 1 / n
 
 
+def wide_alike(n: int = 200, d: int = 20_000, factors: int = 30) -> Workload:
+    """Synthetic, like gene expression: hidden factors drive every column, and none is centred."""
+    rng = np.random.default_rng(0)
+    hidden = rng.standard_normal((n, factors)) / np.arange(1, factors + 1)
+    X = rng.normal(rng.uniform(2, 10, d), 0.5, (n, d))
+    X += 2 * hidden @ rng.standard_normal((factors, d))
+    score = X[:, :40] @ rng.standard_normal(40)
+    return X, _coin_flips(rng, 3 * (score - score.mean()) / score.std()), 1 / n
+
+
 def probe(n: int = 50_000, d: int = 512, classes: int = 100, signal: float = 0.17) -> Workload:
     """Synthetic embeddings, float32: not centred, with variances that follow a power law."""
     rng = np.random.default_rng(0)
