@@ -14,6 +14,7 @@ from torch_logreg.data.convert import as_matrix
 from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.model.dataset import prepare
 from torch_logreg.model.problem import pose
+from torch_logreg.objective.few_classes import FewClassPasses
 from torch_logreg.objective.fused import FusedPasses
 from torch_logreg.objective.partial_hessian import partial_softmax_hessian
 
@@ -106,7 +107,7 @@ def check(family, storage, dtype, device, backend, n=203, d=7, extras=False):
 @pytest.mark.parametrize(("device", "backend"), KERNELS)
 def test_sums(device, backend, family, storage, dtype, extras):
     sums = check(family, storage, dtype, device, backend, extras=extras)
-    if family != "multinomial" and storage in ("rows", "columns"):
+    if (family != "multinomial" or backend == "numba") and storage in ("rows", "columns"):
         assert sums.path == backend
     if family != "multinomial" and storage == "sparse":
         assert isinstance(sums, FusedPasses) == (backend == "numba")
@@ -126,6 +127,18 @@ def test_shapes_that_do_not_fill_a_tile(device, backend, storage, n, d):
     check("gaussian", storage, torch.float32, device, backend, n, d, extras=True)
 
 
+@pytest.mark.parametrize(("n", "d"), [(9, 1), (4099, 3), (1201, 4), (67, 300)])
+@pytest.mark.parametrize("storage", ["rows", "columns"])
+def test_softmax_shapes_that_do_not_fill_a_tile(storage, n, d):
+    check("multinomial", storage, torch.float64, "cpu", "numba", n, d, extras="offset")
+
+
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
+def test_the_softmax_product_that_skips_classes(dtype, monkeypatch):
+    monkeypatch.setattr(FewClassPasses, "_is_fused", False)
+    assert check("multinomial", "rows", dtype, "cpu", "numba", extras="offset").path == "numba"
+
+
 @pytest.mark.parametrize("family", FAMILIES)
 @pytest.mark.parametrize("storage", ["rows", "sparse"])
 @pytest.mark.parametrize(("device", "backend"), KERNELS)
@@ -136,10 +149,12 @@ def test_many_blocks(device, backend, storage, family, monkeypatch):
     check(family, storage, torch.float32, device, backend, extras=True)
 
 
+@pytest.mark.parametrize("family", ["binomial", "multinomial"])
 @pytest.mark.parametrize(("device", "backend"), KERNELS)
-def test_extreme_logits_keep_their_digits(device, backend):
-    problem, truth = make_problem("binomial", "rows", torch.float64, device, backend, 99, 2, False)
-    theta = torch.tensor([[900.0, -400.0, 1.0]], dtype=torch.float64, device=device)
+def test_extreme_logits_keep_their_digits(device, backend, family):
+    problem, truth = make_problem(family, "rows", torch.float64, device, backend, 99, 2, False)
+    slopes = [[900.0, -400.0, 1.0], [-900.0, 0.0, -1.0], [0.0, 400.0, 0.0]]
+    theta = torch.tensor(slopes[: problem.family.outputs], dtype=torch.float64, device=device)
     beta = torch.column_stack(problem.scaling.to_coefficients(theta)).cpu().numpy()
     point = problem.objective(problem.penalty(0.0)).evaluate(theta)
     assert point.value == pytest.approx(truth.value(beta), rel=1e-12)

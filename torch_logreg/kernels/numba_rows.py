@@ -70,3 +70,27 @@ def losses_and_residuals(
         for i in range(len(y)):
             residual[i] = z[i] - y[i]
             loss[i] = (z[i] - y[i]) ** 2 / 2
+
+
+@njit(cache=True, fastmath={"contract"}, error_model="numpy")
+def softmax_losses_and_residuals(
+    z: np.ndarray, y: np.ndarray, loss: np.ndarray, residual: np.ndarray
+) -> None:
+    """Likewise for class indices y, where `z` and `residual` have a row for each class."""
+    classes, size = len(residual), len(y)
+    top, others = np.full(size, -np.inf), np.zeros(size)
+    for k in range(classes):
+        for i in range(size):
+            top[i] = z[k, i] if z[k, i] > top[i] else top[i]
+    for k in range(classes):
+        for i in range(size):
+            residual[k, i] = odds = _exp(z[k, i] - top[i])
+            others[i] += odds if y[i] != k else 0.0
+    for i in range(size):
+        total = residual[y[i], i] + others[i]
+        loss[i] = math.log(total) + (top[i] - z[y[i], i])
+        # The true class's p - 1 is minus the rest, which keeps its digits.
+        residual[y[i], i], others[i] = -others[i], 1 / total
+    for k in range(classes):
+        for i in range(size):
+            residual[k, i] *= others[i]

@@ -1,5 +1,6 @@
-"""Softmax Hessian products on the CPU that skip the classes a row has already ruled out."""
+"""Softmax on the CPU, where there are few classes in all, or few that a row has not ruled out."""
 
+from functools import cached_property
 from importlib import import_module
 
 import torch
@@ -11,6 +12,7 @@ from torch_logreg.objective.passes import Passes
 
 # With more classes than this in play for each row, whole matrix products are faster.
 _MOST_IN_PLAY = 12
+_LEAST_WIDTH_FOR_SKIPPING = 128  # against the fused product
 
 
 class FewClassPasses(Passes):
@@ -19,28 +21,59 @@ class FewClassPasses(Passes):
 
     @property
     def path(self) -> str:
-        return "numba" if self._used_kernel else "torch"
+        return "numba" if self._is_fused or self._used_kernel else "torch"
+
+    @cached_property
+    def _is_fused(self) -> bool:
+        """Whether the products are so narrow that a library's are no faster than the kernel's."""
+        X, classes = self.rows.like, self.family.outputs
+        width = X.shape[1] * 4 / X.dtype.itemsize  # libraries gain less in float64
+        return X.shape[1] <= 4096 and (classes <= 8 or classes * max(width, 64) <= 4096)
+
+    def loss_and_gradient(self, theta: Tensor, rough: bool = False) -> tuple[Tensor, Tensor]:
+        if not self._is_fused:
+            return super().loss_and_gradient(theta, rough)
+        kernel = import_module("torch_logreg.kernels.numba_classes").loss_and_gradient
+        X, coefficients, logits = self.rows.like, self.scaling.unscale(theta), None
+        if self.keeps_logits:
+            logits = torch.empty(len(theta), len(X), dtype=X.dtype)
+        loss, gradient = self.rows.total(
+            kernel(*chunk.X.operands, chunk.y, chunk.weight, chunk.offset, *coefficients, logits)
+            for chunk in self.rows.chunks()
+        )
+        if logits is not None:
+            self._kept = theta, list(logits.T.split(X.block_rows(len(theta))))
+        return loss, self.scaling.pull_back(gradient)
 
     def hessian_product(self, theta: Tensor, ridge: Tensor | None = None) -> LinearMap:
+        if not self.keeps_logits:
+            return super().hessian_product(theta)
+        logits, block = [z for _, z in self.logits(theta)], next(self.rows.chunks())
+        if (p := self._probabilities_in_play(logits, ridge)) is not None:
+            kernels, self._used_kernel = "numba_softmax", True
+        elif self._is_fused:
+            kernels, p = "numba_classes", torch.cat([z.T for z in logits], 1).softmax(0)
+        else:
+            return super().hessian_product(theta)
+        kernel = import_module(f"torch_logreg.kernels.{kernels}").hessian_product
+        return lambda vector: self.scaling.pull_back(
+            kernel(*block.X.operands, p, block.weight, *self.scaling.unscale(vector))
+        )
+
+    def _probabilities_in_play(self, logits: list[Tensor], ridge: Tensor | None) -> Tensor | None:
+        """With zeros for the classes that can be skipped; None where skipping would not pay."""
         X = self.rows.like
         assert isinstance(X, DenseMatrix)
-        if not (self.keeps_logits and X.values.is_contiguous()):
-            return super().hessian_product(theta)
-        logits = [z for _, z in self.logits(theta)]
-        if _notable(self.family.mean(logits[0])).sum() > _MOST_IN_PLAY * len(logits[0]):
-            return super().hessian_product(theta)
-
-        p, weight = self.family.mean(torch.cat(logits)), next(self.rows.chunks()).weight
+        is_narrow = self._is_fused and X.shape[1] < _LEAST_WIDTH_FOR_SKIPPING
+        if is_narrow or not X.values.is_contiguous():
+            return None
+        most = min(_MOST_IN_PLAY, self.family.outputs / 2) if self._is_fused else _MOST_IN_PLAY
+        if _notable(self.family.mean(logits[0])).sum() > most * len(logits[0]):
+            return None
+        p = self.family.mean(torch.cat(logits)).contiguous()
         if ridge is not None and (ridge[:-1] > 0).all():
             p *= _notable(p) | (p * self._row_flexibility(ridge) >= 0.25)
-        if p.count_nonzero() > _MOST_IN_PLAY * len(p):
-            return super().hessian_product(theta)
-
-        self._used_kernel = True
-        kernel = import_module("torch_logreg.kernels.numba_softmax").hessian_product
-        return lambda vector: self.scaling.pull_back(
-            kernel(X.values, X.shift, p, weight, *self.scaling.unscale(vector))
-        )
+        return p if p.count_nonzero() <= most * len(p) else None
 
     def _row_flexibility(self, ridge: Tensor) -> Tensor:
         """`weight * x' inverse(ridge) x`. Curvature below its inverse is lost beside the ridge."""
