@@ -85,6 +85,14 @@ def test_starting_from_an_earlier_fit():
     torch.testing.assert_close(tl.fit(X, Y, init=(np.full(4, 300.0), 0)).coef, tl.fit(X, Y).coef)
 
 
+@pytest.mark.parametrize("size", [100, 800])
+def test_a_lasso_with_an_offset_that_saturates_every_row(size):
+    offset = size * np.random.default_rng(0).choice([-1.0, 1.0], len(Y))
+    result = tl.fit(X, Y, alpha=0.01, l1_ratio=1, offset=offset)
+    truth = oracle.Objective("binomial", X, Y, 0.01, 1, offset=offset[:, None])
+    assert result.converged and truth.violation(oracle.parameters(result)) < 1e-9
+
+
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 @pytest.mark.parametrize("init", [(np.full(4, 1e5), 0), (np.zeros(4), 2000)])
 def test_a_start_at_which_every_row_is_saturated(init, l1_ratio):

@@ -101,15 +101,42 @@ def test_a_slow_start_decides_for_the_square_problem():
     assert true_gap("multinomial", X, y, result, 1e-3) < 1e-9
 
 
+@pytest.mark.parametrize(("dtype", "tol"), [(np.float32, None), (np.float64, 1e-4)])
+def test_signal_in_directions_that_barely_vary(dtype, tol):
+    """The first few products find all the steep directions, and no hint of the rest."""
+    X, y = alike_columns("binomial", 400, 1500, noise=1e-4)
+    X = X.astype(dtype)
+    result = tl.fit(X, y, alpha=1e-7, tol=tol)
+    assert result.converged and true_gap("binomial", X, y, result, 1e-7) < (tol or 2e-7)
+
+
+def test_a_fit_can_be_stopped_early():
+    X, y = alike_columns("binomial")
+    init = np.full(X.shape[1], 1e-5), 0.0
+    unmoved = tl.fit(X, y, alpha=0.01, init=init, max_iter=0)
+    assert not unmoved.converged and np.allclose(unmoved.coef, 1e-5, atol=0)
+    partway = tl.fit(X, y, alpha=0.01, target_log_likelihood=-20.0)
+    assert -20 <= partway.log_likelihood < 1.5 * tl.fit(X, y, alpha=0.01).log_likelihood
+
+
+def test_a_vanishing_ridge():
+    X, y = alike_columns("gaussian")
+    result = tl.fit(X, y, family="gaussian", alpha=1e-305)
+    np.testing.assert_allclose(result.logits(X)[:, 0], y, atol=1e-6)
+
+
 def test_columns_that_are_all_constant():
     result = tl.fit(np.ones((10, 2000)), np.arange(10) < 3, alpha=1.0)
     assert not result.coef.any() and float(result.intercept) == pytest.approx(np.log(3 / 7))
 
 
 @pytest.mark.parametrize("seed", range(3))
-def test_conjugate_gradients_remember_flat_directions(seed, monkeypatch):
+@pytest.mark.parametrize("has_bound", [True, False])
+def test_conjugate_gradients_allow_for_flat_directions(seed, has_bound, monkeypatch):
     """As where the square would be too large. The last, short solve sees only steep directions."""
     monkeypatch.setattr("torch_logreg.model.wide._MOST_VALUES", 0)
+    if not has_bound:
+        monkeypatch.setattr("torch_logreg.objective.glm.GlmObjective.inverse_ridge", None)
     X, y = alike_columns("gaussian", 100, 1000, seed=seed)
     X = (X - 3).clip(0)
     result = tl.fit(X, y, family="gaussian", alpha=1e-4, tol=1e-6, standardize=False)

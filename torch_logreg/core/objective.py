@@ -67,6 +67,13 @@ class Objective(Protocol):
         """Columns whose curvature hangs on one row, and so can collapse; None if there are none."""
 
     @property
+    def inverse_ridge(self) -> Tensor | None:
+        """A bound on the inverse Hessian, where the preconditioner may be far from it.
+
+        It leaves out the intercept.
+        """
+
+    @property
     def has_rough_pass(self) -> bool: ...
 
     @property

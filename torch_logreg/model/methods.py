@@ -126,7 +126,7 @@ def _is_far_off(problem: Problem, objective: GlmObjective, theta: Tensor) -> boo
     """As are coefficients made for other units. They can leave no curvature to steer by."""
     sample = objective.sample(_ROWS_TO_JUDGE_A_START)
     given, plain = (sample.evaluate(at).value for at in (theta, problem.null_start()))
-    return given > plain + 2 * abs(plain)
+    return not given - plain <= 2 * abs(plain)  # three times the loss, or NaN
 
 
 def with_checked_init(options: Options, shape: tuple[int, int], device: torch.device) -> Options:

@@ -25,7 +25,7 @@ from torch_logreg.model.labels import find_class
 from torch_logreg.objective.column_copies import ColumnCopies, column_copies
 from torch_logreg.objective.fused import fastest_passes
 from torch_logreg.objective.glm import GlmObjective, Meter
-from torch_logreg.objective.row_space import RowSpace
+from torch_logreg.objective.row_space import KeptRowSpace
 from torch_logreg.objective.targets import TargetTotals
 
 
@@ -49,7 +49,7 @@ class Problem:
     meter: Meter
     copies: ColumnCopies | None
     dtype: torch.dtype  # that X came in
-    row_spaces: list[RowSpace] = field(default_factory=list)  # the last one made, to use again
+    row_space: KeptRowSpace = field(default_factory=KeptRowSpace)
 
     @cached_property
     def constant(self) -> Tensor:

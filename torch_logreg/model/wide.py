@@ -1,29 +1,27 @@
 """Far more columns than rows, under a ridge: fit a square problem first, then confirm on X."""
 
-import math
-from collections.abc import Iterator
+from collections.abc import Generator, Iterator
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
-from torch_logreg.core.objective import Point
+from torch_logreg.core.objective import Point, largest
 from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.data.scaling import ColumnMoments, measure_columns
 from torch_logreg.kernels.backend import choose_backend
 from torch_logreg.model.problem import Problem, scaling_for
 from torch_logreg.objective.glm import GlmObjective
-from torch_logreg.objective.row_space import RowSpace
 from torch_logreg.solvers.auto import hessian_is_cheap
 from torch_logreg.solvers.driver import minimise
-from torch_logreg.solvers.iterate import Iterate, Stopping, relative_gap
+from torch_logreg.solvers.iterate import Iterate, Step, Stopping, relative_gap
 from torch_logreg.solvers.newton_cg import newton_cg
 from torch_logreg.solvers.thrifty_newton import thrifty_newton
 
 _FEW_VALUES, _MOST_VALUES = 2**20, 2**26  # in the square
 _PASSES_OF_AN_EASY_FIT = 60
 _PASSES_OVER_THE_SQUARE = 600  # its factorisations included
-_STEPS_FROM_AFAR = 10
+_FAR, _STEPS_FROM_AFAR = 1e-2, 10  # a gap, and the steps that are left from there
 _SLOW_HESSIAN_WORK = 5e7
 
 
@@ -34,57 +32,82 @@ def newton_cg_with_leap(
 
     It takes tens of passes where wide columns are unrelated, and a thousand where they are alike.
     """
-    price = _passes_for_a_leap(problem, objective)
-    if price > _PASSES_OF_AN_EASY_FIT:
-        first = before = objective.passes
-        for iterate in newton_cg(objective, point, stopping):
-            yield iterate
-            assert iterate.step is not None
-            point, now = iterate.point, objective.passes
-            is_far = relative_gap(objective, point, iterate.step) > 1e-2
-            if now - first + _STEPS_FROM_AFAR * is_far * (now - before) >= price:
-                break
-            before = now
-        else:
-            return
-    yield from newton_cg(objective, _leap(problem, objective, point, stopping), stopping)
+    if _can_leap(objective, stopping):
+        price = _passes_for_a_leap(problem, objective)
+        if price > _PASSES_OF_AN_EASY_FIT:
+            reached = yield from _while_cheaper_than(price, objective, point, stopping)
+            if reached is None:
+                return
+            point = reached
+        # Rounding the logits to float32 could keep the answer from ever being confirmed.
+        objective = objective.in_float64()
+        point = yield from _leap(problem, objective, point, stopping)
+    yield from newton_cg(objective, point, stopping)
 
 
 def newton_with_leap(
     problem: Problem, objective: GlmObjective, point: Point, stopping: Stopping
 ) -> Iterator[Iterate]:
     """Where wide data needs its Hessian, one at the answer will do."""
-    is_slow = objective.costs.hessian_work > _SLOW_HESSIAN_WORK
-    if is_slow and _passes_for_a_leap(problem, objective) < math.inf:
-        point = _leap(problem, objective, point, stopping)
-    return thrifty_newton(objective, point, stopping)
+    if objective.costs.hessian_work > _SLOW_HESSIAN_WORK and _can_leap(objective, stopping):
+        point = yield from _leap(problem, objective, point, stopping)
+    yield from thrifty_newton(objective, point, stopping)
 
 
-def _leap(problem: Problem, objective: GlmObjective, point: Point, stopping: Stopping) -> Point:
-    landed = objective.evaluate(_solve_square(problem, objective, point.theta, stopping))
-    return landed if landed.value <= point.value + objective.rounding(point) else point
+def _can_leap(objective: GlmObjective, stopping: Stopping) -> bool:
+    X = objective.rows.like
+    (n, d), room = X.shape, min(max(X.stored / 2, _FEW_VALUES), _MOST_VALUES)
+    if not (objective.rows.resident and d > 2 * n and n * n <= room):
+        return False
+    has_ridge = bool((objective.penalty.l2[:-1] > 0).all() and objective.scaling.in_use.any())
+    return has_ridge and stopping.target_loss is None
 
 
 def _passes_for_a_leap(problem: Problem, objective: GlmObjective) -> float:
-    X = objective.rows.like
-    n, d = X.shape
-    room = min(max(X.stored / 2, _FEW_VALUES), _MOST_VALUES)
-    if not objective.rows.resident or d <= 2 * n or n * n > room:
-        return math.inf
-    if not (objective.penalty.l2[:-1] > 0).all() or not objective.scaling.in_use.any():
-        return math.inf
-    k = objective.family.outputs
-    one_pass = objective.costs.pass_work / (2 * k)  # in dense values read
-    solving = _PASSES_OVER_THE_SQUARE * n * n / one_pass
-    if problem.row_spaces:  # as on a path, where the start is near too
+    X, k = objective.rows.like, objective.family.outputs
+    (n, d), values_per_pass = X.shape, objective.costs.pass_work / (2 * k)  # as if they were dense
+    solving = _PASSES_OVER_THE_SQUARE * n * n / values_per_pass
+    if problem.row_space.serves(_stretch(objective)[0]):  # on a path, the start is near too
         return solving / 2
-    return solving + n * n * d / (X.dtype.itemsize * (k + 2) * one_pass)
+    # A pass waits on memory. Measured, each value read takes as long as so many multiply-adds.
+    work_per_value = X.dtype.itemsize * (k + 2) / 2
+    return solving + n * n * d / 2 / (work_per_value * values_per_pass)
+
+
+def _while_cheaper_than(
+    price: float, objective: GlmObjective, point: Point, stopping: Stopping
+) -> Generator[Iterate, None, Point | None]:
+    """Newton-CG. Returns the point at which it became too dear, or None if it stalled first."""
+    first = before = objective.passes
+    for iterate in newton_cg(objective, point, stopping):
+        assert iterate.step is not None
+        expected = objective.passes - first
+        if relative_gap(objective, iterate.point, iterate.step) > _FAR:
+            expected += _STEPS_FROM_AFAR * (objective.passes - before)
+        if expected >= price and iterate.step.decrease > stopping.goal(objective, iterate.point):
+            return iterate.point
+        before = objective.passes
+        yield iterate
+    return None
+
+
+def _leap(
+    problem: Problem, objective: GlmObjective, point: Point, stopping: Stopping
+) -> Generator[Iterate, None, Point]:
+    """Returns the point to go on from."""
+    landed = objective.evaluate(_solve_square(problem, objective, point.theta, stopping))
+    step = Step(landed.theta - point.theta, point.value - landed.value)
+    if relative_gap(objective, point, step) > stopping.tolerance:  # a lesser one proves nothing
+        yield Iterate(point, step)
+    return landed if step.decrease >= -objective.rounding(point) else point
 
 
 def _solve_square(
     problem: Problem, objective: GlmObjective, theta: Tensor, stopping: Stopping
 ) -> Tensor:
-    space, strength = _row_space(problem, objective)
+    stretch, strength = _stretch(objective)
+    objective.count_pass(1 if problem.row_space.serves(stretch) else 2)
+    space = problem.row_space.get(objective.sums, stretch)
     square = _with_columns(problem, space.values)
     within = square.objective(square.penalty(strength, standardize=False))
     u = space.reduce(objective.sums, theta)
@@ -93,19 +116,14 @@ def _solve_square(
     stopping = Stopping(stopping.tolerance / 10, settle=stopping.settle)
     found = minimise(within, method(within, start, stopping), stopping)
     u, intercept = square.scaling.to_coefficients(found.theta)
-    objective.count_pass()
     return torch.cat([space.expand(objective.sums, u), intercept[:, None]], 1)
 
 
-def _row_space(problem: Problem, objective: GlmObjective) -> tuple[RowSpace, float]:
-    """With the strength of the ridge on its columns. One space serves every alpha of a path."""
-    kept = problem.row_spaces
+def _stretch(objective: GlmObjective) -> tuple[Tensor, float]:
+    """Factors for the columns, at most one, that give them all the same ridge; and that ridge."""
     stretch = objective.scaling.in_use / objective.penalty.l2[:-1].sqrt()
-    size = float(stretch.norm())
-    if not (kept and torch.allclose(kept[0].stretch, stretch / size, rtol=1e-12, atol=0.0)):
-        kept[:] = [RowSpace.of(objective.sums, stretch / size)]
-        objective.count_pass()
-    return kept[0], size**-2
+    most = largest(stretch)
+    return stretch / most, most**-2
 
 
 def _with_columns(problem: Problem, values: Tensor) -> Problem:

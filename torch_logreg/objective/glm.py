@@ -97,6 +97,13 @@ class GlmObjective:
         return digits < _FLOAT32_DIGITS
 
     @property
+    def inverse_ridge(self) -> Tensor | None:
+        ridge = self.penalty.l2[:-1]
+        if self._preconditioner_rows or not (ridge > 0).all():
+            return None
+        return torch.nn.functional.pad(1 / ridge, (0, 1))
+
+    @property
     def has_rough_pass(self) -> bool:
         return self.sums.has_rough_pass
 

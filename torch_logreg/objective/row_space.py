@@ -18,7 +18,22 @@ from torch_logreg.objective.passes import Passes
 _STRIP_VALUES = {"cpu": 2**18, "cuda": 2**23}
 _LEAST_STRIP_COLUMNS = 512
 _LEAST_BAND_ROWS = 96
-_DWARFS = 30.0
+_DWARFS = 30.0  # times the stretch of the nth most stretched column, for n rows
+
+
+class KeptRowSpace:
+    """The last one made. It serves every alpha of a path, and each class against the rest."""
+
+    def __init__(self) -> None:
+        self.last: RowSpace | None = None
+
+    def serves(self, stretch: Tensor) -> bool:
+        return self.last is not None and torch.allclose(self.last.stretch, stretch, 1e-12, 0.0)
+
+    def get(self, sums: Passes, stretch: Tensor) -> "RowSpace":
+        if self.last is None or not self.serves(stretch):
+            self.last = RowSpace.of(sums, stretch)
+        return self.last
 
 
 @dataclass(frozen=True, eq=False)

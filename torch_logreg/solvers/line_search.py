@@ -8,6 +8,7 @@ from torch_logreg.core.objective import Objective, Point, dot
 
 _SUFFICIENT_DECREASE = 1e-4
 _MOST_TRIALS = 60
+_GENTLE_TRIALS = 10  # where curvature has all but vanished, a step can be 1e40 times too long
 
 
 def line_search(
@@ -16,7 +17,7 @@ def line_search(
     """A better point along `direction` and the step size that led to it, or None."""
     slope = dot(start.gradient, direction)
     noise, size, unmeasurable = objective.rounding(start), 1.0, 0
-    for _ in range(_MOST_TRIALS):
+    for attempt in range(_MOST_TRIALS):
         theta = start.theta.add(direction, alpha=size)
         lasso_change = _lasso_change(objective, start.theta, theta)
         predicted = size * slope + lasso_change
@@ -32,7 +33,7 @@ def line_search(
             return trial, size
         # Go to the minimum of the parabola through what is known, within limits.
         shrink = predicted / (2 * (predicted - change)) if math.isfinite(change) else 0.0
-        size *= min(max(shrink, 0.1), 0.5)
+        size *= min(max(shrink, 0.1), 0.5) if attempt < _GENTLE_TRIALS else 0.1
     return None
 
 

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.objective import LinearMap, Objective, Point, dot
-from torch_logreg.solvers.iterate import Iterate, Step, Stopping, relative_gap
+from torch_logreg.solvers.iterate import Iterate, Step, Stopping, gap_scale, relative_gap
 from torch_logreg.solvers.line_search import line_search
 
 # Until the gap is this small, gradients in lower precision steer just as well.
@@ -17,13 +17,22 @@ _DRIFT = 4.0  # the factor by which an eigenvalue may have risen since an earlie
 
 
 @dataclass
-class Flattest:
-    """The least eigenvalue of the preconditioned Hessian that any step has come upon.
+class Doubt:
+    """Reasons to go on with a solve whose small decrease would end the fit.
 
-    A short run of conjugate gradients sees only steep directions, and would understate the gap.
+    A short run of conjugate gradients sees only steep directions, and can understate the gap.
     """
 
+    decisive: float = 0.0  # the decrease that would end it
+    # Of the preconditioned Hessian, the least that any step has come upon.
     eigenvalue: float = 1.0
+    inverse_ridge: Tensor | None = None
+
+    def most_left(self, residual: Tensor, norm: float) -> float:
+        left = norm / (2 * _DRIFT * self.eigenvalue)
+        if self.inverse_ridge is None:
+            return left
+        return max(left, dot(residual * self.inverse_ridge, residual) / 2)
 
 
 def newton_cg(
@@ -35,13 +44,14 @@ def newton_cg(
 ) -> Iterator[Iterate]:
     """`renew_after` is how much of a gap must be closed before the curvature counts as changed."""
     size, gap, rough, may_be_rough = 0.0, 1.0, False, objective.has_rough_pass
-    travelled, renewal_due, flattest = np.inf, 0.0, Flattest()
+    travelled, renewal_due, doubt = np.inf, 0.0, Doubt(inverse_ridge=objective.inverse_ridge)
     while True:
         # Renew the preconditioner when it is out of date, and has earned what it cost.
         if travelled >= renew_after and objective.passes >= renewal_due:
             precondition, travelled = objective.preconditioner(point.theta), 0.0
             cost = objective.costs.preconditioner_work / objective.costs.pass_work
             renewal_due = objective.passes + cost / 3
+        doubt.decisive = stopping.tolerance * gap_scale(objective, point)
         step = conjugate_gradients(
             objective.hessian_product(point.theta),
             watching_volatile(precondition, objective, point.theta),
@@ -49,7 +59,7 @@ def newton_cg(
             share_left=min(max(2 * gap**0.5, 0.02), 0.5),
             goal=stopping.goal(objective, point),
             most_products=most_products,
-            flattest=flattest,
+            doubt=doubt,
         )
         gap = relative_gap(objective, point, step)
         if rough and gap <= max(stopping.tolerance, _ROUGH_ABOVE / 100):
@@ -85,7 +95,7 @@ def conjugate_gradients(
     share_left: float,
     goal: float,
     most_products: int,
-    flattest: Flattest | None = None,
+    doubt: Doubt | None = None,
 ) -> Step:
     """Solve `H direction = -gradient`, until at most `share_left` of the decrease is unclaimed.
 
@@ -95,8 +105,7 @@ def conjugate_gradients(
     direction, residual = torch.zeros_like(gradient), -gradient
     search = precondition(residual)
     norm = dot(residual, search)
-    flattest = flattest or Flattest()
-    claimed, left, least = 0.0, norm / 2, min(_DRIFT * flattest.eigenvalue, 1.0)
+    claimed, left, least = 0.0, norm / 2, 1.0
     lengths: list[float] = []
     ratios: list[float] = []
     while norm > 0 and len(lengths) < most_products:
@@ -120,9 +129,14 @@ def conjugate_gradients(
         if norm <= 2 * least * enough or len(lengths) == most_products:
             least = min(_least_eigenvalue(lengths, ratios), least)
         left = max(norm, 0.0) / (2 * least)
+        if doubt is not None:
+            doubt.eigenvalue = min(doubt.eigenvalue, least)
+            is_decisive = claimed + left <= doubt.decisive
+            if is_decisive and (most := doubt.most_left(residual, norm)) > doubt.decisive / 2:
+                left = most
+                continue
         if left <= enough and len(lengths) > 1:
             break
-    flattest.eigenvalue = min(flattest.eigenvalue, least)
     return Step(direction, claimed + left)
 
 
