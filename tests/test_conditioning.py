@@ -123,3 +123,14 @@ def test_a_fit_that_float32_leaves_unfinished_goes_on_in_float64(monkeypatch):
     assert [record.iteration for record in result.history] == list(range(len(precisions)))
     assert result.converged and true_gap("binomial", X, y, result, alpha=1e-4) < 2e-7
     assert tl.fit(X, y, alpha=1e-4, max_iter=1).n_iter == 1
+
+
+@pytest.mark.parametrize("has_flag", [False, True])
+def test_a_sample_approached_without_hessians(has_flag, monkeypatch):
+    monkeypatch.setattr("torch_logreg.solvers.sampled._DEAR_HESSIAN", 0)
+    X, y = oracle.synthetic("multinomial", 60_000, 10)
+    if has_flag:
+        X[:, 3] = (y == 0) & (X[:, 3] > 1)
+    result = tl.fit(X, y, backend="numba")
+    assert result.converged and result.separation == ("quasi" if has_flag else "none")
+    assert has_flag or (result.passes < 12 and true_gap("multinomial", X, y, result) < 1e-12)

@@ -7,11 +7,12 @@ from itertools import islice
 from torch import Tensor
 
 from torch_logreg.core.linalg import inverse_of, is_positive_definite
-from torch_logreg.core.objective import Objective
+from torch_logreg.core.objective import Objective, Point
 from torch_logreg.solvers.iterate import Iterate, Stopping, relative_gap
 from torch_logreg.solvers.lbfgs import lbfgs
 from torch_logreg.solvers.line_search import line_search
 from torch_logreg.solvers.newton import newton_step
+from torch_logreg.solvers.newton_cg import newton_cg
 from torch_logreg.solvers.thrifty_newton import thrifty_newton
 
 ROWS_PER_PARAMETER = 200
@@ -20,6 +21,8 @@ _WORK_PER_ROW = 200  # of a Hessian, however few the columns are
 _LEAST_ROWS_PER_PARAMETER = 30
 _MOST_PARAMETERS = 600
 _MOST_SAMPLE_STEPS = 12
+_SAMPLE_GAP = 1e-4
+_DEAR_HESSIAN = 4e9
 _MOST_QUASI_NEWTON_STEPS = 16
 # Two samples' Hessians must agree to this factor in every direction.
 _AGREEMENT = 3.0
@@ -58,12 +61,14 @@ def warm_start(objective: Objective, theta: Tensor) -> WarmStart | None:
     size = sample_size(objective, theta)
     sample = objective.sample(size)
     point = sample.evaluate(theta)
+    if sample.costs.hessian_work > _DEAR_HESSIAN and not objective.costs.is_sharded:
+        point = _approach(sample, point)
     for _ in range(_MOST_SAMPLE_STEPS):
         hessian = sample.hessian(point.theta)
         step = newton_step(point, hessian)
         if not _sees_every_column(hessian, theta):
             return None
-        if relative_gap(sample, point, step) < 1e-4:
+        if relative_gap(sample, point, step) < _SAMPLE_GAP:
             break
         found = line_search(sample, point, step.direction)
         if found is None:
@@ -75,6 +80,16 @@ def warm_start(objective: Objective, theta: Tensor) -> WarmStart | None:
     theta = point.theta + step.direction
     agreed = _agreed(hessian, objective.sample(size, seed=1).hessian(theta))
     return None if agreed is None else WarmStart(sample, theta, step.direction, agreed)
+
+
+def _approach(sample: Objective, point: Point) -> Point:
+    """Without Hessians, so that one at the end is enough."""
+    for iterate in islice(newton_cg(sample, point, Stopping(_SAMPLE_GAP / 10)), _MOST_SAMPLE_STEPS):
+        assert iterate.step is not None
+        point = iterate.point
+        if relative_gap(sample, point, iterate.step) < _SAMPLE_GAP / 2:
+            break
+    return point
 
 
 def sampled_hessian(objective: Objective, theta: Tensor) -> Tensor | None:
