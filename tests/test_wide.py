@@ -125,6 +125,17 @@ def test_a_vanishing_ridge():
     np.testing.assert_allclose(result.logits(X)[:, 0], y, atol=1e-6)
 
 
+def test_redundant_sparse_columns_under_a_ridge_that_is_lost_in_rounding():
+    rng, n = np.random.default_rng(0), 20_000
+    level, y = rng.integers(1000, size=n), rng.integers(2, size=n)
+    nested = [scipy.sparse.csr_array((np.ones(n), (np.arange(n), level // by))) for by in (1, 10)]
+    result = tl.fit(scipy.sparse.hstack(nested), y, alpha=1e-28, tol=1e-10, max_iter=20)
+    shares = np.bincount(level, y) / np.bincount(level)
+    fitted = result.predict_proba(scipy.sparse.hstack(nested))[:, 1]
+    assert result.converged and result.passes < 200 and result.coef.abs().max() < 10
+    np.testing.assert_allclose(fitted, shares[level], atol=1e-4)
+
+
 def test_columns_that_are_all_constant():
     result = tl.fit(np.ones((10, 2000)), np.arange(10) < 3, alpha=1.0)
     assert not result.coef.any() and float(result.intercept) == pytest.approx(np.log(3 / 7))

@@ -68,9 +68,9 @@ class Objective(Protocol):
 
     @property
     def inverse_ridge(self) -> Tensor | None:
-        """A bound on the inverse Hessian, where the preconditioner may be far from it.
+        """The inverse Hessian's diagonal if the ridge were all the curvature; 0 for the intercept.
 
-        It leaves out the intercept.
+        None without a ridge on every column, or if the preconditioner knows which are alike.
         """
 
     @property

@@ -89,7 +89,7 @@ def _gradient(
     start: int,
     stop: int,
 ) -> tuple[float, np.ndarray]:
-    (columns, z), classes = _buffers(X, w), len(kept)
+    (columns, z), classes = _buffers(X, w), len(kept)  # which has its rows even when empty
     block, total, total_loss = z.shape[1], np.zeros(w.shape), 0.0
     loss, residual = np.zeros(block), np.zeros((classes, block))
     for first in range(start, stop, block):

@@ -76,9 +76,9 @@ def losses_and_residuals(
 def softmax_losses_and_residuals(
     z: np.ndarray, y: np.ndarray, loss: np.ndarray, residual: np.ndarray
 ) -> None:
-    """Likewise for class indices y, where `z` and `residual` have a row for each class."""
+    """Fill `len(y)` entries of `loss`, and of each class's row of `residual`."""
     classes, size = len(residual), len(y)
-    top, others = np.full(size, -np.inf), np.zeros(size)
+    top, others, inverse_total = np.full(size, -np.inf), np.zeros(size), np.empty(size)
     for k in range(classes):
         for i in range(size):
             top[i] = z[k, i] if z[k, i] > top[i] else top[i]
@@ -90,7 +90,7 @@ def softmax_losses_and_residuals(
         total = residual[y[i], i] + others[i]
         loss[i] = math.log(total) + (top[i] - z[y[i], i])
         # The true class's p - 1 is minus the rest, which keeps its digits.
-        residual[y[i], i], others[i] = -others[i], 1 / total
+        residual[y[i], i], inverse_total[i] = -others[i], 1 / total
     for k in range(classes):
         for i in range(size):
-            residual[k, i] *= others[i]
+            residual[k, i] *= inverse_total[i]

@@ -113,13 +113,8 @@ def starting_theta(problem: Problem, objective: GlmObjective, options: Options) 
     if len(theta) > 1:  # the same probabilities, from coefficients that sum to zero
         free = slice(None) if objective.penalty.l1 is None else -1
         theta[:, free] -= theta[:, free].mean(0)
-    if (
-        options.solver == "auto"
-        and options.max_iter != 0
-        and _is_far_off(problem, objective, theta)
-    ):
-        return problem.null_start()
-    return theta
+    may_differ = options.solver == "auto" and options.max_iter != 0
+    return problem.null_start() if may_differ and _is_far_off(problem, objective, theta) else theta
 
 
 def _is_far_off(problem: Problem, objective: GlmObjective, theta: Tensor) -> bool:

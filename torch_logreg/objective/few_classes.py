@@ -13,6 +13,9 @@ from torch_logreg.objective.passes import Passes
 # With more classes than this in play for each row, whole matrix products are faster.
 _MOST_IN_PLAY = 12
 _LEAST_WIDTH_FOR_SKIPPING = 128  # against the fused product
+_MOST_FUSED_COLUMNS = 4096  # a block has to stay in cache
+_ALWAYS_FEW = 8
+_MOST_FUSED_WORK, _LEAST_COUNTED_WIDTH = 4096, 64  # multiply-adds for a row's logits
 
 
 class FewClassPasses(Passes):
@@ -28,7 +31,8 @@ class FewClassPasses(Passes):
         """Whether the products are so narrow that a library's are no faster than the kernel's."""
         X, classes = self.rows.like, self.family.outputs
         width = X.shape[1] * 4 / X.dtype.itemsize  # libraries gain less in float64
-        return X.shape[1] <= 4096 and (classes <= 8 or classes * max(width, 64) <= 4096)
+        is_narrow = classes * max(width, _LEAST_COUNTED_WIDTH) <= _MOST_FUSED_WORK
+        return X.shape[1] <= _MOST_FUSED_COLUMNS and (classes <= _ALWAYS_FEW or is_narrow)
 
     def loss_and_gradient(self, theta: Tensor, rough: bool = False) -> tuple[Tensor, Tensor]:
         if not self._is_fused:
@@ -50,12 +54,13 @@ class FewClassPasses(Passes):
             return super().hessian_product(theta)
         logits, block = [z for _, z in self.logits(theta)], next(self.rows.chunks())
         if (p := self._probabilities_in_play(logits, ridge)) is not None:
-            kernels, self._used_kernel = "numba_softmax", True
+            self._used_kernel = True
+            kernel = import_module("torch_logreg.kernels.numba_softmax").hessian_product
         elif self._is_fused:
-            kernels, p = "numba_classes", torch.cat([z.T for z in logits], 1).softmax(0)
+            p = torch.cat([z.T for z in logits], 1).softmax(0)
+            kernel = import_module("torch_logreg.kernels.numba_classes").hessian_product
         else:
             return super().hessian_product(theta)
-        kernel = import_module(f"torch_logreg.kernels.{kernels}").hessian_product
         return lambda vector: self.scaling.pull_back(
             kernel(*block.X.operands, p, block.weight, *self.scaling.unscale(vector))
         )

@@ -14,6 +14,8 @@ from torch_logreg.solvers.line_search import line_search
 # Until the gap is this small, gradients in lower precision steer just as well.
 _ROUGH_ABOVE = 1e-3
 _DRIFT = 4.0  # the factor by which an eigenvalue may have risen since an earlier step
+# Doubting flatter directions or smaller gaps than these would be chasing rounding.
+_FLATTEST, _LEAST_DOUBTED_GAP = 1e-10, 1e-12
 
 
 @dataclass
@@ -23,16 +25,16 @@ class Doubt:
     A short run of conjugate gradients sees only steep directions, and can understate the gap.
     """
 
-    decisive: float = 0.0  # the decrease that would end it
-    # Of the preconditioned Hessian, the least that any step has come upon.
-    eigenvalue: float = 1.0
-    inverse_ridge: Tensor | None = None
+    inverse_ridge: Tensor | None
+    ending_decrease: float = 0.0
+    least_eigenvalue: float = 1.0  # of the preconditioned Hessian, in any step so far
 
     def most_left(self, residual: Tensor, norm: float) -> float:
-        left = norm / (2 * _DRIFT * self.eigenvalue)
-        if self.inverse_ridge is None:
-            return left
-        return max(left, dot(residual * self.inverse_ridge, residual) / 2)
+        """What the residual may be hiding. `norm` is its square under the preconditioner."""
+        hidden = norm / (_DRIFT * self.least_eigenvalue)
+        if self.inverse_ridge is not None:
+            hidden = max(hidden, dot(residual * self.inverse_ridge, residual))
+        return min(hidden, norm / _FLATTEST) / 2
 
 
 def newton_cg(
@@ -44,14 +46,15 @@ def newton_cg(
 ) -> Iterator[Iterate]:
     """`renew_after` is how much of a gap must be closed before the curvature counts as changed."""
     size, gap, rough, may_be_rough = 0.0, 1.0, False, objective.has_rough_pass
-    travelled, renewal_due, doubt = np.inf, 0.0, Doubt(inverse_ridge=objective.inverse_ridge)
+    travelled, renewal_due, doubt = np.inf, 0.0, Doubt(objective.inverse_ridge)
     while True:
         # Renew the preconditioner when it is out of date, and has earned what it cost.
         if travelled >= renew_after and objective.passes >= renewal_due:
             precondition, travelled = objective.preconditioner(point.theta), 0.0
             cost = objective.costs.preconditioner_work / objective.costs.pass_work
             renewal_due = objective.passes + cost / 3
-        doubt.decisive = stopping.tolerance * gap_scale(objective, point)
+        tolerance = max(stopping.tolerance, _LEAST_DOUBTED_GAP)
+        doubt.ending_decrease = tolerance * gap_scale(objective, point)
         step = conjugate_gradients(
             objective.hessian_product(point.theta),
             watching_volatile(precondition, objective, point.theta),
@@ -130,11 +133,12 @@ def conjugate_gradients(
             least = min(_least_eigenvalue(lengths, ratios), least)
         left = max(norm, 0.0) / (2 * least)
         if doubt is not None:
-            doubt.eigenvalue = min(doubt.eigenvalue, least)
-            is_decisive = claimed + left <= doubt.decisive
-            if is_decisive and (most := doubt.most_left(residual, norm)) > doubt.decisive / 2:
-                left = most
-                continue
+            doubt.least_eigenvalue = min(doubt.least_eigenvalue, least)
+            if claimed + left <= doubt.ending_decrease:
+                most_left = doubt.most_left(residual, norm)
+                if most_left > doubt.ending_decrease / 2:
+                    left = most_left  # which stands, should the products run out
+                    continue
         if left <= enough and len(lengths) > 1:
             break
     return Step(direction, claimed + left)

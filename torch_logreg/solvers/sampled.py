@@ -22,7 +22,7 @@ _LEAST_ROWS_PER_PARAMETER = 30
 _MOST_PARAMETERS = 600
 _MOST_SAMPLE_STEPS = 12
 _SAMPLE_GAP = 1e-4
-_DEAR_HESSIAN = 4e9
+_DEAR_HESSIAN = 4e9  # multiply-adds
 _MOST_QUASI_NEWTON_STEPS = 16
 # Two samples' Hessians must agree to this factor in every direction.
 _AGREEMENT = 3.0
