@@ -96,6 +96,7 @@ def test_rough_passes_that_are_all_noise_are_given_up(monkeypatch):
             theta = theta + 0.03 * torch.randn(theta.shape, generator=generator)
         return exact(self, theta)
 
+    monkeypatch.setattr("torch_logreg.objective.few_classes.FewClassPasses._is_fused", False)
     monkeypatch.setattr(Passes, "has_rough_pass", True)
     monkeypatch.setattr(Passes, "loss_and_gradient", noisy)
     result = tl.fit(X, y, alpha=1e-3, backend="numba", max_iter=30)
