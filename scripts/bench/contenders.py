@@ -120,6 +120,7 @@ PEERS = {
     "flights": _DENSE_BINARY,
     "medium": _DENSE_BINARY,
     "three_classes": ["scikit-learn newton-cholesky", *_DENSE],
+    "seven_classes": ["scikit-learn newton-cholesky", *_DENSE],
     "wide": _DENSE,
     "wide_alike": _DENSE,
     "probe": _DENSE,

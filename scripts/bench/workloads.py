@@ -34,11 +34,16 @@ def medium() -> Workload:
     return X.astype(float), y, alpha
 
 
-def three_classes(n: int = 10_000, d: int = 20) -> Workload:
+def three_classes(n: int = 10_000, d: int = 20, classes: int = 3) -> Workload:
     """The columns of `tall` in float64, with synthetic labels from a softmax."""
     rng, X = np.random.default_rng(1), tall(n, d)[0].astype(float)
-    logits = X @ rng.standard_normal((d, 3))
+    logits = X @ rng.standard_normal((d, classes))
     return X, (1.5 * logits / logits.std() + rng.gumbel(size=logits.shape)).argmax(1), 1 / n
+
+
+def seven_classes() -> Workload:
+    """The same, but taller."""
+    return three_classes(200_000, 54, 7)
 
 
 def wide(n: int = 300) -> Workload:
