@@ -19,15 +19,15 @@ class StreamedRows(PartlyKeptRows):
             yield from self._read()
             return
         # The first pass picks up the sample on its way.
-        wanted, start, parts = (
-            spread_rows(self.count, self.kept_rows, 0, torch.device("cpu")),
-            0,
-            [],
-        )
+        wanted, start = spread_rows(self.count, self.kept_rows, 0, torch.device("cpu")), 0
+        parts: list[Block] = []
         for chunk in self._read():
             rows = wanted[(wanted >= start) & (wanted < start + len(chunk))] - start
             if len(rows):
                 parts.append(chunk.take(rows.to(chunk.y.device)))
+            # Many small parts, left lying between freed chunks, would keep the heap from reuse.
+            while len(parts) > 1 and len(parts[-2]) <= 2 * len(parts[-1]):
+                parts[-2:] = [Block.stacked(parts[-2:])]
             start += len(chunk)
             yield chunk
         self._kept = Block.stacked(parts)
