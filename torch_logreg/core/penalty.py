@@ -49,5 +49,9 @@ class Penalty:
     def select(self, index: Tensor) -> "Penalty":
         return Penalty(self.l2[index], None if self.l1 is None else self.l1[index])
 
+    def shrinks_every_slope(self) -> bool:
+        """By a ridge, which bounds how flat the objective can be."""
+        return bool((self.l2[:-1] > 0).all())
+
     def unpenalised(self) -> Tensor:
         return self.l2 == 0 if self.l1 is None else (self.l2 == 0) & (self.l1 == 0)

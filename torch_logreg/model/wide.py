@@ -12,7 +12,7 @@ from torch_logreg.data.scaling import ColumnMoments, measure_columns
 from torch_logreg.kernels.backend import choose_backend
 from torch_logreg.model.problem import Problem, scaling_for
 from torch_logreg.objective.glm import GlmObjective
-from torch_logreg.solvers.auto import hessian_is_cheap
+from torch_logreg.solvers.auto import TRIVIAL_WORK, hessian_is_cheap
 from torch_logreg.solvers.driver import minimise
 from torch_logreg.solvers.iterate import Iterate, Step, Stopping, relative_gap
 from torch_logreg.solvers.newton_cg import newton_cg
@@ -22,7 +22,6 @@ _FEW_VALUES, _MOST_VALUES = 2**20, 2**26  # in the square
 _PASSES_OF_AN_EASY_FIT = 60
 _PASSES_OVER_THE_SQUARE = 600  # its factorisations included
 _FAR, _STEPS_FROM_AFAR = 1e-2, 10  # a gap, and the steps that are left from there
-_SLOW_HESSIAN_WORK = 5e7
 
 
 def newton_cg_with_leap(
@@ -49,7 +48,7 @@ def newton_with_leap(
     problem: Problem, objective: GlmObjective, point: Point, stopping: Stopping
 ) -> Iterator[Iterate]:
     """Where wide data needs its Hessian, one at the answer will do."""
-    if objective.costs.hessian_work > _SLOW_HESSIAN_WORK and _can_leap(objective, stopping):
+    if objective.costs.hessian_work > TRIVIAL_WORK and _can_leap(objective, stopping):
         point = yield from _leap(problem, objective, point, stopping)
     yield from thrifty_newton(objective, point, stopping)
 
@@ -59,7 +58,7 @@ def _can_leap(objective: GlmObjective, stopping: Stopping) -> bool:
     (n, d), room = X.shape, min(max(X.stored / 2, _FEW_VALUES), _MOST_VALUES)
     if not (objective.rows.resident and d > 2 * n and n * n <= room):
         return False
-    has_ridge = bool((objective.penalty.l2[:-1] > 0).all() and objective.scaling.in_use.any())
+    has_ridge = objective.penalty.shrinks_every_slope() and bool(objective.scaling.in_use.any())
     return has_ridge and stopping.target_loss is None
 
 

@@ -98,10 +98,9 @@ class GlmObjective:
 
     @property
     def inverse_ridge(self) -> Tensor | None:
-        ridge = self.penalty.l2[:-1]
-        if self._preconditioner_rows or not (ridge > 0).all():
+        if self._preconditioner_rows or not self.penalty.shrinks_every_slope():
             return None
-        return torch.nn.functional.pad(1 / ridge, (0, 1))
+        return torch.nn.functional.pad(1 / self.penalty.l2[:-1], (0, 1))
 
     @property
     def has_rough_pass(self) -> bool:

@@ -15,7 +15,7 @@ Method = Literal["proximal-newton", "sampled-newton", "thrifty-newton", "newton-
 
 # A Hessian is worth this many passes, since it is compute-bound and a pass is memory-bound.
 _PASSES_PER_HESSIAN = 80
-_TRIVIAL_WORK = 5e7
+TRIVIAL_WORK = 5e7
 _WORK_FOR_SAFETY = 1e10
 
 
@@ -29,7 +29,7 @@ def choose_method(objective: Objective, theta: Tensor) -> Method:
 
 def hessian_is_cheap(objective: Objective) -> bool:
     costs = objective.costs
-    if costs.hessian_work <= max(_TRIVIAL_WORK, _PASSES_PER_HESSIAN * costs.pass_work):
+    if costs.hessian_work <= max(TRIVIAL_WORK, _PASSES_PER_HESSIAN * costs.pass_work):
         return True
     # Conjugate gradients can overlook a column with a wild value, so a Hessian is worth more then.
     return costs.hessian_work <= _WORK_FOR_SAFETY and objective.volatile is not None
