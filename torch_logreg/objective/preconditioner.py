@@ -45,7 +45,7 @@ def kronecker_preconditioner(
         traces.append(curvature.diagonal().sum(1, keepdim=True))
     # Where the ridge outweighs a column's curvature, how it varies with the others hardly matters.
     ordinary = float(classes.trace()) / len(theta)
-    is_coupled = l2 <= _RIDGE_DOMINATES * ordinary
+    is_coupled = (l2 <= _RIDGE_DOMINATES * ordinary) & (passes.scaling.idle == 0)
     is_coupled[-1] = True
     coupled = is_coupled.nonzero()[:, 0]
     rough = may_be_rough and bool((l2[:-1] >= _RIDGE_FOR_FLOAT32 * ordinary).all())

@@ -42,7 +42,7 @@ def newton_cg(
     point: Point,
     stopping: Stopping,
     most_products: int = 250,
-    renew_after: float = 0.02,
+    renew_after: float = 0.1,
 ) -> Iterator[Iterate]:
     """`renew_after` is how much of a gap must be closed before the curvature counts as changed."""
     size, gap, rough, may_be_rough = 0.0, 1.0, False, objective.has_rough_pass
