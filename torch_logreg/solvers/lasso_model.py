@@ -91,10 +91,11 @@ class LassoModel:
     def step(self, point: Point) -> Step:
         objective, experience, costs = self.objective, self.experience, self.objective.costs
         among = self._coefficients_in_play(point)
-        work = costs.hessian_work * (int(among.sum()) / among.numel()) ** 2
+        count = int(among.count_nonzero())
+        work = costs.hessian_work * (count / among.numel()) ** 2
         in_passes = work / _HESSIAN_SPEED / costs.pass_work
         is_modest = work <= _MODEST_HESSIAN + 4 * _HESSIAN_SPEED * costs.pass_work
-        affordable = among.sum() <= _LARGEST_HESSIAN and (is_modest or in_passes <= _MOST_PASSES)
+        affordable = count <= _LARGEST_HESSIAN and (is_modest or in_passes <= _MOST_PASSES)
         iterating_is_slow = costs.kept_rows or not experience.iterating_is_quick
         if affordable and (iterating_is_slow or self.favours_hessians):
             return self._from_hessian(point, among)
@@ -131,13 +132,17 @@ class LassoModel:
         return among
 
     def _from_hessian(self, point: Point, among: Tensor) -> Step:
-        objective, pulling = self.objective, pulls(self.objective, point) > 1
-        gap = self.gaps[-1]
+        objective, goal = self.objective, self.stopping.goal(self.objective, point)
+        penalty, compiled = objective.penalty, self.within.whole.costs.pass_work >= _COMPILE_FROM
+        if objective.costs.hessian_work < _CHEAP_HESSIAN:  # and so not worth keeping
+            matrix = objective.partial_hessian(point.theta, among).cpu()
+            return step_from_hessian(point, matrix, among, penalty, goal, True, compiled)
+
+        gap, pulling = self.gaps[-1], pulls(objective, point) > 1
         slow = gap > 0.05 * self.gaps[-2]
         # A rough one is blamed when it is slow though new: near the minimum, or time after time.
         self.was_stuck |= self.just_renewed and 0.5 * self.gaps[0] < gap < inf
         exact = self.was_stuck or (slow and self.just_renewed and gap < 1e-4)
-        exact |= objective.costs.hessian_work < _CHEAP_HESSIAN
         kept = None if slow or exact else self._kept_hessian(point, pulling)
         self.just_renewed = kept is None
         if kept is None:
@@ -145,8 +150,6 @@ class LassoModel:
         self.hessian = kept
         self.experience.hessian = kept if len(kept.matrix) <= _LARGEST_PASSED_ON else None
 
-        goal, penalty = self.stopping.goal(objective, point), objective.penalty
-        compiled = self.within.whole.costs.pass_work >= _COMPILE_FROM
         step = step_from_hessian(point, kept.matrix, kept.among, penalty, goal, exact, compiled)
         if (pulling & ~kept.among).any():
             return replace(step, decrease=inf)

@@ -16,6 +16,7 @@ from torch_logreg.core.penalty import Penalty
 from torch_logreg.solvers.class_shifts import ClassShifts
 from torch_logreg.solvers.iterate import Step
 from torch_logreg.solvers.newton_cg import conjugate_gradients
+from torch_logreg.solvers.pivoting import by_pivoting
 
 _MOST_ROUNDS = 50
 _MOST_SOLVES_IN_A_ROW = 10
@@ -43,16 +44,31 @@ def step_from_hessian(
     exact: bool,
     compiled: bool,
 ) -> Step:
-    """Coordinate descent finds which coefficients are zero; a linear solve settles the rest.
-
-    `hessian` is on the CPU, and is for the coefficients of the mask `among`.
-    """
+    """`hessian` is on the CPU, and is for the coefficients of the mask `among`."""
     assert penalty.l1 is not None
-    vectors = torch.stack([point.theta, point.gradient, penalty.l1.expand_as(among)])
-    shifts = ClassShifts(among.cpu(), Penalty(penalty.l2.cpu(), penalty.l1.cpu()))
-    start, gradient, strength = vectors[:, among].contiguous().cpu().numpy()
-    theta = start.copy()  # from here on, the gradient is the model's
+    vectors = torch.stack([penalty.l1.expand_as(among), point.theta, point.gradient])
+    mask = among.cpu().numpy()
+    model = np.ascontiguousarray(vectors.cpu().numpy()[:, mask])
+    found = None if compiled else by_pivoting(hessian, *model)
+    if found is None:
+        shifts = ClassShifts(among.cpu(), Penalty(penalty.l2.cpu(), penalty.l1.cpu()))
+        found = _by_sweeps_and_solves(hessian, model, shifts, goal, exact, compiled)
+    direction = np.zeros(mask.shape)
+    direction[mask] = found[0]
+    return Step(torch.from_numpy(direction).to(among.device), found[1], exact)
 
+
+def _by_sweeps_and_solves(
+    hessian: Tensor,
+    model: np.ndarray,
+    shifts: ClassShifts,
+    goal: float,
+    exact: bool,
+    compiled: bool,
+) -> tuple[np.ndarray, float]:
+    """Coordinate descent finds which coefficients are zero; a linear solve settles the rest."""
+    strength, start, gradient = model
+    theta = start.copy()  # from here on, the gradient is the model's
     sweeps, count = (_compiled_sweeps(), 30) if compiled else (_sweeps, 3)
     share, matrix = 1e-10 if exact else 1e-4, hessian.numpy()
     gained = noise = 1e-5 * goal  # or sweeps at the minimum would go on chasing rounding
@@ -73,10 +89,7 @@ def step_from_hessian(
                 break
         if gained - before <= 1000 * share * gained:
             break
-
-    direction = torch.zeros_like(point.theta)
-    direction[among] = torch.from_numpy(theta - start).to(direction.device)
-    return Step(direction, gained - noise, exact)
+    return theta - start, gained - noise
 
 
 def _sweeps(
