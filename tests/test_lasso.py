@@ -13,7 +13,7 @@ from torch_logreg.model.dataset import prepare
 from torch_logreg.model.problem import pose
 from torch_logreg.objective.screening import Screen
 from torch_logreg.objective.working_set import CompiledWorkingSet
-from torch_logreg.solvers import lasso_model
+from torch_logreg.solvers import lasso_model, lasso_steps, pivoting
 
 FAMILIES = ["binomial", "multinomial", "poisson", "gaussian"]
 
@@ -171,6 +171,53 @@ def test_coordinate_descent_gains_what_it_claims(columns):
         move = theta - start
         change = move @ (gradient + hessian @ move / 2) + l1 @ (abs(theta) - abs(start))
         assert depth == pytest.approx(-change, rel=1e-3, abs=1e-15)
+
+
+@pytest.mark.parametrize("size", [1, 2, 5, 30, 120])
+def test_pivoting_finds_a_planted_minimum(size):
+    for seed in range(40):
+        rng = np.random.default_rng(seed)
+        X = rng.standard_normal((3 * size, size)) + rng.choice([0, 2]) * rng.normal(
+            size=(3 * size, 1)
+        )
+        hessian, l1 = X.T @ X / len(X), rng.uniform(0.1, 1, size) * (rng.random(size) < 0.9)
+        best = rng.standard_normal(size) * (rng.random(size) < 0.4)
+        start = best + rng.choice([1e-4, 1]) * rng.standard_normal(size) * (rng.random(size) < 0.5)
+        pull = l1 * np.where(best, np.sign(best), rng.uniform(-1, 1, size))
+        gradient = hessian @ (start - best) - pull
+        move, depth = pivoting.by_pivoting(torch.from_numpy(hessian), l1, start, gradient)
+        np.testing.assert_allclose(start + move, best, atol=1e-9)
+        assert not (start + move)[(best == 0) & (l1 > 0)].any()
+        change = move @ (gradient + hessian @ move / 2) + l1 @ (abs(best) - abs(start))
+        assert depth == pytest.approx(-change, rel=1e-6, abs=1e-14)
+
+
+def test_pivoting_declines_copies_of_a_column():
+    hessian, ones = torch.ones(2, 2, dtype=torch.float64), np.ones(2)
+    assert pivoting.by_pivoting(hessian, 0.1 * ones, 0 * ones, ones) is None
+
+
+@pytest.mark.parametrize("guesses", [1, 12])
+@pytest.mark.parametrize("family", ["binomial", "poisson", "gaussian"])
+def test_a_small_path_sweeps_only_when_pivoting_gives_up(family, guesses, monkeypatch):
+    X, y = oracle.synthetic(family, 200, 15)
+    X[:, 1:] += 0.7 * X[:, :-1]
+    calls, sweeps = [], lasso_steps._sweeps
+    monkeypatch.setattr(pivoting, "_MOST_GUESSES", guesses)
+    monkeypatch.setattr(lasso_steps, "_sweeps", lambda *given: calls.append(1) or sweeps(*given))
+    for result in tl.fit_path(X, y, family=family, l1_ratio=0.9, n_alphas=12):
+        assert result.converged and violation(result, family, X, y) < 1e-5
+    assert bool(calls) == (guesses == 1)
+
+
+def test_sparse_l1_loads_the_kernels_sooner():
+    X, y = oracle.synthetic("binomial", 1000, 100)
+    X = scipy.sparse.csr_array(X * (abs(X) > 0.7))
+    assert tl.fit_path(X, y, [0.01])[0].path == "numba"
+    assert tl.fit_path(X, y, [0.01], l1_ratio=0)[0].path == "torch"
+    assert tl.fit(X, y, alpha=0.01, l1_ratio=1).path == "torch"
+    X, y = scipy.sparse.vstack([X] * 6), np.tile(y, 6)
+    assert tl.fit(X, y, alpha=0.01, l1_ratio=1).path == "numba"
 
 
 def test_the_screen_never_understates_a_gradient():

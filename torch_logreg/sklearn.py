@@ -21,6 +21,7 @@ from torch_logreg.api.training import shortfall, train
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.runtime import fitting
 from torch_logreg.data.convert import as_column
+from torch_logreg.kernels.backend import auto_for
 from torch_logreg.model.options import Options
 
 _READING = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
@@ -88,8 +89,9 @@ class LogisticRegressionClassifier(ClassifierMixin, BaseEstimator):
         )
         with fitting():
             inputs = read_inputs(
-                X, index, sample_weight=weight, classes=range(len(classes)), device=self.device
-            )
+                X, index, auto_for(options.l1_ratio),
+                sample_weight=weight, classes=range(len(classes)), device=self.device,
+            )  # fmt: skip
             dataset = replace(inputs.dataset, has_intercept=bool(self.fit_intercept))
             result = train(replace(inputs, dataset=dataset), options, Plan())
         if result.fallback:

@@ -18,6 +18,7 @@ from torch_logreg.core.errors import InputError
 from torch_logreg.core.families import Family
 from torch_logreg.core.ranks import joining
 from torch_logreg.core.runtime import fitting
+from torch_logreg.kernels.backend import auto_for
 from torch_logreg.model.estimate import Callback, Estimator
 from torch_logreg.model.options import Options
 
@@ -84,7 +85,7 @@ def fit(
     )  # fmt: skip
     options, plan = split_arguments(arguments)
     with fitting(), joining(distributed, timeout) as ranks:
-        inputs = read_inputs(X, y, plan.tune and options.l1_ratio > 0, ranks=ranks, **arguments)
+        inputs = read_inputs(X, y, auto_for(options.l1_ratio, plan.tune), ranks=ranks, **arguments)
         require_same_settings(inputs, options, plan)
         with (
             checkpointing(checkpoint, resume, inputs, options, plan) as saved,
@@ -146,7 +147,7 @@ def fit_path(
     _refuse_alpha(more)
     options = _take(Options, more, alpha=1.0, l1_ratio=l1_ratio)
     with fitting(), joining(distributed, timeout) as ranks:
-        inputs = read_inputs(X, y, options.l1_ratio > 0, ranks=ranks, **more)
+        inputs = read_inputs(X, y, auto_for(options.l1_ratio, is_path=True), ranks=ranks, **more)
         require_same_settings(inputs, options, Plan(True, alphas, n_alphas))
         estimator, results = Estimator(inputs.dataset), []
         for alpha in alpha_grid(estimator, alphas, n_alphas, options.l1_ratio, options.standardize):

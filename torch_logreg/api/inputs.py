@@ -14,7 +14,6 @@ from torch_logreg.core.errors import InputError
 from torch_logreg.core.ranks import ALONE, Ranks
 from torch_logreg.data.polynomial import Pieces, Polynomial, refuse_too_many_terms
 from torch_logreg.data.scaling import find_non_finite
-from torch_logreg.kernels.backend import AUTO_FOR_A_LASSO_PATH
 from torch_logreg.model.dataset import Dataset, prepare
 from torch_logreg.model.sources import ROW_COLUMNS, Batches, Source, source_of
 from torch_logreg.model.survey import dataset_of
@@ -101,7 +100,7 @@ def with_columns(X: Any, given: dict[str, Any]) -> tuple[Tables, dict[str, str]]
 def read_inputs(
     X: Any,
     y: Any,
-    for_lasso_path: bool = False,
+    auto_backend: str = "auto",
     /,
     *,
     degree: int = 1,
@@ -116,8 +115,8 @@ def read_inputs(
         raise InputError("X is a path. Read the file into a frame, or use the train command.")
     if isinstance(X, Iterator | torch.utils.data.DataLoader):
         raise InputError(f"X is a {type(X).__name__}. To stream batches, give tl.Batches(loader).")
-    if for_lasso_path and data.get("backend", "auto") == "auto":
-        data["backend"] = AUTO_FOR_A_LASSO_PATH
+    if data.get("backend", "auto") == "auto":
+        data["backend"] = auto_backend
     columns = {name: v for name in ROW_COLUMNS if (v := data.pop(name, None)) is not None}
     if is_table(X, y):
         return _from_table(X, y, int(degree), ranks, columns, data)

@@ -25,6 +25,7 @@ _PASSED_ON = "family positive trials exposure missing decimal date_order class_w
 def load_training_data(given: dict[str, Any], ranks: "Ranks") -> "Inputs":
     """`given` holds a command's options by name."""
     from torch_logreg.api.inputs import read_inputs
+    from torch_logreg.kernels.backend import auto_for
     from torch_logreg.tables.files import Arrays, sample_data
     from torch_logreg.tables.folders import read_path
 
@@ -60,9 +61,9 @@ def load_training_data(given: dict[str, Any], ranks: "Ranks") -> "Inputs":
             X, y, settings["feature_names"] = data.X, data.y, data.names
     elif target is None:
         raise InputError(f"Say which column to predict with --target: one of {listed(known, 15)}.")
-    is_lasso_path = given.get("alpha") == "cv" and given["l1_ratio"] > 0
+    auto_backend = auto_for(given.get("l1_ratio", 0.0), is_path=given.get("alpha") == "cv")
     settings["device"] = _device(given["device"], path)
-    inputs = read_inputs(X, y, is_lasso_path, ranks=ranks, **settings)
+    inputs = read_inputs(X, y, auto_backend, ranks=ranks, **settings)
     if isinstance(data, Arrays):
         inputs = replace(inputs, features=replace(inputs.features, target=data.target))
     return inputs

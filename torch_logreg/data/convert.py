@@ -72,7 +72,7 @@ class Layout:
         where = resolve_device(like.device if device is None else device)
         # Plain torch takes Hessians of sparse rows as if they were dense, so width counts as well.
         work = max(stored, n_rows * min(like.shape[1], 1000) // 20)
-        chosen = choose_backend(backend, where, work)
+        chosen = choose_backend(backend, where, work, like.sparse)
         return Layout(where, chosen, stored <= _SMALL_VALUES and chosen == "torch")
 
     def apply(self, X: Matrix) -> Matrix:

@@ -20,13 +20,20 @@ FUSED_FAMILIES: dict[type[Family], int] = {
 
 # Below this many stored values, plain torch finishes before a compiler would have loaded.
 _COMPILE_FROM = {"cpu": 2_000_000, "cuda": 20_000_000}
-# Many L1 fits repay the loading from an eighth of that size.
-AUTO_FOR_A_LASSO_PATH = "auto, for a lasso path"
+# They save L1 more, and so repay it from so many times fewer values: dense, and sparse.
+_EAGERNESS = {"auto, for a lasso": (1, 8), "auto, for a lasso path": (8, 64)}
 
 
-def choose_backend(requested: str, device: torch.device, stored: int) -> Backend:
-    if requested == AUTO_FOR_A_LASSO_PATH:
-        requested, stored = "auto", 8 * stored
+def auto_for(l1_ratio: float, is_path: bool = False) -> str:
+    """What the backend "auto" stands for, given the work ahead."""
+    return "auto" if not l1_ratio else "auto, for a lasso path" if is_path else "auto, for a lasso"
+
+
+def choose_backend(
+    requested: str, device: torch.device, stored: int, sparse: bool = False
+) -> Backend:
+    if requested in _EAGERNESS:
+        requested, stored = "auto", _EAGERNESS[requested][sparse] * stored
     has_triton = device.type == "cuda" and find_spec("triton") is not None
     if requested == "auto" and stored >= _COMPILE_FROM[device.type]:
         return "numba" if device.type == "cpu" else "triton" if has_triton else "torch"

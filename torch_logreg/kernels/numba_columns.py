@@ -9,7 +9,7 @@ from torch_logreg.kernels.threads import over_ranges
 
 _TILE = 64
 _LONGEST_SUM = 2048
-_VALUES_FOR_THREADS = 2**16
+_WORK_OF_COPYING = 8  # one value
 
 
 def copy_columns(
@@ -28,16 +28,14 @@ def copy_columns(
     def task(start: int, stop: int) -> None:
         _copy_columns(*source, columns, places[start:stop], plain, narrow)
 
-    if len(places) * len(X) < _VALUES_FOR_THREADS:
-        task(0, len(places))
-    else:
-        over_ranges(task, len(places))
+    over_ranges(task, len(places), work=_WORK_OF_COPYING * len(places) * len(X))
 
 
 def products(columns: np.ndarray, chosen: np.ndarray, vector: np.ndarray) -> np.ndarray:
     """`columns[chosen] @ vector`."""
     narrow = vector.astype(np.float32)
-    parts = over_ranges(lambda a, b: _products(columns, chosen[a:b], narrow), len(chosen))
+    work = len(chosen) * len(vector)
+    parts = over_ranges(lambda a, b: _products(columns, chosen[a:b], narrow), len(chosen), 1, work)
     return np.concatenate(parts)
 
 

@@ -19,6 +19,7 @@ kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, e
 _ROW_BLOCK_BYTES = 2**17  # a block is read twice, the second time from the second-level cache
 _MOST_BLOCK_ROWS = 1024  # sums in float32 are kept short
 _COLUMN_BLOCK_ROWS = 2048
+WORK_OF_A_ROW = 64  # its loss and residual
 _RANGES_PER_THREAD = 4  # so that one slow core does not hold up the pass
 
 
@@ -47,7 +48,8 @@ def loss_and_gradient(
         return fused(family, matrix, centre, *per_row, w, b, start, stop)
 
     per_thread = _RANGES_PER_THREAD if len(X) > 50_000 else 1
-    total = torch.from_numpy(reduce(np.add, over_ranges(task, len(X), per_thread)))
+    work = X.numel() + WORK_OF_A_ROW * len(X)
+    total = torch.from_numpy(reduce(np.add, over_ranges(task, len(X), per_thread, work)))
     return total[-1], total[None, :-1]
 
 

@@ -1,5 +1,6 @@
 """Threaded operations on compressed sparse rows. Sums are float64."""
 
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -7,12 +8,18 @@ import torch
 from numba import njit, uint64
 from torch import Tensor
 
-from torch_logreg.kernels.numba_dense import combine_moments, finish_rows, flat_or_empty
-from torch_logreg.kernels.threads import over_ranges
+from torch_logreg.kernels.numba_dense import (
+    WORK_OF_A_ROW,
+    combine_moments,
+    finish_rows,
+    flat_or_empty,
+)
+from torch_logreg.kernels.threads import T, over_ranges
 
 # Indices are cast to unsigned, which spares a check for negative ones on every access. Rows are
 # too short for reordered sums to pay.
 _kernel = njit(cache=True, nogil=True, fastmath={"contract"})
+_WORK_OF_AN_ENTRY = 4
 _BLOCK_ROWS = 64  # whose entries are still in the cache when they are read again
 
 
@@ -28,6 +35,12 @@ class Csr(NamedTuple):
     def height(self) -> int:
         return len(self.starts) - 1
 
+    def over_rows(
+        self, task: Callable[[int, int], T], outputs: int = 1, per_thread: int = 1
+    ) -> list[T]:
+        work = _WORK_OF_AN_ENTRY * outputs * len(self.values) + WORK_OF_A_ROW * self.height
+        return over_ranges(task, self.height, per_thread, work)
+
 
 def loss_and_gradient(
     family: int,
@@ -41,7 +54,7 @@ def loss_and_gradient(
 ) -> tuple[Tensor, Tensor]:
     """As in `numba_dense`."""
     given = *flat_or_empty(y, weight, offset, logits), slopes.numpy().ravel(), float(intercept)
-    parts = over_ranges(lambda a, b: _fused_pass(family, *X[:3], *given, a, b), X.height)
+    parts = X.over_rows(lambda a, b: _fused_pass(family, *X[:3], *given, a, b))
     total = torch.from_numpy(sum(parts[1:], parts[0]))
     return total[-1], total[None, :-1]
 
@@ -49,14 +62,14 @@ def loss_and_gradient(
 def product(X: Csr, slopes: Tensor) -> Tensor:
     """`X @ slopes.T`."""
     right, out = slopes.T.contiguous().numpy(), np.zeros((X.height, len(slopes)))
-    over_ranges(lambda a, b: _product(*X[:3], right, out, a, b), X.height, per_thread=4)
+    X.over_rows(lambda a, b: _product(*X[:3], right, out, a, b), len(slopes), per_thread=4)
     return torch.from_numpy(out)
 
 
 def transposed_product(X: Csr, left: Tensor, squared: bool) -> Tensor:
     """`left.T @ X`, or with X's entries squared."""
     rows = left.contiguous().numpy()
-    parts = over_ranges(lambda a, b: _transposed_product(*X, rows, squared, a, b), X.height)
+    parts = X.over_rows(lambda a, b: _transposed_product(*X, rows, squared, a, b), rows.shape[1])
     return torch.from_numpy(sum(parts[1:], parts[0])).T
 
 
@@ -71,15 +84,15 @@ def gram(X: Csr, weight: Tensor) -> Tensor:
 def moments(X: Csr, weight: Tensor | None) -> Tensor:
     """For each column: the weighted sum, weighted sum of squares, minimum and maximum."""
     weights = np.ones(X.height) if weight is None else weight.numpy().ravel()
-    return combine_moments(over_ranges(lambda a, b: _moments(*X, weights, a, b), X.height))
+    return combine_moments(X.over_rows(lambda a, b: _moments(*X, weights, a, b)))
 
 
 def select_columns(X: Csr, position: np.ndarray, width: int) -> Csr:
     """Move column j to `position[j]`, or leave it out where that is negative."""
     counts = np.zeros(X.height + 1, np.int64)
-    over_ranges(lambda a, b: _count_kept(X.starts, X.columns, position, counts, a, b), X.height)
+    X.over_rows(lambda a, b: _count_kept(X.starts, X.columns, position, counts, a, b))
     kept = _allocate(counts, X.values.dtype, width)
-    over_ranges(lambda a, b: _copy_kept(*X[:3], position, *kept[:3], a, b), X.height)
+    X.over_rows(lambda a, b: _copy_kept(*X[:3], position, *kept[:3], a, b))
     return kept
 
 
