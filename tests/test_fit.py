@@ -345,3 +345,12 @@ def test_a_hessian_serves_several_steps(family, alpha, tol, device, monkeypatch)
     truth, found = oracle.Objective(family, X, y, alpha or 0), oracle.parameters(result)
     assert truth.gap(found, steps=4) <= (tol or 1e-14)
     assert tol or truth.violation(found) < 1e-9
+
+
+@pytest.mark.parametrize("l1_ratio", [0, 1])
+def test_an_offset_that_leaves_no_curvature(l1_ratio):
+    X, y = oracle.synthetic("binomial", 500, 5)
+    offset = np.random.default_rng(0).choice([-300.0, 300.0], (500, 1))
+    result = tl.fit(X, y, offset=offset, alpha=0.01, l1_ratio=l1_ratio)
+    truth = oracle.Objective("binomial", X, y, 0.01, l1_ratio, offset=offset)
+    assert result.converged and truth.violation(oracle.parameters(result)) < 1e-6

@@ -220,6 +220,28 @@ def test_sparse_l1_loads_the_kernels_sooner():
     assert tl.fit(X, y, alpha=0.01, l1_ratio=1).path == "numba"
 
 
+@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize("seed", range(3))
+def test_softmax_on_rare_levels_does_not_overshoot_and_stall(seed, device, monkeypatch):
+    rng = np.random.default_rng(seed)
+    levels = np.minimum(rng.zipf(1.3, (3, 2500)), 100) - 1
+    X = np.hstack(np.eye(100)[levels])
+    z = X @ (rng.standard_normal((300, 4)) * (rng.random((300, 4)) < 0.2))
+    y = (2 * (z - z.mean(0)) / z.std() + rng.gumbel(size=z.shape)).argmax(1)
+    X = X[:, X.any(0)]
+    options = {"backend": insist_on("products", monkeypatch), "device": device}
+    result = tl.fit(scipy.sparse.csr_array(X), y, alpha=1e-3, l1_ratio=1, **options)
+    assert result.converged and violation(result, "multinomial", X, y) < 1e-3
+
+
+def test_a_copy_of_a_column_in_use_is_not_let_in_by_rounding():
+    X, y = oracle.synthetic("binomial", 300, 8)
+    start = tl.fit(X, y, alpha=0.01, l1_ratio=1)
+    init = np.append(start.coef, np.zeros(8)), start.intercept
+    result = tl.fit(np.hstack([X, 3 * X]), y, alpha=0.009, l1_ratio=1, init=init)
+    assert result.converged and (result.coef[result.coef != 0].abs() > 1e-9).all()
+
+
 def test_the_screen_never_understates_a_gradient():
     rng = np.random.default_rng(0)
     X = rng.standard_t(3, (700, 200)) * rng.uniform(0.1, 10, 200) + rng.normal(0, 3, 200)

@@ -16,10 +16,11 @@ from torch_logreg.core.penalty import Penalty
 from torch_logreg.solvers.class_shifts import ClassShifts
 from torch_logreg.solvers.iterate import Step
 from torch_logreg.solvers.newton_cg import conjugate_gradients
-from torch_logreg.solvers.pivoting import by_pivoting
+from torch_logreg.solvers.pivoting import CLEARLY, by_pivoting
 
 _MOST_ROUNDS = 50
 _MOST_SOLVES_IN_A_ROW = 10
+_LONGEST_MOVE = 10.0  # of a logit, by one coefficient that starts from zero
 _LEAST_CURVATURE = 1e-30  # a slope with none is far from its minimum, and must not be passed over
 # Added to the diagonal, as a share of it. Float32 rounding could leave a model curving downwards,
 # and two copies of a column leave it flat; either way a linear solve would run off.
@@ -107,7 +108,7 @@ def _sweeps(
         for j in range(len(theta)):
             # Uncompiled, Python's floats are faster than NumPy's.
             slope, old, strength = float(gradient[j]), float(theta[j]), float(l1[j])
-            if old == 0 and abs(slope) <= strength:
+            if old == 0 and abs(slope) <= CLEARLY * strength:
                 continue
             curvature = max(float(hessian[j, j]), _LEAST_CURVATURE)
             pull = old * curvature - slope
@@ -174,13 +175,15 @@ def step_from_products(objective: Objective, point: Point, effort: Effort) -> St
     The decrease is inf if the passes ran out.
     """
     penalty, product = objective.penalty, objective.hessian_product(point.theta)
-    diagonal, spent = objective.hessian_diagonal(point.theta), 0
+    own, spent = objective.hessian_diagonal(point.theta), 0
+    diagonal = own if objective.is_quadratic else own.maximum(_least_curvature(objective, point))
+    added = diagonal - own + DAMPING * diagonal
     assert penalty.l1 is not None
 
     def curved(vector: Tensor) -> Tensor:
         nonlocal spent
         spent += 1
-        return torch.addcmul(product(vector), diagonal, vector, value=DAMPING)
+        return torch.addcmul(product(vector), added, vector)
 
     shifts = ClassShifts(torch.ones_like(point.theta, dtype=torch.bool), penalty)
     theta, gradient, claimed = point.theta.contiguous().clone(), point.gradient.contiguous(), 0.0
@@ -218,3 +221,13 @@ def step_from_products(objective: Objective, point: Point, effort: Effort) -> St
                 return despite_damping(Step(theta - point.theta, claimed + left), point, diagonal)
             care /= 30
     return Step(theta - point.theta, inf)
+
+
+def _least_curvature(objective: Objective, point: Point) -> Tensor:
+    """For each column, enough to keep its step within bounds. It vanishes at the minimum.
+
+    Newton's step overshoots on a rare level, and leaves its rows with no curvature to return by.
+    """
+    slope = objective.penalty.least_subgradient(point.theta, point.gradient).abs().amax(0)
+    size = point.theta.abs().amax(0) * objective.reach
+    return slope * objective.reach / (_LONGEST_MOVE * (objective.unit + size))

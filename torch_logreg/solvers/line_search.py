@@ -4,11 +4,11 @@ import math
 
 from torch import Tensor
 
-from torch_logreg.core.objective import Objective, Point, dot
+from torch_logreg.core.objective import Objective, Point, dot, largest
 
 _SUFFICIENT_DECREASE = 1e-4
 _MOST_TRIALS = 60
-_GENTLE_TRIALS = 10  # where curvature has all but vanished, a step can be 1e40 times too long
+_MOST_GROWTH = 1e3  # of the logits
 
 
 def line_search(
@@ -33,8 +33,16 @@ def line_search(
             return trial, size
         # Go to the minimum of the parabola through what is known, within limits.
         shrink = predicted / (2 * (predicted - change)) if math.isfinite(change) else 0.0
-        size *= min(max(shrink, 0.1), 0.5) if attempt < _GENTLE_TRIALS else 0.1
+        size *= min(max(shrink, 0.1), 0.5)
+        if attempt == 0:
+            size = min(size, _longest_retry(objective, start, direction))
     return None
+
+
+def _longest_retry(objective: Objective, start: Point, direction: Tensor) -> float:
+    """Where curvature has all but vanished, a step can be 1e100 times too long."""
+    present = objective.unit + largest(start.theta * objective.reach)
+    return _MOST_GROWTH * present / max(largest(direction * objective.reach), present)
 
 
 def _lasso_change(objective: Objective, before: Tensor, after: Tensor) -> float:

@@ -9,6 +9,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+# A copy of a column in use pulls just as hard as its L1 strength, give or take rounding.
+CLEARLY = 1 + 1e-10
 _MOST_GUESSES = 12  # the method can go round in circles
 _LEAST_PIVOT, _LEAST_CURVATURE = 1e-9, 1e-30
 # Letting in every coefficient that pulls could make more of them than there are rows.
@@ -22,7 +24,7 @@ def by_pivoting(
     matrix, is_penalised = hessian.numpy(), l1 > 0
     signs, slope, move = np.sign(start) * is_penalised, gradient, np.zeros_like(start)
     for attempt in range(_MOST_GUESSES):
-        pulling = np.flatnonzero((np.abs(slope) > l1) & (signs == 0) & is_penalised)
+        pulling = np.flatnonzero((np.abs(slope) > CLEARLY * l1) & (signs == 0) & is_penalised)
         crossed = (start + move) * signs < 0
         if attempt and not (len(pulling) or crossed.any()):
             break
