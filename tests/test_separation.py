@@ -128,6 +128,32 @@ def test_too_wide_for_a_hessian():
     assert result.separated == np.flatnonzero((share[1:] == 0) | (share[1:] == 1)).tolist() != []
 
 
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("family", ["binomial", "poisson"])
+def test_without_a_hessian_a_separated_level_that_is_left_out_as_redundant(
+    family, seed, monkeypatch
+):
+    """The way to infinity runs through every other level, and no column shows it alone."""
+    monkeypatch.setattr("torch_logreg.model.existence._MOST_EXACT_PARAMETERS", 0)
+    X, y = oracle.synthetic(family, 4000, 3, seed)
+    level = np.random.default_rng(seed).integers(60, size=4000)
+    level[:2], y[:2] = 60, 0
+    result = tl.fit(scipy.sparse.csr_array(np.column_stack([X, np.eye(61)[level]])), y, family)
+    assert result.converged and result.separated == list(range(3, 63))
+    assert result.coef.abs().max() < 3
+
+
+@pytest.mark.parametrize("classes_shown", [4, 5])
+def test_a_sample_proves_existence_only_if_it_holds_every_column(classes_shown):
+    X, y = oracle.synthetic("multinomial", 20_000, 40, classes=5)
+    assert tl.fit(X, y).separation == "none"
+    X[:, 7] = 0
+    for label in range(classes_shown):
+        X[np.flatnonzero(y == label)[:20], 7] = 1
+    result = tl.fit(X, y)
+    assert result.converged and result.separated == ([] if classes_shown == 5 else [7])
+
+
 def test_a_class_that_stands_apart_among_many():
     X, y = oracle.synthetic("multinomial", 6000, 150, classes=20)
     assert (

@@ -13,8 +13,9 @@ from torch_logreg.api.predictor import Predictor
 from torch_logreg.core.errors import InputError, listed
 from torch_logreg.core.runtime import fitting
 from torch_logreg.model.dataset import Dataset
+from torch_logreg.model.diagnosis import Separation
 from torch_logreg.model.estimate import Estimate
-from torch_logreg.model.existence import Separation, diagnose
+from torch_logreg.model.existence import diagnose
 from torch_logreg.model.options import Options
 from torch_logreg.solvers.driver import Record, Status
 

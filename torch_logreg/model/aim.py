@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from torch_logreg.core.errors import SeparationError, listed
 from torch_logreg.model.conditioning import needs_float64
 from torch_logreg.model.dataset import Dataset
-from torch_logreg.model.existence import Diagnosis
+from torch_logreg.model.diagnosis import Diagnosis
 from torch_logreg.model.options import Options
 from torch_logreg.model.problem import Problem
 from torch_logreg.model.redundancy import find_redundant

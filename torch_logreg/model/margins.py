@@ -14,6 +14,7 @@ from torch import Tensor
 from torch_logreg.core.curvature import Curvature
 from torch_logreg.data.rows import Block
 from torch_logreg.objective.glm import GlmObjective
+from torch_logreg.solvers.iterate import Iterate, relative_gap
 
 _GROWING = 0.05  # well under one, to allow for families with thinner tails
 _STILL = 1e-6
@@ -54,6 +55,13 @@ def read_margins(objective: GlmObjective, theta: Tensor, step: Tensor) -> Margin
     return Margins(
         worst_margin < 0 or worst_growth <= -_GROWING, move, receding, certainty > -_SATURATED
     )
+
+
+def worth_reading(objective: GlmObjective, iterate: Iterate, below: float) -> bool:
+    """Margins tell something only near a minimum, or where the loss is heading for zero."""
+    assert iterate.step is not None
+    point = iterate.point
+    return point.value < 0.05 or relative_gap(objective, point, iterate.step) < below
 
 
 def separates_completely(objective: GlmObjective, theta: Tensor) -> bool:

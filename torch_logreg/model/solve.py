@@ -12,7 +12,8 @@ from torch_logreg.core.objective import Point
 from torch_logreg.model.aim import Aim, take_aim
 from torch_logreg.model.checkpoint import Checkpoint
 from torch_logreg.model.dataset import Dataset
-from torch_logreg.model.existence import Diagnosis, diagnose
+from torch_logreg.model.diagnosis import Diagnosis
+from torch_logreg.model.existence import diagnose
 from torch_logreg.model.methods import start_method, starting_theta
 from torch_logreg.model.options import Options
 from torch_logreg.model.problem import Problem

@@ -1,0 +1,159 @@
+"""The separation test without Hessians: watching which coefficients fail to come to rest."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import replace
+from itertools import chain, count, islice
+
+import torch
+from torch import Tensor
+from torch.nn.functional import one_hot, pad
+
+from torch_logreg.core.penalty import Penalty
+from torch_logreg.data.rows import Block
+from torch_logreg.model.checkpoint import NO_CHECKPOINT, Checkpoint
+from torch_logreg.model.diagnosis import Diagnosis, Separation, complete, exists
+from torch_logreg.model.margins import (
+    read_margins,
+    separates_completely,
+    worth_reading,
+)
+from torch_logreg.model.problem import Problem
+from torch_logreg.model.redundancy import find_redundant
+from torch_logreg.model.wide import newton_cg_with_leap
+from torch_logreg.objective.glm import GlmObjective
+from torch_logreg.solvers.iterate import Iterate, Stopping, relative_gap
+from torch_logreg.solvers.newton_cg import newton_cg
+
+MOST_STEPS = 25
+_MOST_REFITS = 4
+_MOST_COMPARED_CLASSES = 2500
+_LEVELLED_OFF = 1e-4  # a gap
+# Margins that still move, for a gain this small in the sum over rows, are on their way to infinity.
+# A few steps later, conjugate gradients would lose sight of them and seem to have settled.
+_FAINTEST_DRIFT = 1e-4
+
+
+def by_weakening_ridges(problem: Problem, stopping: Stopping) -> Diagnosis | Tensor:
+    """Ridge fits are far better conditioned, and the first is the fallback itself.
+
+    If one separates the classes, that settles it. Otherwise the last is a place to start from.
+    """
+    fallback = problem.fallback_penalty(~problem.constant)
+    theta, value, first = problem.null_start(), math.inf, None
+    for strength in 1.0, 3e-2, 1e-3, 1e-5:
+        objective = problem.objective(Penalty(strength * fallback.l2))
+        seen: list[Iterate] = []
+        iterates = newton_cg_with_leap(problem, objective, objective.evaluate(theta), stopping)
+        first = first or (objective, chain(seen, iterates))
+        for iterate in islice(iterates, MOST_STEPS):
+            seen.append(iterate)
+            assert iterate.step is not None
+            theta = iterate.point.theta
+            close = relative_gap(objective, iterate.point, iterate.step) < 1e-2
+            if (close or strength < 1) and separates_completely(objective, theta):
+                return replace(complete(problem), under_way=first)
+            if close:
+                break
+        value, before = seen[-1].point.value, value
+        if value > 0.8 * before:
+            break
+    return theta
+
+
+def watch_cg(
+    objective: GlmObjective,
+    start: Tensor,
+    stopping: Stopping,
+    checkpoint: Checkpoint = NO_CHECKPOINT,
+    briefly: bool = False,
+) -> tuple[Separation, list[Iterate], Iterator[Iterate]]:
+    """Here "quasi" means only that the margins did not settle.
+
+    If watched `briefly`, "none" means only that the loss has levelled off above zero.
+    """
+    faintest = _FAINTEST_DRIFT / objective.costs.rows
+    stopping = replace(stopping, tolerance=min(stopping.tolerance, faintest / 10))
+    point, seen = objective.evaluate(checkpoint.read().get("theta", start).to(start)), []
+    iterates = newton_cg(objective, point, stopping, most_products=60, renew_after=1e-4)
+    was_settled = False
+    for iterate in islice(iterates, MOST_STEPS):
+        seen.append(iterate)
+        assert iterate.step is not None
+        checkpoint.write(theta=iterate.point.theta)
+        if worth_reading(objective, iterate, below=1e-6):
+            margins = read_margins(objective, iterate.point.theta, iterate.step.direction)
+            if margins.all_positive:
+                return "complete", seen, iterates
+            if margins.settled and was_settled:  # one inexact step could have missed a drift
+                return "none", seen, iterates
+            if margins.move > 0.5 and iterate.step.decrease < faintest:
+                return "quasi", seen, iterates
+            was_settled = margins.settled
+        else:
+            was_settled = False
+        if briefly and relative_gap(objective, iterate.point, iterate.step) < _LEVELLED_OFF:
+            return "none", seen, iterates
+    stalled = len(seen) < MOST_STEPS
+    return "none" if was_settled and stalled else "quasi", seen, iterates
+
+
+def by_drift(
+    problem: Problem,
+    objective: GlmObjective,
+    start: Tensor,
+    stopping: Stopping,
+    checkpoint: Checkpoint,
+) -> Diagnosis:
+    """Penalise the columns that keep moving, until the others come to rest."""
+    # With some to blame already, the first fit cannot settle. It only tests whether all are.
+    blamed = _separating_alone(problem)
+    verdict, seen, rest = watch_cg(objective, start, stopping, checkpoint, bool(blamed.any()))
+    if verdict == "complete":
+        return complete(problem)
+    redundant = find_redundant(problem)
+    for refits in count():
+        if _classes_fall_apart(objective, seen[-1].point.theta):
+            break
+        if verdict == "none" and (refits or not blamed.any()):
+            if not refits and redundant.equal(problem.constant):
+                return exists(problem, redundant, objective, chain(seen, rest))
+            blamed &= ~redundant
+            return Diagnosis("quasi" if blamed.any() else "none", redundant, pad(blamed, (0, 1)))
+        if refits == _MOST_REFITS:
+            break
+        if verdict != "none":
+            moved = torch.stack([last.step.direction for last in seen[-2:] if last.step]).sum(0)
+            blamed |= (moved.abs().amax(0) * problem.reach)[:-1] > 0.1
+        objective = problem.objective(problem.fallback_penalty(blamed), redundant)
+        verdict, seen, _ = watch_cg(objective, problem.null_start(), stopping)
+        if verdict == "complete":
+            return complete(problem)
+    return Diagnosis("quasi", redundant, pad(~redundant, (0, 1), value=True))
+
+
+def _classes_fall_apart(objective: GlmObjective, theta: Tensor) -> bool:
+    """Whether the classes form groups between which not even a tenth of a row is in doubt."""
+    if not 2 < len(theta) <= _MOST_COMPARED_CLASSES:
+        return False
+    parts = (
+        (objective.family.curvature(z, b.y).summed(),) for b, z in objective.sums.logits(theta)
+    )
+    return bool(torch.linalg.eigvalsh(objective.rows.total(parts)[0])[1] < 0.1)
+
+
+def _separating_alone(problem: Problem) -> Tensor:
+    """Columns of one sign whose non-zero rows never show some outcome, such as a rare word."""
+    family, columns = problem.family, problem.columns
+
+    def evidence(block: Block) -> tuple[Tensor]:
+        if family.outputs > 1:
+            shows = one_hot(block.y[:, 0], family.outputs)
+        else:
+            up = torch.ones_like(block.y)
+            shows = torch.cat([family.margins(z, block.y) < 0 for z in (up, -up)], 1)
+        return (block.X.transposed_product(shows.to(block.X.dtype)),)
+
+    shown = problem.rows.total(map(evidence, problem.rows.blocks(family.outputs)))[0]
+    one_sign = ((columns.low >= 0) | (columns.high <= 0)) & (columns.shift == 0)
+    return one_sign & (shown == 0).any(0) & ~problem.constant
