@@ -11,6 +11,7 @@ from torch_logreg.solvers.iterate import DEFAULT_TOLERANCE, Step, Stopping, gap_
 from torch_logreg.solvers.lasso_steps import (
     DAMPING,
     despite_damping,
+    least_curvature,
     step_from_hessian,
     step_from_products,
 )
@@ -41,6 +42,13 @@ class KeptHessian:
     among: Tensor  # which of its coefficients the matrix is for
     theta: Tensor
     l2: Tensor
+
+    def with_at_least(self, curvature: Tensor) -> Tensor:
+        """The matrix, with its diagonal raised to a value for each column."""
+        least, own = curvature.expand_as(self.among)[self.among].cpu(), self.matrix.diagonal()
+        if (least <= own).all():
+            return self.matrix
+        return self.matrix.diagonal_scatter(own.maximum(least))
 
 
 @dataclass
@@ -150,7 +158,8 @@ class LassoModel:
         self.hessian = kept
         self.experience.hessian = kept if len(kept.matrix) <= _LARGEST_PASSED_ON else None
 
-        step = step_from_hessian(point, kept.matrix, kept.among, penalty, goal, exact, compiled)
+        matrix = kept.with_at_least(least_curvature(objective, point))
+        step = step_from_hessian(point, matrix, kept.among, penalty, goal, exact, compiled)
         if (pulling & ~kept.among).any():
             return replace(step, decrease=inf)
         if not exact:

@@ -176,7 +176,7 @@ def step_from_products(objective: Objective, point: Point, effort: Effort) -> St
     """
     penalty, product = objective.penalty, objective.hessian_product(point.theta)
     own, spent = objective.hessian_diagonal(point.theta), 0
-    diagonal = own if objective.is_quadratic else own.maximum(_least_curvature(objective, point))
+    diagonal = own.maximum(least_curvature(objective, point))
     added = diagonal - own + DAMPING * diagonal
     assert penalty.l1 is not None
 
@@ -223,11 +223,13 @@ def step_from_products(objective: Objective, point: Point, effort: Effort) -> St
     return Step(theta - point.theta, inf)
 
 
-def _least_curvature(objective: Objective, point: Point) -> Tensor:
+def least_curvature(objective: Objective, point: Point) -> Tensor:
     """For each column, enough to keep its step within bounds. It vanishes at the minimum.
 
     Newton's step overshoots on a rare level, and leaves its rows with no curvature to return by.
     """
+    if objective.is_quadratic:
+        return torch.zeros_like(objective.reach)
     slope = objective.penalty.least_subgradient(point.theta, point.gradient).abs().amax(0)
     size = point.theta.abs().amax(0) * objective.reach
     return slope * objective.reach / (_LONGEST_MOVE * (objective.unit + size))
