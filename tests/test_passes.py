@@ -17,6 +17,7 @@ from torch_logreg.model.problem import pose
 from torch_logreg.objective.few_classes import FewClassPasses
 from torch_logreg.objective.fused import FusedPasses
 from torch_logreg.objective.partial_hessian import partial_softmax_hessian
+from torch_logreg.objective.sparse_softmax import SparseSoftmaxPasses
 
 FAMILIES = ["binomial", "multinomial", "poisson", "gaussian"]
 INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1" and find_spec("triton") is not None
@@ -137,6 +138,16 @@ def test_softmax_shapes_that_do_not_fill_a_tile(storage, n, d):
 def test_the_softmax_product_that_skips_classes(dtype, monkeypatch):
     monkeypatch.setattr(FewClassPasses, "_is_fused", False)
     assert check("multinomial", "rows", dtype, "cpu", "numba", extras="offset").path == "numba"
+
+
+@pytest.mark.parametrize("extras", [False, "offset"])
+@pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
+@pytest.mark.parametrize("block_rows", [50, 500])
+def test_the_softmax_hessian_of_very_sparse_rows(block_rows, dtype, extras, monkeypatch):
+    monkeypatch.setattr("torch_logreg.objective.sparse_softmax._MOST_DENSITY", 1)
+    monkeypatch.setattr("torch_logreg.data.sparse.SparseMatrix.block_rows", lambda *_: block_rows)
+    sums = check("multinomial", "sparse", dtype, "cpu", "numba", extras=extras)
+    assert isinstance(sums, SparseSoftmaxPasses)
 
 
 @pytest.mark.parametrize("family", FAMILIES)

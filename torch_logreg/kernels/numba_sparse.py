@@ -81,6 +81,17 @@ def gram(X: Csr, weight: Tensor) -> Tensor:
     return lower + lower.tril(-1).T
 
 
+def softmax_gram(X: Csr, place: Tensor, p: Tensor, scale: Tensor) -> Tensor:
+    """The sum over rows of `scale * (diag(p) - p p')` times `[x, 1] [x, 1]'`, class by class.
+
+    Class k's coefficient of column j has row `place[k, j]`, or none where that is negative.
+    """
+    others = p @ (1 - torch.eye(p.shape[1], dtype=p.dtype))  # 1 - p, with all its digits
+    per_row = (values.contiguous().numpy() for values in (p, others, scale[:, 0]))
+    half = torch.from_numpy(_half_softmax_gram(*X[:3], place.T.contiguous().numpy(), *per_row))
+    return half + half.T
+
+
 def moments(X: Csr, weight: Tensor | None) -> Tensor:
     """For each column: the weighted sum, weighted sum of squares, minimum and maximum."""
     weights = np.ones(X.height) if weight is None else weight.numpy().ravel()
@@ -214,6 +225,39 @@ def _lower_gram(
             weighted, j = weight[i] * values[at], uint64(columns[at])
             for other in range(first, at + uint64(1)):
                 out[j, uint64(columns[other])] += weighted * values[other]
+    return out
+
+
+@_kernel
+def _half_softmax_gram(
+    starts: np.ndarray,
+    columns: np.ndarray,
+    values: np.ndarray,
+    place: np.ndarray,
+    p: np.ndarray,
+    others: np.ndarray,
+    scale: np.ndarray,
+) -> np.ndarray:
+    """On one thread, since each would need a matrix of its own."""
+    size = place.max() + 1
+    out = np.zeros((size, size))
+    # A row's entries, once for each class that has a place for them.
+    places, classes, x = np.empty(size, np.uint64), np.empty(size, np.uint64), np.empty(size)
+    for i in range(len(p)):
+        count = 0
+        for at in range(starts[i], starts[i + 1] + 1):
+            j, value = (columns[at], values[at]) if at < starts[i + 1] else (-1, 1.0)
+            for k in range(p.shape[1]):
+                if place[j, k] >= 0:
+                    places[count], classes[count], x[count] = place[j, k], k, value
+                    count += 1
+        for a in range(count):
+            own, row = classes[a], out[places[a]]
+            factor = scale[i] * p[i, own] * x[a]
+            for b in range(a):
+                share = others[i, own] if classes[b] == own else -p[i, classes[b]]
+                row[places[b]] += factor * share * x[b]
+            row[places[a]] += factor * others[i, own] * x[a] / 2
     return out
 
 

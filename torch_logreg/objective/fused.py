@@ -16,6 +16,7 @@ from torch_logreg.kernels.backend import FUSED_FAMILIES, GAUSSIAN
 from torch_logreg.objective.few_classes import FewClassPasses
 from torch_logreg.objective.passes import Passes
 from torch_logreg.objective.small import SmallPasses, is_small
+from torch_logreg.objective.sparse_softmax import SparseSoftmaxPasses, is_very_sparse
 
 # Up to here, writing the logits down costs a dense pass nothing, and spares one for the curvature.
 _MOST_KEPT_ROWS = 2**17
@@ -33,6 +34,8 @@ def fastest_passes(rows: Rows, family: Family, scaling: Scaling) -> Passes:
 
             if family.outputs <= MOST_CLASSES and X.stored and scaling.has_intercept:
                 return GpuSoftmaxPasses(rows, family, scaling)
+    if type(family) is Categorical and is_very_sparse(X):
+        return SparseSoftmaxPasses(rows, family, scaling)
     if type(family) in FUSED_FAMILIES and (kernels := X.kernels()):
         return FusedPasses(rows, family, scaling, kernels)
     return Passes(rows, family, scaling)

@@ -25,6 +25,7 @@ from torch_logreg.objective.fused import fastest_passes
 from torch_logreg.objective.partial_hessian import partial_softmax_hessian
 from torch_logreg.objective.passes import CurvatureRule, Passes
 from torch_logreg.objective.preconditioner import diagonal_preconditioner, kronecker_preconditioner
+from torch_logreg.objective.sparse_softmax import is_very_sparse
 from torch_logreg.objective.targets import TargetTotals
 from torch_logreg.objective.working_set import WorkingSet, working_set
 
@@ -116,8 +117,8 @@ class GlmObjective:
         size = k * (X.shape[1] + 1)
         per_row = X.stored / len(X) + 1
         cost = _SPARSE_COST if X.sparse else 1
-        compiled_gram = X.sparse and X.backend == "numba" and k == 1
-        hessian = n * (cost * per_row**2 / 2 if compiled_gram else size**2)
+        compiled_gram = X.sparse and X.backend == "numba" and (k == 1 or is_very_sparse(X))
+        hessian = n * (cost * (k * per_row) ** 2 / 2 if compiled_gram else size**2)
         width, rows = X.shape[1] + 1, min(self._preconditioner_rows, n)
         preconditioner = (rows + width) * width**2 if rows else n * k * per_row * cost
         work = 2 * n * k * per_row * cost, hessian + size**3 / 3, preconditioner

@@ -1,0 +1,45 @@
+"""Softmax Hessians of very sparse rows, such as indicator columns make, summed entry by entry."""
+
+from importlib import import_module
+
+import torch
+from torch import Tensor
+
+from torch_logreg.core.curvature import Curvature
+from torch_logreg.data.matrix import Matrix
+from torch_logreg.data.rows import Block
+from torch_logreg.objective.passes import CurvatureRule, Passes
+
+_MOST_DENSITY = 0.125  # beyond it, products of dense blocks are faster
+
+
+def is_very_sparse(X: Matrix) -> bool:
+    return X.sparse and X.backend == "numba" and X.stored <= _MOST_DENSITY * len(X) * X.shape[1]
+
+
+class SparseSoftmaxPasses(Passes):
+    def hessian(
+        self, theta: Tensor, rule: CurvatureRule | None = None, rough: bool = False
+    ) -> Tensor:
+        return self.partial_hessian(theta, torch.ones_like(theta, dtype=torch.bool), rule)
+
+    def partial_hessian(
+        self, theta: Tensor, among: Tensor, rule: CurvatureRule | None = None
+    ) -> Tensor:
+        """The rows and columns for the coefficients of a mask."""
+        kernels, summed = import_module("torch_logreg.kernels.numba_sparse"), among.clone()
+        summed[:, -1] = True  # centring needs the intercepts
+        place = (summed.ravel().cumsum(0).view(summed.shape) - 1).masked_fill_(~summed, -1)
+
+        def sums(block: Block, curvature: Curvature) -> tuple[Tensor]:
+            per_row = curvature.probabilities, curvature.scale
+            return (kernels.softmax_gram(*block.X.operands, place, *per_row),)
+
+        rule = rule or self.curvature
+        hessian = self.rows.total(sums(b, rule(b, z)) for b, z in self.logits(theta))[0]
+        for _ in range(2):  # once for its rows, once for its columns
+            for rows, own in zip(hessian.split(summed.sum(1).tolist()), summed):
+                rows.copy_(self.scaling.select(own[:-1]).pull_back(rows.T).T)
+            hessian = hessian.T
+        wanted = among[summed]
+        return hessian if wanted.all() else hessian[wanted][:, wanted]
