@@ -143,6 +143,34 @@ def test_without_a_hessian_a_separated_level_that_is_left_out_as_redundant(
     assert result.coef.abs().max() < 3
 
 
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("wild", [1e5, 1e7, 1e9])
+def test_without_a_hessian_a_wild_value_is_not_separation(wild, store, monkeypatch):
+    X, y = oracle.synthetic("binomial", 1500, 8)
+    X[:, 0] += y
+    X[5, 0], y[5] = wild, 1
+    exact = tl.fit(X, y, alpha=0)
+    monkeypatch.setattr("torch_logreg.model.existence._MOST_EXACT_PARAMETERS", 0)
+    torch.testing.assert_close(tl.fit(store(X), y, alpha=0).coef, exact.coef, atol=1e-5, rtol=0)
+
+
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
+@pytest.mark.parametrize("seed", range(3))
+def test_without_a_hessian_two_columns_that_separate_by_their_difference(seed, store, monkeypatch):
+    monkeypatch.setattr("torch_logreg.model.existence._MOST_EXACT_PARAMETERS", 0)
+    X, y = oracle.synthetic("binomial", 1500, 8, seed)
+    X[:, 6] = X[:, 7] = X[:, 7] > 0
+    X[:3, 6], X[:3, 7], y[:3] = 0, 1, 0
+    assert tl.fit(store(X), y).separated == [6, 7]
+
+
+def test_without_a_hessian_large_weights_do_not_spread_the_blame(monkeypatch):
+    monkeypatch.setattr("torch_logreg.model.existence._MOST_EXACT_PARAMETERS", 0)
+    X, y = oracle.synthetic("binomial", 1500, 8)
+    X[:, 3] = np.isin(np.arange(1500), np.flatnonzero(y == 0)[:5])
+    assert tl.fit(X, y, sample_weight=np.full(1500, 1e8)).separated == [3]
+
+
 @pytest.mark.parametrize("classes_shown", [4, 5])
 def test_a_sample_proves_existence_only_if_it_holds_every_column(classes_shown):
     X, y = oracle.synthetic("multinomial", 20_000, 40, classes=5)

@@ -14,6 +14,7 @@ from torch_logreg.data.rows import Block
 from torch_logreg.model.checkpoint import NO_CHECKPOINT, Checkpoint
 from torch_logreg.model.diagnosis import Diagnosis, Separation, complete, exists
 from torch_logreg.model.margins import (
+    Margins,
     read_margins,
     separates_completely,
     worth_reading,
@@ -26,12 +27,12 @@ from torch_logreg.solvers.iterate import Iterate, Stopping, relative_gap
 from torch_logreg.solvers.newton_cg import newton_cg
 
 MOST_STEPS = 25
+_MOST_WATCHED_STEPS = 35  # a wild value looks like a drift for twenty
 _MOST_REFITS = 4
 _MOST_COMPARED_CLASSES = 2500
 _LEVELLED_OFF = 1e-4  # a gap
-# Margins that still move, for a gain this small in the sum over rows, are on their way to infinity.
-# A few steps later, conjugate gradients would lose sight of them and seem to have settled.
-_FAINTEST_DRIFT = 1e-4
+_ROUNDING_GAP = 1e-13
+_FAINTEST_GAP = 1e-5  # over the number of rows, so that the drift of a single one shows
 
 
 def by_weakening_ridges(problem: Problem, stopping: Stopping) -> Diagnosis | Tensor:
@@ -72,30 +73,43 @@ def watch_cg(
 
     If watched `briefly`, "none" means only that the loss has levelled off above zero.
     """
-    faintest = _FAINTEST_DRIFT / objective.costs.rows
-    stopping = replace(stopping, tolerance=min(stopping.tolerance, faintest / 10))
+    tolerance = min(stopping.tolerance, 1e-8, _FAINTEST_GAP / objective.costs.rows)
+    stopping = replace(stopping, tolerance=tolerance)
     point, seen = objective.evaluate(checkpoint.read().get("theta", start).to(start)), []
     iterates = newton_cg(objective, point, stopping, most_products=60, renew_after=1e-4)
-    was_settled = False
-    for iterate in islice(iterates, MOST_STEPS):
-        seen.append(iterate)
+    gaps: list[float] = []
+    last: Margins | None = None
+    for iterate in islice(iterates, _MOST_WATCHED_STEPS):
         assert iterate.step is not None
+        seen.append(iterate)
+        gaps.append(relative_gap(objective, iterate.point, iterate.step))
         checkpoint.write(theta=iterate.point.theta)
+        margins = None
         if worth_reading(objective, iterate, below=1e-6):
             margins = read_margins(objective, iterate.point.theta, iterate.step.direction)
-            if margins.all_positive:
-                return "complete", seen, iterates
-            if margins.settled and was_settled:  # one inexact step could have missed a drift
-                return "none", seen, iterates
-            if margins.move > 0.5 and iterate.step.decrease < faintest:
-                return "quasi", seen, iterates
-            was_settled = margins.settled
-        else:
-            was_settled = False
-        if briefly and relative_gap(objective, iterate.point, iterate.step) < _LEVELLED_OFF:
+        if margins and margins.all_positive:
+            return "complete", seen, iterates
+        if briefly and gaps[-1] < _LEVELLED_OFF:
             return "none", seen, iterates
-    stalled = len(seen) < MOST_STEPS
-    return "none" if was_settled and stalled else "quasi", seen, iterates
+        if last and not last.too_short_to_separate and _lost_sight_of_a_drift(gaps, tolerance):
+            return "quasi", seen, iterates
+        if margins and last and margins.settled and last.settled:  # one inexact step proves little
+            return "none", seen, iterates
+        last = margins
+    stalled = len(seen) < _MOST_WATCHED_STEPS
+    return "none" if stalled and last and last.settled else "quasi", seen, iterates
+
+
+def _lost_sight_of_a_drift(gaps: list[float], tolerance: float) -> bool:
+    """On the way to infinity the gap falls by a factor of e a step, and a real end is gradual.
+
+    Near the tolerance, conjugate gradients stop looking for so flat a direction, and it vanishes.
+    If they do keep sight of it, rounding soon hides it.
+    """
+    if len(gaps) < 3:
+        return False
+    earlier, before, now = gaps[-3:]
+    return earlier / 10 < before < 100 * tolerance and now < max(before / 1000, _ROUNDING_GAP)
 
 
 def by_drift(
@@ -115,21 +129,27 @@ def by_drift(
     for refits in count():
         if _classes_fall_apart(objective, seen[-1].point.theta):
             break
-        if verdict == "none" and (refits or not blamed.any()):
+        moving = torch.zeros_like(blamed) if verdict == "none" else _moving(problem, seen)
+        if (refits or not blamed.any()) and not (moving & ~blamed).any():
+            if verdict != "none" and not moving.any():  # too many move, each too little to name
+                break
             if not refits and redundant.equal(problem.constant):
                 return exists(problem, redundant, objective, chain(seen, rest))
             blamed &= ~redundant
             return Diagnosis("quasi" if blamed.any() else "none", redundant, pad(blamed, (0, 1)))
         if refits == _MOST_REFITS:
             break
-        if verdict != "none":
-            moved = torch.stack([last.step.direction for last in seen[-2:] if last.step]).sum(0)
-            blamed |= (moved.abs().amax(0) * problem.reach)[:-1] > 0.1
+        blamed |= moving
         objective = problem.objective(problem.fallback_penalty(blamed), redundant)
         verdict, seen, _ = watch_cg(objective, problem.null_start(), stopping)
         if verdict == "complete":
             return complete(problem)
     return Diagnosis("quasi", redundant, pad(~redundant, (0, 1), value=True))
+
+
+def _moving(problem: Problem, seen: list[Iterate]) -> Tensor:
+    moved = torch.stack([last.step.direction for last in seen[-2:] if last.step]).sum(0)
+    return (moved.abs().amax(0) * problem.reach)[:-1] > 0.1
 
 
 def _classes_fall_apart(objective: GlmObjective, theta: Tensor) -> bool:

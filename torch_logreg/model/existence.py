@@ -8,7 +8,6 @@ from itertools import chain, islice
 import torch
 from torch import Tensor
 
-from torch_logreg.core.families import Bernoulli, Categorical, Poisson
 from torch_logreg.core.objective import Point
 from torch_logreg.model.checkpoint import NO_CHECKPOINT, Checkpoint
 from torch_logreg.model.diagnosis import Diagnosis, complete, exists, no_columns
@@ -95,9 +94,7 @@ def _proves_existence(
         return False
     if objective.family.has_dispersion:
         return True
-    margins = read_margins(objective, theta, step)
-    built_in = type(objective.family) in (Bernoulli, Categorical, Poisson)
-    return margins.settled or (built_in and margins.move < 0.5)
+    return read_margins(objective, theta, step).too_short_to_separate
 
 
 def _by_newton(problem: Problem, stopping: Stopping, checkpoint: Checkpoint) -> Diagnosis:

@@ -12,6 +12,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.curvature import Curvature
+from torch_logreg.core.families import Bernoulli, Categorical, Poisson
 from torch_logreg.data.rows import Block
 from torch_logreg.objective.glm import GlmObjective
 from torch_logreg.solvers.iterate import Iterate, relative_gap
@@ -29,6 +30,7 @@ class Margins:
     move: float  # the most that the step moves a margin
     receding: bool  # it raises some margins and leaves all the others where they are
     saturated: bool
+    too_short_to_separate: bool  # the move, for this family
 
     @property
     def settled(self) -> bool:
@@ -52,9 +54,9 @@ def read_margins(objective: GlmObjective, theta: Tensor, step: Tensor) -> Margin
     found = objective.rows.merge(parts, torch.maximum).tolist()
     worst_margin, worst_growth, move, drift, certainty = found
     receding = move >= _GROWING and drift < _STILL
-    return Margins(
-        worst_margin < 0 or worst_growth <= -_GROWING, move, receding, certainty > -_SATURATED
-    )
+    all_positive = worst_margin < 0 or worst_growth <= -_GROWING
+    least_move = 0.5 if type(objective.family) in (Bernoulli, Categorical, Poisson) else _GROWING
+    return Margins(all_positive, move, receding, certainty > -_SATURATED, move < least_move)
 
 
 def worth_reading(objective: GlmObjective, iterate: Iterate, below: float) -> bool:
