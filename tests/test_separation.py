@@ -10,6 +10,10 @@ from conftest import DEVICES
 import torch_logreg as tl
 
 
+def forbid_hessians(monkeypatch):
+    monkeypatch.setattr("torch_logreg.model.existence._MOST_EXACT_PARAMETERS", 0)
+
+
 def awkward(family, seed):
     """Few rows and coarse columns, so that every kind of separation turns up."""
     rng = np.random.default_rng(seed)
@@ -134,7 +138,7 @@ def test_without_a_hessian_a_separated_level_that_is_left_out_as_redundant(
     family, seed, monkeypatch
 ):
     """The way to infinity runs through every other level, and no column shows it alone."""
-    monkeypatch.setattr("torch_logreg.model.existence._MOST_EXACT_PARAMETERS", 0)
+    forbid_hessians(monkeypatch)
     X, y = oracle.synthetic(family, 4000, 3, seed)
     level = np.random.default_rng(seed).integers(60, size=4000)
     level[:2], y[:2] = 60, 0
@@ -150,14 +154,14 @@ def test_without_a_hessian_a_wild_value_is_not_separation(wild, store, monkeypat
     X[:, 0] += y
     X[5, 0], y[5] = wild, 1
     exact = tl.fit(X, y, alpha=0)
-    monkeypatch.setattr("torch_logreg.model.existence._MOST_EXACT_PARAMETERS", 0)
+    forbid_hessians(monkeypatch)
     torch.testing.assert_close(tl.fit(store(X), y, alpha=0).coef, exact.coef, atol=1e-5, rtol=0)
 
 
 @pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("seed", range(3))
 def test_without_a_hessian_two_columns_that_separate_by_their_difference(seed, store, monkeypatch):
-    monkeypatch.setattr("torch_logreg.model.existence._MOST_EXACT_PARAMETERS", 0)
+    forbid_hessians(monkeypatch)
     X, y = oracle.synthetic("binomial", 1500, 8, seed)
     X[:, 6] = X[:, 7] = X[:, 7] > 0
     X[:3, 6], X[:3, 7], y[:3] = 0, 1, 0
@@ -165,7 +169,7 @@ def test_without_a_hessian_two_columns_that_separate_by_their_difference(seed, s
 
 
 def test_without_a_hessian_large_weights_do_not_spread_the_blame(monkeypatch):
-    monkeypatch.setattr("torch_logreg.model.existence._MOST_EXACT_PARAMETERS", 0)
+    forbid_hessians(monkeypatch)
     X, y = oracle.synthetic("binomial", 1500, 8)
     X[:, 3] = np.isin(np.arange(1500), np.flatnonzero(y == 0)[:5])
     assert tl.fit(X, y, sample_weight=np.full(1500, 1e8)).separated == [3]

@@ -26,7 +26,7 @@ from torch_logreg.objective.glm import GlmObjective
 from torch_logreg.solvers.iterate import Iterate, Stopping, relative_gap
 from torch_logreg.solvers.newton_cg import newton_cg
 
-MOST_STEPS = 25
+_MOST_RIDGE_STEPS = 25
 _MOST_WATCHED_STEPS = 35  # a wild value looks like a drift for twenty
 _MOST_REFITS = 4
 _MOST_COMPARED_CLASSES = 2500
@@ -47,7 +47,7 @@ def by_weakening_ridges(problem: Problem, stopping: Stopping) -> Diagnosis | Ten
         seen: list[Iterate] = []
         iterates = newton_cg_with_leap(problem, objective, objective.evaluate(theta), stopping)
         first = first or (objective, chain(seen, iterates))
-        for iterate in islice(iterates, MOST_STEPS):
+        for iterate in islice(iterates, _MOST_RIDGE_STEPS):
             seen.append(iterate)
             assert iterate.step is not None
             theta = iterate.point.theta

@@ -11,7 +11,7 @@ from torch import Tensor
 from torch_logreg.core.objective import Point
 from torch_logreg.model.checkpoint import NO_CHECKPOINT, Checkpoint
 from torch_logreg.model.diagnosis import Diagnosis, complete, exists, no_columns
-from torch_logreg.model.drift import MOST_STEPS, by_drift, by_weakening_ridges, watch_cg
+from torch_logreg.model.drift import by_drift, by_weakening_ridges, watch_cg
 from torch_logreg.model.margins import read_margins, undetermined, worth_reading
 from torch_logreg.model.problem import Problem
 from torch_logreg.model.redundancy import find_redundant, is_well_conditioned
@@ -26,6 +26,7 @@ from torch_logreg.solvers.thrifty_newton import TRUSTED_BELOW, thrifty_newton
 _MOST_EXACT_PARAMETERS = 2500
 _MOST_EXACT_WORK = {"cpu": 5e10, "cuda": 2e12}
 _MOST_NEWTON_STEPS = 80
+_MOST_FLOAT32_STEPS = 25
 # With fewer rows than this for each parameter, complete separation is worth trying for first.
 _CAPACITY = 10
 
@@ -103,7 +104,7 @@ def _by_newton(problem: Problem, stopping: Stopping, checkpoint: Checkpoint) -> 
     theta, seen = checkpoint.read().get("theta", theta).to(theta), []
     if objective.rows.like.dtype != torch.float64:  # which is much slower, and seldom needed
         iterates = thrifty_newton(objective, objective.evaluate(theta), stopping)
-        for iterate in islice(iterates, MOST_STEPS):
+        for iterate in islice(iterates, _MOST_FLOAT32_STEPS):
             seen.append(iterate)
             checkpoint.write(theta=iterate.point.theta)
             if worth_reading(objective, iterate, below=1e-5):

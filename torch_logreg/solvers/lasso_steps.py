@@ -16,12 +16,11 @@ from torch_logreg.core.penalty import Penalty
 from torch_logreg.solvers.class_shifts import ClassShifts
 from torch_logreg.solvers.iterate import Step
 from torch_logreg.solvers.newton_cg import conjugate_gradients
-from torch_logreg.solvers.pivoting import CLEARLY, by_pivoting
+from torch_logreg.solvers.pivoting import CLEARLY, LEAST_CURVATURE, by_pivoting
 
 _MOST_ROUNDS = 50
 _MOST_SOLVES_IN_A_ROW = 10
 _LONGEST_MOVE = 10.0  # of a logit, by one coefficient that starts from zero
-_LEAST_CURVATURE = 1e-30  # a slope with none is far from its minimum, and must not be passed over
 # Added to the diagonal, as a share of it. Float32 rounding could leave a model curving downwards,
 # and two copies of a column leave it flat; either way a linear solve would run off.
 DAMPING = 2e-6
@@ -110,7 +109,7 @@ def _sweeps(
             slope, old, strength = float(gradient[j]), float(theta[j]), float(l1[j])
             if old == 0 and abs(slope) <= CLEARLY * strength:
                 continue
-            curvature = max(float(hessian[j, j]), _LEAST_CURVATURE)
+            curvature = max(float(hessian[j, j]), LEAST_CURVATURE)
             pull = old * curvature - slope
             theta[j] = best = (pull - min(max(pull, -strength), strength)) / curvature
             change = best - old

@@ -11,8 +11,9 @@ from torch import Tensor
 
 # A copy of a column in use pulls just as hard as its L1 strength, give or take rounding.
 CLEARLY = 1 + 1e-10
+LEAST_CURVATURE = 1e-30  # a slope with none is far from its minimum, and must not be passed over
 _MOST_GUESSES = 12  # the method can go round in circles
-_LEAST_PIVOT, _LEAST_CURVATURE = 1e-9, 1e-30
+_LEAST_PIVOT = 1e-9
 # Letting in every coefficient that pulls could make more of them than there are rows.
 _FEW_NEWCOMERS, _SHARE_OF_NEWCOMERS = 8, 0.1
 
@@ -56,7 +57,7 @@ def _times(matrix: Tensor, vector: np.ndarray) -> np.ndarray:
 
 def _solve(matrix: np.ndarray, vector: np.ndarray) -> np.ndarray | None:
     factor, failed = torch.linalg.cholesky_ex(torch.from_numpy(matrix))
-    least = _LEAST_PIVOT * matrix.diagonal() + _LEAST_CURVATURE
+    least = _LEAST_PIVOT * matrix.diagonal() + LEAST_CURVATURE
     if failed or (factor.numpy().diagonal() ** 2 < least).any():
         return None
     return torch.cholesky_solve(torch.from_numpy(vector[:, None]), factor).numpy()[:, 0]
