@@ -1,5 +1,7 @@
 """Whether the estimate exists, against linear programming; and what happens when it does not."""
 
+from functools import partial
+
 import numpy as np
 import oracle
 import pytest
@@ -166,6 +168,24 @@ def test_without_a_hessian_two_columns_that_separate_by_their_difference(seed, s
     X[:, 6] = X[:, 7] = X[:, 7] > 0
     X[:3, 6], X[:3, 7], y[:3] = 0, 1, 0
     assert tl.fit(store(X), y).separated == [6, 7]
+
+
+@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("by", ["offset", "trials"])
+def test_without_a_hessian_a_separation_whose_rows_hardly_count(by, seed, monkeypatch):
+    """Offsets make one step overshoot, so that no later one sees them. Trials outweigh them."""
+    forbid_hessians(monkeypatch)
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(1500, 8))
+    X[:, 6] = X[:, 7] = X[:, 7] > 0
+    offset = rng.normal(size=1500) * (6 if by == "offset" else 0)
+    trials = np.full(1500, 2000 if by == "trials" else 1)
+    y = rng.binomial(trials, 1 / (1 + np.exp(-X[:, :3].sum(1) / 2 - offset)))
+    X[:3, 6], X[:3, 7], y[:3], trials[:3], offset[:3] = 0, 1, 0, 1, 6 * (by == "offset")
+    fit = partial(tl.fit, scipy.sparse.csr_array(X), offset=offset, trials=trials)
+    assert fit(y).separated == [6, 7]
+    y[0] = 1
+    assert fit(y).separation == "none"
 
 
 def test_without_a_hessian_large_weights_do_not_spread_the_blame(monkeypatch):

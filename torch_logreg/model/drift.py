@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 from itertools import chain, count, islice
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -12,9 +13,10 @@ from torch.nn.functional import one_hot, pad
 from torch_logreg.core.penalty import Penalty
 from torch_logreg.data.rows import Block
 from torch_logreg.model.checkpoint import NO_CHECKPOINT, Checkpoint
-from torch_logreg.model.diagnosis import Diagnosis, Separation, complete, exists
+from torch_logreg.model.diagnosis import Diagnosis, complete, exists
 from torch_logreg.model.margins import (
     Margins,
+    lifts_a_margin,
     read_margins,
     separates_completely,
     worth_reading,
@@ -24,15 +26,18 @@ from torch_logreg.model.redundancy import find_redundant
 from torch_logreg.model.wide import newton_cg_with_leap
 from torch_logreg.objective.glm import GlmObjective
 from torch_logreg.solvers.iterate import Iterate, Stopping, relative_gap
-from torch_logreg.solvers.newton_cg import newton_cg
+from torch_logreg.solvers.newton_cg import conjugate_gradients, newton_cg, watching_volatile
+
+Verdict = Literal["complete", "drifting", "settled", "cut short"]
 
 _MOST_RIDGE_STEPS = 25
 _MOST_WATCHED_STEPS = 35  # a wild value looks like a drift for twenty
 _MOST_REFITS = 4
 _MOST_COMPARED_CLASSES = 2500
-_LEVELLED_OFF = 1e-4  # a gap
+_LEVELLED_OFF, _NEARLY_THERE = 1e-4, 1e-6  # gaps
 _ROUNDING_GAP = 1e-13
 _FAINTEST_GAP = 1e-5  # over the number of rows, so that the drift of a single one shows
+_FLATNESS = 1.0, 1e-3, 1e-6  # the loss that is left to find, over the number of rows likewise
 
 
 def by_weakening_ridges(problem: Problem, stopping: Stopping) -> Diagnosis | Tensor:
@@ -68,11 +73,8 @@ def watch_cg(
     stopping: Stopping,
     checkpoint: Checkpoint = NO_CHECKPOINT,
     briefly: bool = False,
-) -> tuple[Separation, list[Iterate], Iterator[Iterate]]:
-    """Here "quasi" means only that the margins did not settle.
-
-    If watched `briefly`, "none" means only that the loss has levelled off above zero.
-    """
+) -> tuple[Verdict, list[Iterate], Iterator[Iterate]]:
+    """What the margins do. If watched `briefly`, it ends once the loss levels off above zero."""
     tolerance = min(stopping.tolerance, 1e-8, _FAINTEST_GAP / objective.costs.rows)
     stopping = replace(stopping, tolerance=tolerance)
     point, seen = objective.evaluate(checkpoint.read().get("theta", start).to(start)), []
@@ -85,19 +87,22 @@ def watch_cg(
         gaps.append(relative_gap(objective, iterate.point, iterate.step))
         checkpoint.write(theta=iterate.point.theta)
         margins = None
-        if worth_reading(objective, iterate, below=1e-6):
+        if worth_reading(objective, iterate, below=_NEARLY_THERE):
             margins = read_margins(objective, iterate.point.theta, iterate.step.direction)
         if margins and margins.all_positive:
             return "complete", seen, iterates
         if briefly and gaps[-1] < _LEVELLED_OFF:
-            return "none", seen, iterates
+            break
         if last and not last.too_short_to_separate and _lost_sight_of_a_drift(gaps, tolerance):
-            return "quasi", seen, iterates
-        if margins and last and margins.settled and last.settled:  # one inexact step proves little
-            return "none", seen, iterates
+            return "drifting", seen, iterates
+        # One inexact step proves little. Nor do early ones, which many trials to a row keep short.
+        if margins and last and margins.settled and last.settled and gaps[-2] < _NEARLY_THERE:
+            return "settled", seen, iterates
         last = margins
+    if briefly:
+        return "cut short", seen, iterates
     stalled = len(seen) < _MOST_WATCHED_STEPS
-    return "none" if stalled and last and last.settled else "quasi", seen, iterates
+    return "settled" if stalled and last and last.settled else "drifting", seen, iterates
 
 
 def _lost_sight_of_a_drift(gaps: list[float], tolerance: float) -> bool:
@@ -129,9 +134,9 @@ def by_drift(
     for refits in count():
         if _classes_fall_apart(objective, seen[-1].point.theta):
             break
-        moving = torch.zeros_like(blamed) if verdict == "none" else _moving(problem, seen)
-        if (refits or not blamed.any()) and not (moving & ~blamed).any():
-            if verdict != "none" and not moving.any():  # too many move, each too little to name
+        moving = (_drift(objective, verdict, seen).abs().amax(0) * problem.reach)[:-1] > 0.1
+        if verdict != "cut short" and not (moving & ~blamed).any():
+            if verdict == "drifting" and not moving.any():  # too many move, each too little to name
                 break
             if not refits and redundant.equal(problem.constant):
                 return exists(problem, redundant, objective, chain(seen, rest))
@@ -147,9 +152,31 @@ def by_drift(
     return Diagnosis("quasi", redundant, pad(~redundant, (0, 1), value=True))
 
 
-def _moving(problem: Problem, seen: list[Iterate]) -> Tensor:
-    moved = torch.stack([last.step.direction for last in seen[-2:] if last.step]).sum(0)
-    return (moved.abs().amax(0) * problem.reach)[:-1] > 0.1
+def _drift(objective: GlmObjective, verdict: Verdict, seen: list[Iterate]) -> Tensor:
+    """The way to infinity that a watch has shown, or zeros."""
+    if verdict == "drifting":
+        return torch.stack([last.step.direction for last in seen[-2:] if last.step]).sum(0)
+    theta = seen[-1].point.theta
+    return _finished_drift(objective, theta) if verdict == "settled" else torch.zeros_like(theta)
+
+
+def _finished_drift(objective: GlmObjective, theta: Tensor) -> Tensor:
+    """One long step can take rows so far that no later one feels them, and the fit seems settled.
+
+    That step is still in theta, as a part with no curvature that lifts margins and lowers none.
+    Conjugate gradients take the curved part away; as a rule, a few show that nothing is left.
+    """
+    product = objective.hessian_product(theta)
+    precondition = watching_volatile(objective.preconditioner(theta), objective, theta)
+    flat = theta
+    for goal in _FLATNESS:
+        flat = flat + conjugate_gradients(
+            product, precondition, product(flat), share_left=0.0,
+            goal=goal / objective.costs.rows, most_products=100,
+        ).direction  # fmt: skip
+        if not lifts_a_margin(objective, theta, flat):
+            return torch.zeros_like(theta)
+    return torch.zeros_like(theta) if lifts_a_margin(objective, theta, -flat) else flat
 
 
 def _classes_fall_apart(objective: GlmObjective, theta: Tensor) -> bool:

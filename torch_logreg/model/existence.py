@@ -62,7 +62,7 @@ def diagnose(
     verdict, seen, rest = watch_cg(objective, start, stopping, checkpoint.within("cg"))
     if verdict == "complete":
         return complete(problem)
-    if verdict == "none" and _is_near_a_minimum(objective, seen[-1].point):
+    if verdict == "settled" and _is_near_a_minimum(objective, seen[-1].point):
         return exists(problem, problem.constant, objective, chain(seen, rest))
     return _by_newton(problem, stopping, checkpoint.within("newton"))
 

@@ -73,6 +73,16 @@ def separates_completely(objective: GlmObjective, theta: Tensor) -> bool:
     return not objective.rows.total(lacking(b, z) for b, z in objective.sums.logits(theta))[0]
 
 
+def lifts_a_margin(objective: GlmObjective, theta: Tensor, part: Tensor) -> bool:
+    """Whether some margin owes more than one to a `part` of theta, and over a tenth of its size."""
+
+    def lifted(block: Block, z: Tensor) -> tuple[Tensor]:
+        least = (_margins(objective, block, z).abs() / 10).clamp_min(1.0)
+        return ((_growth(objective, block, part) > least).sum(),)
+
+    return bool(objective.rows.total(lifted(b, z) for b, z in objective.sums.logits(theta))[0])
+
+
 def undetermined(objective: GlmObjective, theta: Tensor, step: Tensor) -> Tensor:
     """A mask of the columns, intercept last, that the rows still in doubt do not pin down."""
 
