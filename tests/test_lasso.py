@@ -5,9 +5,10 @@ import oracle
 import pytest
 import scipy.sparse
 import torch
-from conftest import DEVICES
+from conftest import DEVICES, needs_cuda
 
 import torch_logreg as tl
+from torch_logreg.core.objective import Effort
 from torch_logreg.kernels.numba_descent import Model, descend
 from torch_logreg.model.dataset import prepare
 from torch_logreg.model.problem import pose
@@ -79,7 +80,7 @@ def test_a_wide_path_is_screened_and_still_exact(family, dtype, layout):
 @pytest.mark.parametrize(
     ("device", "way"),
     [("cpu", "columns"), ("cpu", "hessian"), ("cpu", "products")]
-    + [pytest.param("cuda", way, marks=DEVICES[1].marks) for way in ("hessian", "products")],
+    + [pytest.param("cuda", way, marks=needs_cuda) for way in ("hessian", "products")],
 )
 @pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("family", FAMILIES)
@@ -220,18 +221,55 @@ def test_sparse_l1_loads_the_kernels_sooner():
     assert tl.fit(X, y, alpha=0.01, l1_ratio=1).path == "numba"
 
 
-@pytest.mark.parametrize("device", DEVICES)
+@pytest.mark.parametrize(
+    ("device", "way"),
+    [("cpu", "columns"), ("cpu", "products"), pytest.param("cuda", "products", marks=needs_cuda)],
+)
 @pytest.mark.parametrize("seed", range(3))
-def test_softmax_on_rare_levels_does_not_overshoot_and_stall(seed, device, monkeypatch):
+def test_softmax_on_rare_levels_does_not_overshoot_and_stall(seed, way, device, monkeypatch):
     rng = np.random.default_rng(seed)
     levels = np.minimum(rng.zipf(1.3, (3, 2500)), 100) - 1
     X = np.hstack(np.eye(100)[levels])
     z = X @ (rng.standard_normal((300, 4)) * (rng.random((300, 4)) < 0.2))
     y = (2 * (z - z.mean(0)) / z.std() + rng.gumbel(size=z.shape)).argmax(1)
     X = X[:, X.any(0)]
-    options = {"backend": insist_on("products", monkeypatch), "device": device}
+    options = {"backend": insist_on(way, monkeypatch), "device": device}
     result = tl.fit(scipy.sparse.csr_array(X), y, alpha=1e-3, l1_ratio=1, **options)
     assert result.converged and violation(result, "multinomial", X, y) < 1e-3
+
+
+@pytest.mark.parametrize("l1_ratio", [0.5, 1])
+@pytest.mark.parametrize("seed", range(3))
+def test_descent_over_classes_finds_the_step_that_the_hessian_gives(seed, l1_ratio, monkeypatch):
+    monkeypatch.setattr("torch_logreg.objective.class_descent._SHARE_LEFT", 1e-12)
+    X, y = oracle.synthetic("multinomial", 500, 12, seed, classes=4)
+    X, weight = scipy.sparse.csr_array(abs(X) * (X > 0.3)), np.linspace(0.5, 2, 500)
+    problem = pose(prepare(X, y, sample_weight=weight, backend="numba")).each[0]
+    objective = problem.objective(problem.penalty(0.01, l1_ratio))
+    near = tl.fit(X, y, alpha=0.02, l1_ratio=l1_ratio, sample_weight=weight)
+    start = problem.scaling.to_theta(near.coef, near.intercept)
+    start[:, -1] -= start[:, -1].mean()
+    point = objective.evaluate(start)
+    among = torch.ones(4, 13, dtype=torch.bool)
+    among[:, :-1] = (near.coef != 0) | (torch.arange(48).view(4, 12) % 5 > 0)
+    hessian = objective.partial_hessian(point.theta, among)
+    exact = lasso_steps.step_from_hessian(point, hessian, among, objective.penalty, 0, True, False)
+
+    within = objective.working_set(torch.arange(13))
+    theta, depth = within.descend(point, among, Effort(0.0, 0.0, 250))
+    assert depth == pytest.approx(exact.decrease, rel=1e-6)
+    error = theta - point.theta - exact.direction
+    assert (error - error.mean(0)).abs().max() < 1e-4 * exact.direction.abs().max()
+
+
+def test_a_wild_value_among_many_classes_does_not_use_up_the_iterations():
+    X, y = oracle.synthetic("multinomial", 1500, 30, 2, classes=25)
+    X *= X > 1
+    X[3, 2] = 1e8
+    options = {"alpha": 0.001, "l1_ratio": 1, "standardize": False, "max_iter": 50}
+    best = tl.fit(X, y, backend="torch", **options)
+    found = tl.fit(scipy.sparse.csr_array(X), y, backend="numba", tol=1e-4, **options)
+    assert found.converged and found.objective == pytest.approx(best.objective, rel=1e-4)
 
 
 def test_a_copy_of_a_column_in_use_is_not_let_in_by_rounding():

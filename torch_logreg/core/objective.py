@@ -136,9 +136,10 @@ class WorkingSet(Protocol):
     @property
     def whole(self) -> Objective: ...
 
-    def descend(self, point: Point, effort: Effort) -> tuple[Tensor, float] | None:
+    def descend(self, point: Point, among: Tensor, effort: Effort) -> tuple[Tensor, float] | None:
         """Towards the minimum of the quadratic model plus L1, by coordinate descent.
 
+        It moves the coefficients of the mask `among`, which only softmax may thin.
         Gives the place reached and the minimum's depth, which is inf if the passes ran out.
         None where the columns are not at hand one by one, or float32 is too coarse for them.
         """

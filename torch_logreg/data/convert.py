@@ -68,10 +68,14 @@ class Layout:
     small: bool
 
     @staticmethod
-    def choose(like: Matrix, n_rows: int, stored: int, device: Any, backend: str) -> "Layout":
+    def choose(
+        like: Matrix, n_rows: int, stored: int, device: Any, backend: str, outputs: int = 1
+    ) -> "Layout":
         where = resolve_device(like.device if device is None else device)
         # Plain torch takes Hessians of sparse rows as if they were dense, so width counts as well.
-        work = max(stored, n_rows * min(like.shape[1], 1000) // 20)
+        work = max(stored, n_rows * min(like.shape[1], 1000) // 20) * (
+            outputs if like.sparse else 1
+        )
         chosen = choose_backend(backend, where, work, like.sparse)
         return Layout(where, chosen, stored <= _SMALL_VALUES and chosen == "torch")
 
@@ -88,12 +92,14 @@ class Layout:
         return DenseMatrix(values, self.backend, None, torch.float32 if exact else torch.float64)
 
 
-def as_matrix(X: Any, device: str | torch.device | None = None, backend: str = "auto") -> Matrix:
+def as_matrix(
+    X: Any, device: str | torch.device | None = None, backend: str = "auto", outputs: int = 1
+) -> Matrix:
     """A tensor, NumPy array, or SciPy or torch sparse matrix as a `Matrix` that is ready to fit."""
     matrix = as_stored(X)
     if not len(matrix):
         raise InputError("X has no rows.")
-    return Layout.choose(matrix, len(matrix), matrix.stored, device, backend).apply(matrix)
+    return Layout.choose(matrix, len(matrix), matrix.stored, device, backend, outputs).apply(matrix)
 
 
 def as_stored(X: Any) -> DenseMatrix | SparseMatrix:

@@ -111,7 +111,9 @@ def _surveyed(
 
     blank = survey.blank_rows()
     device = device or reader.gpu or ("cuda" if survey.on_gpu else "cpu")
-    layout = Layout.choose(blank, survey.n_given, survey.stored, device, backend)
+    layout = Layout.choose(
+        blank, survey.n_given, survey.stored, device, backend, outcome.family.outputs
+    )
     if len(set(ranks.gather((layout.device.type, layout.backend)))) > 1:
         raise InputError("The ranks must all fit on the CPU, or all on GPUs with the same kernels.")
 

@@ -7,18 +7,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_logreg.core.families import Categorical
 from torch_logreg.core.objective import Effort, Point
 from torch_logreg.kernels.backend import FUSED_FAMILIES
-from torch_logreg.objective.column_copies import ColumnCopies
+from torch_logreg.objective.column_copies import ColumnCopies, SparseCopies
 
 if TYPE_CHECKING:
     from torch_logreg.objective.glm import GlmObjective
+
+_MOST_DESCENT_VALUES = 2**25  # it keeps a few for each class and each coefficient or row
 
 
 def working_set(whole: "GlmObjective", columns: Tensor) -> "WorkingSet":
     copies = whole.copies
     if copies is not None and whole.family.outputs == 1 and copies.will_hold(len(columns) - 1):
         return CompiledWorkingSet(whole, columns, copies)
+    if isinstance(copies, SparseCopies) and type(whole.family) is Categorical:
+        return SparseSoftmaxWorkingSet(whole, columns, copies)
     is_everything = len(columns) == len(whole.reach)
     return WorkingSet(whole, columns, whole if is_everything else whole.restrict(columns))
 
@@ -29,7 +34,7 @@ class WorkingSet:
     def __init__(self, whole: "GlmObjective", columns: Tensor, objective: "GlmObjective") -> None:
         self.whole, self.columns, self.objective = whole, columns, objective
 
-    def descend(self, point: Point, effort: Effort) -> tuple[Tensor, float] | None:
+    def descend(self, point: Point, among: Tensor, effort: Effort) -> tuple[Tensor, float] | None:
         return None
 
     def sharpen(self, guess: Tensor, goal: float, most_passes: int) -> Tensor:
@@ -43,6 +48,21 @@ class WorkingSet:
     def scatter(self, values: Tensor) -> Tensor:
         wide = values.new_zeros(len(values), len(self.whole.reach))
         return wide.index_copy_(1, self.columns, values)
+
+
+class SparseSoftmaxWorkingSet(WorkingSet):
+    def __init__(self, whole: "GlmObjective", columns: Tensor, copies: SparseCopies) -> None:
+        _, copy, self._narrow = copies.hold(columns[:-1])
+        super().__init__(whole, columns, whole.restrict(columns, copy))
+
+    def descend(self, point: Point, among: Tensor, effort: Effort) -> tuple[Tensor, float] | None:
+        from torch_logreg.objective.class_descent import ClassDescent
+
+        count = int(among[:, :-1].count_nonzero())
+        if not count or len(among) * (count + self.objective.rows.count) > _MOST_DESCENT_VALUES:
+            return None
+        self.objective.count_pass(2)
+        return ClassDescent(self.objective, self._narrow, point, among).minimum(effort)
 
 
 class CompiledWorkingSet(WorkingSet):
@@ -59,7 +79,7 @@ class CompiledWorkingSet(WorkingSet):
         assert penalty.l1 is not None
         self._strengths = self._in_logits(penalty.l1), penalty.l2.numpy()
 
-    def descend(self, point: Point, effort: Effort) -> tuple[Tensor, float] | None:
+    def descend(self, point: Point, among: Tensor, effort: Effort) -> tuple[Tensor, float] | None:
         from torch_logreg.kernels.numba_descent import Model, descend
 
         objective, unit = self.objective, self._unit

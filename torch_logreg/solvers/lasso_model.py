@@ -90,6 +90,8 @@ class LassoModel:
         self.within, self.objective = within, within.objective
         self.stopping, self.experience = stopping, experience
         self.gaps = [inf] * 4  # the last few that a Hessian gave
+        # And those that iterating found. Beside a wild value it crawls, and they do not fall.
+        self.depths = [inf] * 10
         self.hessian, self.just_renewed, self.was_stuck = experience.hessian, False, False
         # A few columns of wide sparse data seldom share rows, so sweeps over them settle quickly.
         whole = within.whole.costs
@@ -113,14 +115,17 @@ class LassoModel:
             passes = min(int(_LEAST_PASSES + in_passes + _WORK_OF_A_STEP / costs.pass_work), passes)
         most_hidden = max(self.stopping.tolerance / 10, 1e-11) * gap_scale(objective, point)
         effort = Effort(self.stopping.goal(objective, point), most_hidden, passes)
-        if found := self.within.descend(point, effort):
-            step = Step(found[0] - point.theta, found[1], exact=found[1] < inf)
+        if found := self.within.descend(point, among, effort):
+            step = Step(found[0] - point.theta, found[1], len(among) == 1 and found[1] < inf)
         elif affordable and is_modest:
             return self._from_hessian(point, among)
         else:
             step = step_from_products(objective, point, effort)
         # Columns that are too alike stay so, and a path only adds to them.
-        experience.iterating_is_quick &= step.decrease < inf
+        experience.iterating_is_quick &= step.decrease < self.depths[0] / 2
+        self.depths = [*self.depths[1:], step.decrease]
+        if found and count < among.numel() and (pulls(objective, point)[~among] > 1).any():
+            return replace(step, decrease=inf)
         return step
 
     def sharpen(self, guess: Tensor, before: Point) -> Tensor:

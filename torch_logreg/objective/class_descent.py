@@ -1,0 +1,135 @@
+"""Proximal Newton's step for a softmax over sparse columns, by compiled coordinate descent."""
+
+import math
+from typing import TYPE_CHECKING
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from torch_logreg.core.curvature import Curvature
+from torch_logreg.core.linalg import cholesky
+from torch_logreg.core.objective import Effort, Point, dot, largest
+from torch_logreg.kernels import numba_class_descent as kernels
+from torch_logreg.objective.column_copies import NarrowColumns
+
+if TYPE_CHECKING:
+    from torch_logreg.objective.glm import GlmObjective
+
+_SWEEPS_IN_A_ROUND = 4
+_SHARE_LEFT = 0.05  # of the decrease, unless the goal asks for less
+# Of a logit, by one coefficient that starts from zero. Newton's step overshoots on a rare level,
+# and the line search would then shorten it for all the others too.
+_LONGEST_MOVE = 4.0
+_DAMPING = 1e-9  # as a share of the diagonal, so that rounding leaves it positive
+
+
+class ClassDescent:
+    """The quadratic model plus L1, in the coefficients of the mask `among`.
+
+    Columns are left uncentred, and the intercepts are kept at their best for the slopes so far.
+    """
+
+    def __init__(
+        self, objective: "GlmObjective", narrow: NarrowColumns, point: Point, among: Tensor
+    ) -> None:
+        self.point, sums = point, objective.sums
+        self.column_of, self.class_of = column, label = among[:, :-1].T.nonzero().T.contiguous()
+        used, counts = column.unique_consecutive(return_counts=True)
+        firsts = np.append(0, counts.cumsum(0))
+        assert narrow.rows is not None and objective.penalty.l1 is not None
+        self.columns = kernels.Columns(
+            narrow.values, narrow.rows, narrow.spans[used.numpy()], firsts, label.numpy()
+        )
+        self.centre = torch.from_numpy(narrow.centre)[column]
+
+        parts = [sums.curvature(block, z) for block, z in sums.logits(point.theta)]
+        p = torch.cat([part.probabilities for part in parts]).contiguous()  # type: ignore[misc]
+        weight = torch.cat([part.scale for part in parts]) / objective.totals.weight
+        per_row = p.numpy(), weight.numpy().ravel()
+        self.own, across = kernels.curvatures(self.columns, *per_row)
+        # Any curvature will do for a shift of all the intercepts, which changes nothing.
+        self.root = cholesky(Curvature(weight, p).summed() + 1 / len(among) ** 2)
+        ties = self._solved(torch.from_numpy(across).T).T.contiguous()
+
+        diagonal = np.arange(len(column)), np.arange(len(column)) - firsts[:-1].repeat(counts)
+        added = objective.penalty.l2[column].numpy() + _DAMPING * self.own[diagonal] + 1e-200
+        kernels.take_off_ties(firsts, ties.numpy(), self.own)
+        self.own[diagonal] = np.maximum(self.own[diagonal], 0) + added
+        self.hessian = kernels.Hessian(*per_row, ties.numpy(), added)
+        self.scale = torch.from_numpy(self.own[diagonal]).sqrt()
+
+        by_intercept = point.gradient[:, -1] - point.gradient[:, -1].mean()
+        self.intercept_slope = self._solved(by_intercept[:, None])[:, 0]
+        self.gradient = point.gradient[label, column] + self.centre * by_intercept[label]
+        self.gradient -= ties @ self.intercept_slope
+        self.start, self.l1 = point.theta[label, column], objective.penalty.l1[column]
+        self.farthest = _LONGEST_MOVE / objective.reach[column] + self.start.abs()
+        sizes = column.shape, p.shape, p.shape[:1], p.shape[1:]
+        self.move = kernels.Move(*(np.zeros(size) for size in sizes))
+        self.moved = torch.from_numpy(self.move.theta)
+
+    def minimum(self, effort: Effort) -> tuple[Tensor, float]:
+        """As `core.objective.WorkingSet.descend`."""
+        model = [part.numpy() for part in (self.start, self.gradient, self.l1, self.farthest)]
+        gained, last_gain = self._depth(), math.inf
+        for _ in range(effort.most_passes):  # a round reads about as much as a pass for all classes
+            before, trail = gained, [self.moved.clone()]
+            for _ in range(_SWEEPS_IN_A_ROUND):
+                swept, steepest = kernels.sweep(
+                    self.columns, self.hessian, self.own, *model, self.move
+                )
+                gained += swept
+                trail.append(self.moved.clone())
+            gained = self._extrapolate(torch.stack(trail), gained)
+            rate, last_gain = min((gained - before) / last_gain, 0.99), max(gained - before, 1e-300)
+            left = min(last_gain * max(rate / (1 - rate), 0.5), 1000 * swept)
+            hidden = steepest * largest(self.start + self.moved)
+            is_found = left <= max(_SHARE_LEFT * gained, 0.2 * effort.goal)
+            if is_found and hidden <= max(effort.most_hidden, gained):
+                return self._theta(), gained + max(left, 0.0)
+        return self._theta(), math.inf
+
+    def _extrapolate(self, trail: Tensor, gained: float) -> float:
+        """Anderson's method: on to the mixture of the last few places whose moves cancel best."""
+        moves = trail.diff(dim=0) * self.scale
+        products = moves @ moves.T
+        products.diagonal().add_(1e-10 * products.trace() + 1e-200)
+        shares = torch.linalg.solve(products, torch.ones_like(products[0]))
+        ahead, here = shares / shares.sum() @ trail[1:], self._slopes()
+        for length in 1.0, 0.3:
+            moved = trail[-1].lerp(ahead, length).clamp(-self.farthest, self.farthest)
+            self._go_to(torch.where((self.start + moved) * here > 0, moved, -self.start))
+            if (depth := self._depth()) > gained:
+                return depth
+        self._go_to(trail[-1])
+        return gained
+
+    def _go_to(self, moved: Tensor) -> None:
+        kernels.extend(self.columns, self.hessian, self.move, (moved - self.moved).numpy())
+        self.moved.copy_(moved)  # to the last bit, so that zeros stay zeros
+
+    def _depth(self) -> float:
+        """How far the model has fallen."""
+        lasso = dot(self.l1, (self.start + self.moved).abs() - self.start.abs())
+        bend = kernels.curvature_along(self.hessian, self.move)
+        by_intercepts = dot(self.intercept_slope, self.intercept_slope)
+        return (by_intercepts - bend) / 2 - dot(self.gradient, self.moved) - lasso
+
+    def _slopes(self) -> Tensor:
+        slopes = self.start + self.moved
+        return slopes * (slopes.abs() > 1e-13 * self.start.abs())  # what rounding left of a zero
+
+    def _theta(self) -> Tensor:
+        theta = self.point.theta.clone()
+        theta[self.class_of, self.column_of] = self._slopes()
+        slope = (self.intercept_slope + torch.from_numpy(self.move.tied))[:, None]
+        intercept = (
+            theta[:, -1] - torch.linalg.solve_triangular(self.root.T, slope, upper=True)[:, 0]
+        )
+        intercept.index_add_(0, self.class_of, self.centre * self.moved)
+        theta[:, -1] = intercept - intercept.mean()
+        return theta
+
+    def _solved(self, columns: Tensor) -> Tensor:
+        return torch.linalg.solve_triangular(self.root, columns, upper=False)
