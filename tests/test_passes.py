@@ -16,7 +16,6 @@ from torch_logreg.model.dataset import prepare
 from torch_logreg.model.problem import pose
 from torch_logreg.objective.few_classes import FewClassPasses
 from torch_logreg.objective.fused import FusedPasses
-from torch_logreg.objective.partial_hessian import partial_softmax_hessian
 from torch_logreg.objective.sparse_softmax import SparseSoftmaxPasses
 
 FAMILIES = ["binomial", "multinomial", "poisson", "gaussian"]
@@ -94,7 +93,7 @@ def check(family, storage, dtype, device, backend, n=203, d=7, extras=False):
         assert_close(sums.hessian_diagonal(theta).ravel() / weight, hessian.diagonal(), tolerance)
         if family == "multinomial":
             among = vector > 0
-            part = partial_softmax_hessian(sums, theta, torch.tensor(among, device=device), False)
+            part = sums.partial_hessian(theta, torch.tensor(among, device=device))
             assert_close(part / weight, hessian[among.ravel()][:, among.ravel()], tolerance)
         product = sums.hessian_product(theta)(torch.tensor(vector, device=device))
         assert_close(product.ravel() / weight, hessian @ vector.ravel(), steering)

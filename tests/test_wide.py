@@ -97,7 +97,9 @@ def test_the_default_fit_is_the_fallback():
 def test_a_slow_start_decides_for_the_square_problem():
     X, y = alike_columns("multinomial", 300, 1500)
     result = tl.fit(X, y, alpha=1e-3)
-    assert result.converged and result.n_iter >= 1 and result.passes < 250
+    assert result.converged and result.passes < 250
+    first, *_, before_the_leap, after = (record.objective for record in result.history)
+    assert first > before_the_leap > 1.01 * after
     assert true_gap("multinomial", X, y, result, 1e-3) < 1e-9
 
 

@@ -22,10 +22,8 @@ from torch_logreg.data.scaling import Scaling
 from torch_logreg.objective import autograd
 from torch_logreg.objective.column_copies import ColumnCopies
 from torch_logreg.objective.fused import fastest_passes
-from torch_logreg.objective.partial_hessian import partial_softmax_hessian
 from torch_logreg.objective.passes import CurvatureRule, Passes
 from torch_logreg.objective.preconditioner import diagonal_preconditioner, kronecker_preconditioner
-from torch_logreg.objective.sparse_softmax import is_very_sparse
 from torch_logreg.objective.targets import TargetTotals
 from torch_logreg.objective.working_set import WorkingSet, working_set
 
@@ -117,7 +115,7 @@ class GlmObjective:
         size = k * (X.shape[1] + 1)
         per_row = X.stored / len(X) + 1
         cost = _SPARSE_COST if X.sparse else 1
-        compiled_gram = X.sparse and X.backend == "numba" and (k == 1 or is_very_sparse(X))
+        compiled_gram = self.sums.has_sparse_hessian
         hessian = n * (cost * (k * per_row) ** 2 / 2 if compiled_gram else size**2)
         width, rows = X.shape[1] + 1, min(self._preconditioner_rows, n)
         preconditioner = (rows + width) * width**2 if rows else n * k * per_row * cost
@@ -155,7 +153,7 @@ class GlmObjective:
             return (self if rough else self.in_float64()).hessian(theta, rough=rough)
         self.count_pass()
         columns, rough = among.nonzero()[:, 1], rough and self.is_in_float32_range
-        hessian = partial_softmax_hessian(self.sums, theta, among, rough) / self.totals.weight
+        hessian = self.sums.partial_hessian(theta, among, rough) / self.totals.weight
         hessian.diagonal().add_(self.penalty.l2[columns])
         return hessian.addcmul_(columns[:, None] == columns, self._anchor[columns])
 

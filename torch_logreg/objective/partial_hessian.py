@@ -1,21 +1,21 @@
 """Part of a softmax Hessian. Under L1 most classes are at zero in most columns."""
 
+from typing import TYPE_CHECKING
+
 import torch
 from torch import Tensor
 
 from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.data.rows import Block
 from torch_logreg.kernels.matmul import row_products
-from torch_logreg.objective.passes import Passes
-from torch_logreg.objective.sparse_softmax import SparseSoftmaxPasses
+
+if TYPE_CHECKING:
+    from torch_logreg.objective.passes import Passes
 
 _BLOCK_VALUES = {"cpu": 2**21, "cuda": 2**25}
 
 
-def partial_softmax_hessian(passes: Passes, theta: Tensor, among: Tensor, rough: bool) -> Tensor:
-    """The rows and columns of `passes.hessian(theta)` for the coefficients of a mask."""
-    if isinstance(passes, SparseSoftmaxPasses):
-        return passes.partial_hessian(theta, among)
+def partial_softmax_hessian(passes: "Passes", theta: Tensor, among: Tensor, rough: bool) -> Tensor:
     is_used = among.any(0)
     is_used[-1] = True
     features = is_used[:-1].nonzero()[:, 0]

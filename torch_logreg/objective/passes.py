@@ -16,6 +16,7 @@ from torch_logreg.data.matrix import Matrix
 from torch_logreg.data.rows import Block, Rows
 from torch_logreg.data.scaling import Scaling
 from torch_logreg.objective.gram import spread, standardised_gram
+from torch_logreg.objective.partial_hessian import partial_softmax_hessian
 
 CurvatureRule = Callable[[Block, Tensor], Curvature]
 
@@ -40,6 +41,12 @@ class Passes:
         """Which kernels do the work."""
         return self.rows.like.backend if self.rows.like.sparse else "torch"
 
+    @property
+    def has_sparse_hessian(self) -> bool:
+        """Whether it is summed entry by entry."""
+        X = self.rows.like
+        return X.sparse and X.backend == "numba" and self.family.outputs == 1
+
     def loss_and_gradient(self, theta: Tensor, rough: bool = False) -> tuple[Tensor, Tensor]:
         def sums(block: Block, z: Tensor) -> tuple[Tensor, Tensor]:
             residual = self.family.residual(z, block.y)
@@ -57,6 +64,10 @@ class Passes:
         rule = rule or self.curvature
         blocks = ((block.X, rule(block, z)) for block, z in self.logits(theta))
         return standardised_gram(self.rows, self.scaling, blocks, rough)
+
+    def partial_hessian(self, theta: Tensor, among: Tensor, rough: bool = False) -> Tensor:
+        """For softmax, its rows and columns for the coefficients of a mask."""
+        return partial_softmax_hessian(self, theta, among, rough)
 
     def hessian_product(self, theta: Tensor, ridge: Tensor | None = None) -> LinearMap:
         """Given the `ridge` that will be added, a fast pass may skip what is small beside it."""

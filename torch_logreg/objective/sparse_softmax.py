@@ -18,15 +18,21 @@ def is_very_sparse(X: Matrix) -> bool:
 
 
 class SparseSoftmaxPasses(Passes):
+    @property
+    def has_sparse_hessian(self) -> bool:
+        return True
+
     def hessian(
         self, theta: Tensor, rule: CurvatureRule | None = None, rough: bool = False
     ) -> Tensor:
-        return self.partial_hessian(theta, torch.ones_like(theta, dtype=torch.bool), rule)
+        return self._hessian(
+            theta, torch.ones_like(theta, dtype=torch.bool), rule or self.curvature
+        )
 
-    def partial_hessian(
-        self, theta: Tensor, among: Tensor, rule: CurvatureRule | None = None
-    ) -> Tensor:
-        """The rows and columns for the coefficients of a mask."""
+    def partial_hessian(self, theta: Tensor, among: Tensor, rough: bool = False) -> Tensor:
+        return self._hessian(theta, among, self.curvature)
+
+    def _hessian(self, theta: Tensor, among: Tensor, rule: CurvatureRule) -> Tensor:
         kernels, summed = import_module("torch_logreg.kernels.numba_sparse"), among.clone()
         summed[:, -1] = True  # centring needs the intercepts
         place = (summed.ravel().cumsum(0).view(summed.shape) - 1).masked_fill_(~summed, -1)
@@ -35,7 +41,6 @@ class SparseSoftmaxPasses(Passes):
             per_row = curvature.probabilities, curvature.scale
             return (kernels.softmax_gram(*block.X.operands, place, *per_row),)
 
-        rule = rule or self.curvature
         hessian = self.rows.total(sums(b, rule(b, z)) for b, z in self.logits(theta))[0]
         for _ in range(2):  # once for its rows, once for its columns
             for rows, own in zip(hessian.split(summed.sum(1).tolist()), summed):
