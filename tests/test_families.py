@@ -101,6 +101,22 @@ class Huber(tl.Family):
         return torch.nn.functional.huber_loss(z, y, reduction="none")
 
 
+class LogCosh(tl.Family):
+    def loss(self, z, y):
+        return torch.logaddexp(z - y, y - z) - np.log(2)
+
+
+@pytest.mark.parametrize(("n", "d"), [(300, 4), (1500, 300)])
+def test_a_loss_whose_second_derivative_overflows_in_its_tails(n, d):
+    X, y = oracle.synthetic("gaussian", n, d)
+    y[::10] += 1000
+    result = tl.fit(X, y, family=LogCosh(), alpha=0.01, standardize=False)
+    slopes = result.coef[0].numpy()
+    residual = np.tanh(X @ slopes + float(result.intercept) - y)
+    assert result.converged and abs(residual.mean()) < 1e-7
+    assert abs(residual @ X / n + 0.01 * slopes).max() < 1e-7
+
+
 @pytest.mark.parametrize(("n", "d"), [(300, 4), (1500, 300)])
 @pytest.mark.parametrize("l1_ratio", [0, 1])
 def test_a_loss_that_is_straight_at_every_row_to_begin_with(n, d, l1_ratio):

@@ -66,7 +66,8 @@ class Family:
         """The second derivative of the loss in z. A straight slope is bent very slightly."""
         second = derivative(lambda z: derivative(lambda z: self.loss(z, y), z), z)
         least = _LEAST_BEND * self.residual(z, y).abs()
-        return Curvature(torch.where(second.abs() < least, least, second))
+        # Far out in a straight tail, autograd can give NaN for zero, as it does for `logaddexp`.
+        return Curvature(torch.where(second.abs() >= least, second, least))
 
     def link(self, mean: Tensor) -> Tensor:
         """The logit whose mean is `mean`. Only a starting point, so zero will do."""
