@@ -188,6 +188,16 @@ def test_without_a_hessian_a_separation_whose_rows_hardly_count(by, seed, monkey
     assert fit(y).separation == "none"
 
 
+def test_without_a_hessian_a_long_approach_is_not_a_drift(monkeypatch):
+    """Newton's steps bring counts that start too high down by a factor of e at a time."""
+    X, y = oracle.synthetic("poisson", 1500, 8)
+    offset = np.where(np.arange(1500) < 100, 36.0, 0.0)
+    y[100:] = 0
+    exact = tl.fit(X, y, "poisson", offset=offset, alpha=0)
+    forbid_hessians(monkeypatch)
+    torch.testing.assert_close(tl.fit(X, y, "poisson", offset=offset).coef, exact.coef)
+
+
 def test_without_a_hessian_large_weights_do_not_spread_the_blame(monkeypatch):
     forbid_hessians(monkeypatch)
     X, y = oracle.synthetic("binomial", 1500, 8)

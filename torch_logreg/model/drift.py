@@ -31,7 +31,8 @@ from torch_logreg.solvers.newton_cg import conjugate_gradients, newton_cg, watch
 Verdict = Literal["complete", "drifting", "settled", "cut short"]
 
 _MOST_RIDGE_STEPS = 25
-_MOST_WATCHED_STEPS = 35  # a wild value looks like a drift for twenty
+_MOST_WATCHED_STEPS = 50
+_MOST_LEVEL_STEPS = 28  # a wild value looks like a drift for twenty
 _MOST_REFITS = 4
 _MOST_COMPARED_CLASSES = 2500
 _LEVELLED_OFF, _NEARLY_THERE = 1e-4, 1e-6  # gaps
@@ -74,14 +75,17 @@ def watch_cg(
     checkpoint: Checkpoint = NO_CHECKPOINT,
     briefly: bool = False,
 ) -> tuple[Verdict, list[Iterate], Iterator[Iterate]]:
-    """What the margins do. If watched `briefly`, it ends once the loss levels off above zero."""
+    """Whether the margins all become positive, come to rest, or do neither.
+
+    A watch that is kept `briefly` looks for the first alone, and is otherwise "cut short".
+    """
     tolerance = min(stopping.tolerance, 1e-8, _FAINTEST_GAP / objective.costs.rows)
     stopping = replace(stopping, tolerance=tolerance)
     point, seen = objective.evaluate(checkpoint.read().get("theta", start).to(start)), []
     iterates = newton_cg(objective, point, stopping, most_products=60, renew_after=1e-4)
     gaps: list[float] = []
     last: Margins | None = None
-    for iterate in islice(iterates, _MOST_WATCHED_STEPS):
+    for iterate in iterates:
         assert iterate.step is not None
         seen.append(iterate)
         gaps.append(relative_gap(objective, iterate.point, iterate.step))
@@ -98,11 +102,13 @@ def watch_cg(
         # One inexact step proves little. Nor do early ones, which many trials to a row keep short.
         if margins and last and margins.settled and last.settled and gaps[-2] < _NEARLY_THERE:
             return "settled", seen, iterates
-        last = margins
-    if briefly:
-        return "cut short", seen, iterates
-    stalled = len(seen) < _MOST_WATCHED_STEPS
-    return "settled" if stalled and last and last.settled else "drifting", seen, iterates
+        last, level_steps = margins, sum(gap < _LEVELLED_OFF for gap in gaps)
+        if level_steps == _MOST_LEVEL_STEPS or len(seen) == _MOST_WATCHED_STEPS:
+            break
+    else:  # it stalled
+        if last and last.settled and not briefly:
+            return "settled", seen, iterates
+    return "cut short" if briefly else "drifting", seen, iterates
 
 
 def _lost_sight_of_a_drift(gaps: list[float], tolerance: float) -> bool:

@@ -74,7 +74,7 @@ def separates_completely(objective: GlmObjective, theta: Tensor) -> bool:
 
 
 def lifts_a_margin(objective: GlmObjective, theta: Tensor, part: Tensor) -> bool:
-    """Whether some margin owes more than one to a `part` of theta, and over a tenth of its size."""
+    """Whether a `part` of theta raises some margin by more than one, and a tenth of its size."""
 
     def lifted(block: Block, z: Tensor) -> tuple[Tensor]:
         least = (_margins(objective, block, z).abs() / 10).clamp_min(1.0)
