@@ -354,3 +354,15 @@ def test_an_offset_that_leaves_no_curvature(l1_ratio):
     result = tl.fit(X, y, offset=offset, alpha=0.01, l1_ratio=l1_ratio)
     truth = oracle.Objective("binomial", X, y, 0.01, l1_ratio, offset=offset)
     assert result.converged and truth.violation(oracle.parameters(result)) < 1e-6
+
+
+@pytest.mark.parametrize("penalty", [{}, {"alpha": 0.01}, {"alpha": 0.01, "l1_ratio": 1}])
+@pytest.mark.parametrize(("share", "size"), [(0.01, 1e9), (0.8, 1e9), (0.3, 3e38)])
+@pytest.mark.parametrize("family", ["binomial", "multinomial", "poisson"])
+def test_an_offset_that_rules_outcomes_out(family, share, size, penalty):
+    X, y = oracle.synthetic(family, 1000, 4)
+    could_be = y[:, None] != np.arange(3) if family == "multinomial" else y[:, None] == 0
+    ruled_out = could_be & (np.random.default_rng(0).random(could_be.shape) < share)
+    mild, found = (tl.fit(X, y, family, offset=-s * ruled_out, **penalty) for s in (40.0, size))
+    assert found.converged and found.objective == pytest.approx(mild.objective, rel=1e-10)
+    torch.testing.assert_close(found.coef, mild.coef, atol=1e-6, rtol=0)

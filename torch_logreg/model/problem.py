@@ -1,5 +1,6 @@
 """A dataset as one or more measured, conditioned minimisation problems."""
 
+import math
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.families import Bernoulli, Categorical, Family
+from torch_logreg.core.objective import largest
 from torch_logreg.core.penalty import Penalty
 from torch_logreg.data.convert import as_tensor
 from torch_logreg.data.rows import Block, Rows
@@ -27,6 +29,8 @@ from torch_logreg.objective.fused import fastest_passes
 from torch_logreg.objective.glm import GlmObjective, Meter
 from torch_logreg.objective.row_space import KeptRowSpace
 from torch_logreg.objective.targets import TargetTotals
+
+_HARMLESS_OFFSET, _ROWS_TO_JUDGE_OFFSETS = 3.0, 2000
 
 
 class NoVariation(InputError):
@@ -96,11 +100,28 @@ class Problem:
         return Penalty.elastic_net(self.fallback_alpha, 0.0, units * columns)
 
     def null_start(self) -> Tensor:
-        """Zero slopes, and the intercept that gives the mean target."""
+        """Zero slopes, and about the intercept that gives the mean target."""
+        return self._start_beside(self._typical_offset)
+
+    def _start_beside(self, offset: Tensor) -> Tensor:
         theta = self.reach.new_zeros(self.family.outputs, len(self.reach))
         if self.scaling.has_intercept:
-            theta[:, -1] = self.family.link(self.totals.mean) - self.totals.mean_offset
+            theta[:, -1] = self.family.link(self.totals.mean) - offset
         return theta if len(theta) == 1 else theta - theta.mean(0)
+
+    @cached_property
+    def _typical_offset(self) -> Tensor:
+        """The mean, unless that is swayed by offsets such as -1e9, which rule an outcome out."""
+        mean = self.totals.mean_offset
+        if largest(mean) <= _HARMLESS_OFFSET:
+            return mean
+        sample = self.objective(self.penalty(0.0)).sample(_ROWS_TO_JUDGE_OFFSETS)
+        offsets = next(sample.rows.chunks()).offset
+        assert offsets is not None
+        for_counts = offsets.logsumexp(0) - math.log(len(offsets))
+        choices = [mean, offsets.median(0).values, for_counts, torch.zeros_like(mean)]
+        values = [sample.evaluate(self._start_beside(choice)).value for choice in choices]
+        return choices[int(torch.tensor(values).nan_to_num(torch.inf).argmin())]
 
 
 @dataclass(frozen=True)
