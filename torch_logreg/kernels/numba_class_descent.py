@@ -12,7 +12,7 @@ from numba import uint64
 from torch_logreg.kernels.numba_dense import kernel
 
 # A column's classes can be nearly tied to each other, and further turns among them read no rows.
-_MOST_TURNS, _SHARE_OF_FIRST_TURN = 12, 1e-2
+_MOST_TURNS, _SHARE_OF_BEST_TURN = 12, 1e-2
 
 
 class Columns(NamedTuple):
@@ -109,7 +109,7 @@ def sweep(
                 for b in range(count):
                     slopes[b] += change * own[c, b]
             gain, best_turn = gain + turn, max(best_turn, abs(turn))
-            if turn <= _SHARE_OF_FIRST_TURN * best_turn:
+            if turn <= _SHARE_OF_BEST_TURN * best_turn:
                 break
         if best_turn:
             _push(columns, hessian, move, j, changes)

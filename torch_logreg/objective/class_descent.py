@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torch_logreg.objective.glm import GlmObjective
 
 _SWEEPS_IN_A_ROUND = 4
-_SHARE_LEFT = 0.05  # of the decrease, unless the goal asks for less
+_SHARE_LEFT = 0.05  # of the decrease; a step need not claim that
 # Of a logit, by one coefficient that starts from zero. Newton's step overshoots on a rare level,
 # and the line search would then shorten it for all the others too.
 _LONGEST_MOVE = 4.0
@@ -96,7 +96,7 @@ class ClassDescent:
         products = moves @ moves.T
         products.diagonal().add_(1e-10 * products.trace() + 1e-200)
         shares = torch.linalg.solve(products, torch.ones_like(products[0]))
-        ahead, here = shares / shares.sum() @ trail[1:], self._slopes()
+        ahead, here = shares / shares.sum() @ trail[1:], self._coefficients()
         for length in 1.0, 0.3:
             moved = trail[-1].lerp(ahead, length).clamp(-self.farthest, self.farthest)
             self._go_to(torch.where((self.start + moved) * here > 0, moved, -self.start))
@@ -116,13 +116,13 @@ class ClassDescent:
         by_intercepts = dot(self.intercept_slope, self.intercept_slope)
         return (by_intercepts - bend) / 2 - dot(self.gradient, self.moved) - lasso
 
-    def _slopes(self) -> Tensor:
-        slopes = self.start + self.moved
-        return slopes * (slopes.abs() > 1e-13 * self.start.abs())  # what rounding left of a zero
+    def _coefficients(self) -> Tensor:
+        values = self.start + self.moved
+        return values * (values.abs() > 1e-13 * self.start.abs())  # what rounding left of a zero
 
     def _theta(self) -> Tensor:
         theta = self.point.theta.clone()
-        theta[self.class_of, self.column_of] = self._slopes()
+        theta[self.class_of, self.column_of] = self._coefficients()
         slope = (self.intercept_slope + torch.from_numpy(self.move.tied))[:, None]
         intercept = (
             theta[:, -1] - torch.linalg.solve_triangular(self.root.T, slope, upper=True)[:, 0]

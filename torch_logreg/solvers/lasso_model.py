@@ -90,7 +90,7 @@ class LassoModel:
         self.within, self.objective = within, within.objective
         self.stopping, self.experience = stopping, experience
         self.gaps = [inf] * 4  # the last few that a Hessian gave
-        # And those that iterating found. Beside a wild value it crawls, and they do not fall.
+        # The last few decreases that iterating found. Beside a wild value they hardly fall.
         self.depths = [inf] * 10
         self.hessian, self.just_renewed, self.was_stuck = experience.hessian, False, False
         # A few columns of wide sparse data seldom share rows, so sweeps over them settle quickly.
@@ -116,7 +116,8 @@ class LassoModel:
         most_hidden = max(self.stopping.tolerance / 10, 1e-11) * gap_scale(objective, point)
         effort = Effort(self.stopping.goal(objective, point), most_hidden, passes)
         if found := self.within.descend(point, among, effort):
-            step = Step(found[0] - point.theta, found[1], len(among) == 1 and found[1] < inf)
+            is_thorough = len(among) == 1 and found[1] < inf  # over classes, it stops sooner
+            step = Step(found[0] - point.theta, found[1], exact=is_thorough)
         elif affordable and is_modest:
             return self._from_hessian(point, among)
         else:
