@@ -366,3 +366,6 @@ def test_an_offset_that_rules_outcomes_out(family, share, size, penalty):
     mild, found = (tl.fit(X, y, family, offset=-s * ruled_out, **penalty) for s in (40.0, size))
     assert found.converged and found.objective == pytest.approx(mild.objective, rel=1e-10)
     torch.testing.assert_close(found.coef, mild.coef, atol=1e-6, rtol=0)
+    loss = "deviance" if family == "poisson" else "log_loss"
+    mild, found = (found.evaluate(X, y, offset=-s * ruled_out)["baseline"] for s in (40.0, size))
+    assert found[loss] == pytest.approx(mild[loss], rel=1e-10)

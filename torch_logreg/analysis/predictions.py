@@ -157,7 +157,12 @@ class Predictions:
 
         start = family.link(torch.tensor(self.mean(lambda piece: piece.y), dtype=torch.float64))
         at = float(start if family.has_dispersion else start.clamp(-40, 40))
-        at -= self.mean(lambda piece: piece.offset)
+
+        def loss_at(at: float) -> float:
+            return self.mean(lambda piece: family.loss(piece.offset + at, piece.y))
+
+        if shift := self.mean(lambda piece: piece.offset):  # which one such as -1e9 would sway
+            at = min(at - shift, at, key=loss_at)
 
         def derivatives(piece: Piece) -> dict[str, float]:
             z, y, weight = piece.offset + at, piece.y, piece.weight
