@@ -21,6 +21,7 @@ CASES = {
     "empty rank, absent class": ("multinomial", {"classes": [-1, 0, 1, 2], "alpha": 0.1}),
     "unlike starts": ("binomial", {"alpha": 0.1}),
     "rare level": ("binomial", {}),
+    "masked rows": ("poisson", {}),
     "gd": ("ovr", {"solver": "gd", "max_iter": 10}),
     "sgd": ("binomial", {"solver": "sgd", "max_iter": 6, "batch_size": 100}),
 }
@@ -33,6 +34,8 @@ def whole(name):
         X, y = X[np.argsort(y)], np.array(["a", "b", "c"])[np.sort(y)]
     if name == "rare level":
         X[:, 3] = np.arange(3000) == 2999
+    if name == "masked rows":
+        options = {"offset": -1e9 * ((y == 0) & (X[:, 0] > 0))}
     X = scipy.sparse.csr_array(X * (X > 0)) if "sparse" in name else X
     return X, y, {"family": family, **options}
 
@@ -44,6 +47,8 @@ def agree(rank, device):
         cut = 0 if "empty" in name else 1100
         rows = slice(cut, None) if rank else slice(cut)
         data = (tl.Batches([(X[rows], y[rows])]),) if name == "streamed" else (X[rows], y[rows])
+        if "offset" in options:
+            options["offset"] = options["offset"][rows]
         if name == "unlike starts":
             options["init"] = tl.LogisticRegression(4)
         result = tl.fit(*data, distributed=True, device=device, **options)

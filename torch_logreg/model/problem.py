@@ -30,7 +30,8 @@ from torch_logreg.objective.glm import GlmObjective, Meter
 from torch_logreg.objective.row_space import KeptRowSpace
 from torch_logreg.objective.targets import TargetTotals
 
-_HARMLESS_OFFSET, _ROWS_TO_JUDGE_OFFSETS = 3.0, 2000
+_HARMLESS_OFFSET = 3.0  # a start that is off by no more costs a step or two
+_ROWS_TO_JUDGE_OFFSETS = 2000
 
 
 class NoVariation(InputError):
@@ -121,7 +122,8 @@ class Problem:
         for_counts = offsets.logsumexp(0) - math.log(len(offsets))
         choices = [mean, offsets.median(0).values, for_counts, torch.zeros_like(mean)]
         values = [sample.evaluate(self._start_beside(choice)).value for choice in choices]
-        return choices[int(torch.tensor(values).nan_to_num(torch.inf).argmin())]
+        best = choices[int(torch.tensor(values).nan_to_num(torch.inf).argmin())]
+        return self.rows.ranks.gather(best.cpu())[0].to(mean)  # each may round in its own way
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ if TYPE_CHECKING:
     from torch_logreg.objective.glm import GlmObjective
 
 _SWEEPS_IN_A_ROUND = 4
-_SHARE_LEFT = 0.05  # of the decrease; a step need not claim that
+_SHARE_LEFT = 0.05  # of the decrease
 # Of a logit, by one coefficient that starts from zero. Newton's step overshoots on a rare level,
 # and the line search would then shorten it for all the others too.
 _LONGEST_MOVE = 4.0
@@ -33,41 +33,45 @@ class ClassDescent:
     def __init__(
         self, objective: "GlmObjective", narrow: NarrowColumns, point: Point, among: Tensor
     ) -> None:
-        self.point, sums = point, objective.sums
-        self.column_of, self.class_of = column, label = among[:, :-1].T.nonzero().T.contiguous()
-        used, counts = column.unique_consecutive(return_counts=True)
-        firsts = np.append(0, counts.cumsum(0))
         assert narrow.rows is not None and objective.penalty.l1 is not None
-        self.columns = kernels.Columns(
-            narrow.values, narrow.rows, narrow.spans[used.numpy()], firsts, label.numpy()
-        )
+        column, label = among[:, :-1].T.nonzero().T.contiguous()
+        used, counts = column.unique_consecutive(return_counts=True)
+        spans, firsts = narrow.spans[used.numpy()], np.append(0, counts.cumsum(0))
+        self.columns = kernels.Columns(narrow.values, narrow.rows, spans, firsts, label.numpy())
+        self.point, self.column_of, self.class_of = point, column, label
         self.centre = torch.from_numpy(narrow.centre)[column]
+        self.start, self.l1 = point.theta[label, column], objective.penalty.l1[column]
+        self.farthest = _LONGEST_MOVE / objective.reach[column] + self.start.abs()
+        self._take_curvature(objective)
 
-        parts = [sums.curvature(block, z) for block, z in sums.logits(point.theta)]
+        by_intercept = point.gradient[:, -1] - point.gradient[:, -1].mean()
+        self.intercept_gradient = self._whitened(by_intercept[:, None])[:, 0]
+        self.gradient = point.gradient[label, column] + self.centre * by_intercept[label]
+        self.gradient -= torch.from_numpy(self.hessian.ties) @ self.intercept_gradient
+
+        n, k = self.hessian.p.shape
+        self.move = kernels.Move(np.zeros(len(column)), np.zeros((n, k)), np.zeros(n), np.zeros(k))
+        self.moved = torch.from_numpy(self.move.theta)
+
+    def _take_curvature(self, objective: "GlmObjective") -> None:
+        sums, firsts = objective.sums, self.columns.firsts
+        parts = [sums.curvature(block, z) for block, z in sums.logits(self.point.theta)]
         p = torch.cat([part.probabilities for part in parts]).contiguous()  # type: ignore[misc]
         weight = torch.cat([part.scale for part in parts]) / objective.totals.weight
         per_row = p.numpy(), weight.numpy().ravel()
-        self.own, across = kernels.curvatures(self.columns, *per_row)
+        self.own, with_intercepts = kernels.curvatures(self.columns, *per_row)
         # Any curvature will do for a shift of all the intercepts, which changes nothing.
-        self.root = cholesky(Curvature(weight, p).summed() + 1 / len(among) ** 2)
-        ties = self._solved(torch.from_numpy(across).T).T.contiguous()
+        self.intercept_root = cholesky(Curvature(weight, p).summed() + 1 / p.shape[1] ** 2)
+        ties = self._whitened(torch.from_numpy(with_intercepts).T).T.contiguous().numpy()
 
-        diagonal = np.arange(len(column)), np.arange(len(column)) - firsts[:-1].repeat(counts)
-        added = objective.penalty.l2[column].numpy() + _DAMPING * self.own[diagonal] + 1e-200
-        kernels.take_off_ties(firsts, ties.numpy(), self.own)
+        each = np.arange(len(ties))
+        diagonal = each, each - firsts[:-1].repeat(np.diff(firsts))
+        ridge = objective.penalty.l2[self.column_of].numpy()
+        added = ridge + _DAMPING * self.own[diagonal] + 1e-200
+        kernels.take_off_ties(firsts, ties, self.own)
         self.own[diagonal] = np.maximum(self.own[diagonal], 0) + added
-        self.hessian = kernels.Hessian(*per_row, ties.numpy(), added)
+        self.hessian = kernels.Hessian(*per_row, ties, added)
         self.scale = torch.from_numpy(self.own[diagonal]).sqrt()
-
-        by_intercept = point.gradient[:, -1] - point.gradient[:, -1].mean()
-        self.intercept_slope = self._solved(by_intercept[:, None])[:, 0]
-        self.gradient = point.gradient[label, column] + self.centre * by_intercept[label]
-        self.gradient -= ties @ self.intercept_slope
-        self.start, self.l1 = point.theta[label, column], objective.penalty.l1[column]
-        self.farthest = _LONGEST_MOVE / objective.reach[column] + self.start.abs()
-        sizes = column.shape, p.shape, p.shape[:1], p.shape[1:]
-        self.move = kernels.Move(*(np.zeros(size) for size in sizes))
-        self.moved = torch.from_numpy(self.move.theta)
 
     def minimum(self, effort: Effort) -> tuple[Tensor, float]:
         """As `core.objective.WorkingSet.descend`."""
@@ -113,7 +117,7 @@ class ClassDescent:
         """How far the model has fallen."""
         lasso = dot(self.l1, (self.start + self.moved).abs() - self.start.abs())
         bend = kernels.curvature_along(self.hessian, self.move)
-        by_intercepts = dot(self.intercept_slope, self.intercept_slope)
+        by_intercepts = dot(self.intercept_gradient, self.intercept_gradient)
         return (by_intercepts - bend) / 2 - dot(self.gradient, self.moved) - lasso
 
     def _coefficients(self) -> Tensor:
@@ -123,13 +127,12 @@ class ClassDescent:
     def _theta(self) -> Tensor:
         theta = self.point.theta.clone()
         theta[self.class_of, self.column_of] = self._coefficients()
-        slope = (self.intercept_slope + torch.from_numpy(self.move.tied))[:, None]
-        intercept = (
-            theta[:, -1] - torch.linalg.solve_triangular(self.root.T, slope, upper=True)[:, 0]
-        )
-        intercept.index_add_(0, self.class_of, self.centre * self.moved)
+        pull = (self.intercept_gradient + torch.from_numpy(self.move.tied))[:, None]
+        back = torch.linalg.solve_triangular(self.intercept_root.T, pull, upper=True)[:, 0]
+        intercept = (theta[:, -1] - back).index_add_(0, self.class_of, self.centre * self.moved)
         theta[:, -1] = intercept - intercept.mean()
         return theta
 
-    def _solved(self, columns: Tensor) -> Tensor:
-        return torch.linalg.solve_triangular(self.root, columns, upper=False)
+    def _whitened(self, columns: Tensor) -> Tensor:
+        """In the coordinates where the intercepts' Hessian is the identity."""
+        return torch.linalg.solve_triangular(self.intercept_root, columns, upper=False)
