@@ -369,3 +369,17 @@ def test_an_offset_that_rules_outcomes_out(family, share, size, penalty):
     loss = "deviance" if family == "poisson" else "log_loss"
     mild, found = (found.evaluate(X, y, offset=-s * ruled_out)["baseline"] for s in (40.0, size))
     assert found[loss] == pytest.approx(mild[loss], rel=1e-10)
+
+
+def test_rare_words_do_not_hold_up_a_softmax_under_a_weak_ridge():
+    """Newton's step overshoots on them, and a line search alone shortens it for every column."""
+    rng = np.random.default_rng(0)
+    words = np.minimum(rng.zipf(1.25, (6000, 25)), 2000).ravel()
+    X = scipy.sparse.csr_array((np.ones(words.size), (np.arange(words.size) // 25, words)))[:, 2:-1]
+    z = X @ rng.normal(size=(X.shape[1], 8))
+    y = (3 * (z - z.mean(0)) / z.std() + rng.gumbel(size=z.shape)).argmax(1)
+    result = tl.fit(X, y, alpha=1e-4)
+    assert result.converged and result.n_iter <= 35
+    residual = result.predict_proba(X).numpy() - np.eye(8)[y]
+    variance = X.power(2).mean(0) - X.mean(0) ** 2
+    assert abs(residual.T @ X / 6000 + 1e-4 * variance * result.coef.numpy()).max() < 1e-8

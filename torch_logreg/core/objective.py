@@ -107,6 +107,8 @@ class Objective(Protocol):
     def preconditioner(self, theta: Tensor) -> LinearMap:
         """A cheap likeness of the inverse Hessian."""
 
+    def with_more_ridge(self, l2: Tensor) -> Self: ...
+
     def autograd_difference(self, theta: Tensor) -> float:
         """The largest difference between the analytic gradient and autograd's."""
 

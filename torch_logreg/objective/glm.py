@@ -206,6 +206,9 @@ class GlmObjective:
             self.is_in_float32_range,
         )
 
+    def with_more_ridge(self, l2: Tensor) -> Self:
+        return replace(self, penalty=replace(self.penalty, l2=self.penalty.l2 + l2))
+
     def autograd_difference(self, theta: Tensor) -> float:
         sample = self._autograd_check_sample
         analytic = sample.sums.loss_and_gradient(theta)[1]

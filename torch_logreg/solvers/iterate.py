@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from torch_logreg.core.objective import Objective, Point, largest
@@ -11,6 +12,7 @@ DEFAULT_TOLERANCE = 1e-7
 LONG_STEP = 0.3
 # The gap is relative to the objective, or to this where the fit is nearly perfect.
 _LEAST_OBJECTIVE = 1e-6
+_LONGEST_MOVE = 10.0  # of a logit, by one coefficient that starts from zero
 
 
 @dataclass(frozen=True)
@@ -65,3 +67,15 @@ def is_short(objective: Objective, move: Tensor) -> bool:
     One wild value in a column can make that column look far more curved than it soon will be.
     """
     return objective.is_quadratic or largest(move * objective.reach) < LONG_STEP
+
+
+def least_curvature(objective: Objective, point: Point) -> Tensor:
+    """For each column, enough to keep its step within bounds. It vanishes at the minimum.
+
+    Newton's step overshoots on a rare level, and leaves its rows with no curvature to return by.
+    """
+    if objective.is_quadratic:
+        return torch.zeros_like(objective.reach)
+    slope = objective.penalty.least_subgradient(point.theta, point.gradient).abs().amax(0)
+    size = point.theta.abs().amax(0) * objective.reach
+    return slope * objective.reach / (_LONGEST_MOVE * (objective.unit + size))

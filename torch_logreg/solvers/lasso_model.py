@@ -7,11 +7,17 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.objective import Costs, Effort, Objective, Point, WorkingSet, dot, largest
-from torch_logreg.solvers.iterate import DEFAULT_TOLERANCE, Step, Stopping, gap_scale, relative_gap
+from torch_logreg.solvers.iterate import (
+    DEFAULT_TOLERANCE,
+    Step,
+    Stopping,
+    gap_scale,
+    least_curvature,
+    relative_gap,
+)
 from torch_logreg.solvers.lasso_steps import (
     DAMPING,
     despite_damping,
-    least_curvature,
     step_from_hessian,
     step_from_products,
 )

@@ -14,13 +14,12 @@ from torch_logreg.core.linalg import inverse_of
 from torch_logreg.core.objective import Effort, Objective, Point, dot, largest
 from torch_logreg.core.penalty import Penalty
 from torch_logreg.solvers.class_shifts import ClassShifts
-from torch_logreg.solvers.iterate import Step
+from torch_logreg.solvers.iterate import Step, least_curvature
 from torch_logreg.solvers.newton_cg import conjugate_gradients
 from torch_logreg.solvers.pivoting import CLEARLY, LEAST_CURVATURE, by_pivoting
 
 _MOST_ROUNDS = 50
 _MOST_SOLVES_IN_A_ROW = 10
-_LONGEST_MOVE = 10.0  # of a logit, by one coefficient that starts from zero
 # Added to the diagonal, as a share of it. Float32 rounding could leave a model curving downwards,
 # and two copies of a column leave it flat; either way a linear solve would run off.
 DAMPING = 2e-6
@@ -220,15 +219,3 @@ def step_from_products(objective: Objective, point: Point, effort: Effort) -> St
                 return despite_damping(Step(theta - point.theta, claimed + left), point, diagonal)
             care /= 30
     return Step(theta - point.theta, inf)
-
-
-def least_curvature(objective: Objective, point: Point) -> Tensor:
-    """For each column, enough to keep its step within bounds. It vanishes at the minimum.
-
-    Newton's step overshoots on a rare level, and leaves its rows with no curvature to return by.
-    """
-    if objective.is_quadratic:
-        return torch.zeros_like(objective.reach)
-    slope = objective.penalty.least_subgradient(point.theta, point.gradient).abs().amax(0)
-    size = point.theta.abs().amax(0) * objective.reach
-    return slope * objective.reach / (_LONGEST_MOVE * (objective.unit + size))

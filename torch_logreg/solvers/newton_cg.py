@@ -8,11 +8,20 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.objective import LinearMap, Objective, Point, dot
-from torch_logreg.solvers.iterate import Iterate, Step, Stopping, gap_scale, relative_gap
+from torch_logreg.solvers.iterate import (
+    Iterate,
+    Step,
+    Stopping,
+    gap_scale,
+    least_curvature,
+    relative_gap,
+)
 from torch_logreg.solvers.line_search import line_search
 
 # Until the gap is this small, gradients in lower precision steer just as well.
 _ROUGH_ABOVE = 1e-3
+_DAMPED_ABOVE = 1e-6
+_DAMPING = 8.0  # times the least curvature, which holds a move to about one logit
 _DRIFT = 4.0  # the factor by which an eigenvalue may have risen since an earlier step
 # Doubting flatter directions or smaller gaps than these would be chasing rounding.
 _FLATTEST, _LEAST_DOUBTED_GAP = 1e-10, 1e-12
@@ -47,17 +56,24 @@ def newton_cg(
     """`renew_after` is how much of a gap must be closed before the curvature counts as changed."""
     size, gap, rough, may_be_rough = 0.0, 1.0, False, objective.has_rough_pass
     travelled, renewal_due, doubt = np.inf, 0.0, Doubt(objective.inverse_ridge)
+    cost, has_overshot = objective.costs.preconditioner_work / objective.costs.pass_work, False
     while True:
-        # Renew the preconditioner when it is out of date, and has earned what it cost.
-        if travelled >= renew_after and objective.passes >= renewal_due:
-            precondition, travelled = objective.preconditioner(point.theta), 0.0
-            cost = objective.costs.preconditioner_work / objective.costs.pass_work
+        # One overshoot foretells more. A damped step understates the gap, so it cannot be the last.
+        is_damped = has_overshot and gap > max(stopping.tolerance, _DAMPED_ABOVE)
+        model = objective
+        if is_damped:
+            model = objective.with_more_ridge(_DAMPING * least_curvature(objective, point))
+        if has_overshot:
+            precondition = model.preconditioner(point.theta)
+        elif travelled >= renew_after and objective.passes >= renewal_due:
+            # The preconditioner is out of date, and has earned what it cost.
+            precondition, travelled = model.preconditioner(point.theta), 0.0
             renewal_due = objective.passes + cost / 3
         tolerance = max(stopping.tolerance, _LEAST_DOUBTED_GAP)
         doubt.ending_decrease = tolerance * gap_scale(objective, point)
         step = conjugate_gradients(
-            objective.hessian_product(point.theta),
-            watching_volatile(precondition, objective, point.theta),
+            model.hessian_product(point.theta),
+            watching_volatile(precondition, model, point.theta),
             point.gradient,
             share_left=min(max(2 * gap**0.5, 0.02), 0.5),
             goal=stopping.goal(objective, point),
@@ -67,6 +83,8 @@ def newton_cg(
         gap = relative_gap(objective, point, step)
         if rough and gap <= max(stopping.tolerance, _ROUGH_ABOVE / 100):
             point, rough = objective.evaluate(point.theta), False  # too close to call roughly
+            continue
+        if is_damped and gap <= stopping.tolerance:
             continue
         yield Iterate(point, step, size)
 
@@ -80,6 +98,7 @@ def newton_cg(
         if found is None:
             return
         point, size = found
+        has_overshot |= size < 1 and cost <= 1  # damping needs a new preconditioner at each step
         travelled += gap
 
 
