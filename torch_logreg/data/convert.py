@@ -13,7 +13,7 @@ from torch_logreg.core.runtime import resolve_device
 from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.data.matrix import Matrix, sent
 from torch_logreg.data.sparse import SparseMatrix, packed, sparse_matrix
-from torch_logreg.kernels.backend import Backend, auto_for, choose_backend
+from torch_logreg.kernels.backend import Backend, choose_backend
 
 # Up to this size a private float64 copy costs less than it saves.
 _SMALL_VALUES = 250_000
@@ -73,10 +73,8 @@ class Layout:
     ) -> "Layout":
         where = resolve_device(like.device if device is None else device)
         # Plain torch takes Hessians of sparse rows as if they were dense, so width counts as well.
-        by_width, classes = n_rows * min(like.shape[1], 1000) // 20, outputs if like.sparse else 1
-        if backend != auto_for(l1_ratio=0):  # L1 takes Hessians even of many classes
-            by_width *= classes
-        chosen = choose_backend(backend, where, max(stored * classes, by_width), like.sparse)
+        work = max(stored, n_rows * min(like.shape[1], 1000) // 20)
+        chosen = choose_backend(backend, where, work, like.sparse, outputs)
         return Layout(where, chosen, stored <= _SMALL_VALUES and chosen == "torch")
 
     def apply(self, X: Matrix) -> Matrix:
