@@ -33,10 +33,8 @@ def choose_backend(
     requested: str, device: torch.device, stored: int, sparse: bool = False, outputs: int = 1
 ) -> Backend:
     if requested in _EAGERNESS:
-        requested, stored = (
-            "auto",
-            _EAGERNESS[requested][sparse] * stored * (outputs if sparse else 1),
-        )
+        stored *= _EAGERNESS[requested][sparse] * (outputs if sparse else 1)
+        requested = "auto"
     has_triton = device.type == "cuda" and find_spec("triton") is not None
     if requested == "auto" and stored >= _COMPILE_FROM[device.type]:
         return "numba" if device.type == "cpu" else "triton" if has_triton else "torch"

@@ -112,9 +112,8 @@ def prepare(
     count = len(checked.block)
     outcome = choose_outcome(family, checked.found, count, positive, classes, class_weight)
     rows = ResidentRows(checked.encoded(outcome)).map_matrix(compacted)
-    if (
-        matrix.sparse and (outputs := outcome.family.outputs) > 1
-    ):  # known only now, and they bear on the backend
+    # The backend is chosen again, now that the classes are known.
+    if matrix.sparse and (outputs := outcome.family.outputs) > 1:
         rows = rows.map_matrix(lambda X: as_matrix(X, device, backend, outputs))
     return Dataset(
         rows, outcome, class_weight, names, stored_dtype(X), checked.kept, len(matrix) - count,
