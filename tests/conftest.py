@@ -3,6 +3,7 @@ import io
 import json
 import os
 from dataclasses import dataclass
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -58,7 +59,8 @@ def reference_case(name):
 def small_pieces(monkeypatch):
     """Files and streams come in many pieces, and little of them is kept."""
     for name, value in SMALL_PIECES.items():
-        monkeypatch.setattr(f"torch_logreg.{name}", value)
+        if find_spec("polars") or not name.startswith("tables"):  # arrays need no table reader
+            monkeypatch.setattr(f"torch_logreg.{name}", value)
 
 
 @dataclass

@@ -30,6 +30,7 @@ class DenseMatrix(Matrix):
     backend: Backend = "torch"
     shift: Tensor | None = None
     least_dtype: torch.dtype = torch.float32
+    drawn_from: int = 0  # for a sample of rows, how many values the whole has
 
     sparse = False
 
@@ -111,11 +112,12 @@ class DenseMatrix(Matrix):
             rows = max(_CPU_BLOCK_VALUES // width, min(8 * outputs, 1024), 64)
             return rows if self.dtype == torch.float64 else min(rows, _LONGEST_FLOAT32_SUM)
         least, most = _GPU_BLOCK_VALUES
-        return max(min(max(self.stored // 32, least), most) // width, 64)
+        return max(min(max(self.stored // 32, self.drawn_from // 32, least), most) // width, 64)
 
     def take(self, rows: slice | Tensor) -> "DenseMatrix":
         if isinstance(rows, Tensor):
-            return replace(self, values=self.values.index_select(0, rows))
+            values = self.values.index_select(0, rows)
+            return replace(self, values=values, drawn_from=max(self.stored, self.drawn_from))
         return replace(self, values=self.values[rows])
 
     def strip(self, columns: slice) -> Self:

@@ -22,7 +22,8 @@ _LEAST_ROWS_PER_PARAMETER = 30
 _MOST_PARAMETERS = 600
 _MOST_SAMPLE_STEPS = 12
 _SAMPLE_GAP = 1e-4
-_DEAR_HESSIAN = 4e9  # multiply-adds
+# In multiply-adds. On a GPU, the many small steps of conjugate gradients take longer than that.
+_DEAR_HESSIAN = {"cpu": 4e9, "cuda": 5e10}
 _MOST_QUASI_NEWTON_STEPS = 16
 # Two samples' Hessians must agree to this factor in every direction.
 _AGREEMENT = 3.0
@@ -61,7 +62,8 @@ def warm_start(objective: Objective, theta: Tensor) -> WarmStart | None:
     size = sample_size(objective, theta)
     sample = objective.sample(size)
     point = sample.evaluate(theta)
-    if sample.costs.hessian_work > _DEAR_HESSIAN and not objective.costs.is_sharded:
+    is_dear = sample.costs.hessian_work > _DEAR_HESSIAN[theta.device.type]
+    if is_dear and not objective.costs.is_sharded:
         point = _approach(sample, point)
     for _ in range(_MOST_SAMPLE_STEPS):
         hessian = sample.hessian(point.theta)
