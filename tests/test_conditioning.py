@@ -128,7 +128,7 @@ def test_a_fit_that_float32_leaves_unfinished_goes_on_in_float64(monkeypatch):
 
 @pytest.mark.parametrize("has_flag", [False, True])
 def test_a_sample_approached_without_hessians(has_flag, monkeypatch):
-    monkeypatch.setattr("torch_logreg.solvers.sampled._DEAR_HESSIAN", 0)
+    monkeypatch.setattr("torch_logreg.solvers.sampled._DEAR_HESSIAN", {"cpu": 0})
     X, y = oracle.synthetic("multinomial", 60_000, 10)
     if has_flag:
         X[:, 3] = (y == 0) & (X[:, 3] > 1)

@@ -22,7 +22,7 @@ _LEAST_ROWS_PER_PARAMETER = 30
 _MOST_PARAMETERS = 600
 _MOST_SAMPLE_STEPS = 12
 _SAMPLE_GAP = 1e-4
-# In multiply-adds. On a GPU, the many small steps of conjugate gradients take longer than that.
+# In multiply-adds. A GPU forms a Hessian faster than it launches the many small steps of CG.
 _DEAR_HESSIAN = {"cpu": 4e9, "cuda": 5e10}
 _MOST_QUASI_NEWTON_STEPS = 16
 # Two samples' Hessians must agree to this factor in every direction.
