@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import pytest
 import scipy.linalg  # noqa: F401 (so that its threads are limited too)
 import torch
@@ -22,7 +23,7 @@ needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a C
 DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
 
 SMALL_PIECES = {
-    "model.sources.CHUNK_VALUES": 1000,
+    "data.sources.CHUNK_VALUES": 1000,
     "data.rows._KEPT_VALUES": 4000,
     "tables.delimited.PIECE_BYTES": 700,
     "tables.delimited._BYTES_PER_COLUMN": 0,
@@ -53,6 +54,16 @@ def reference_names():
 def reference_case(name):
     cases = json.loads(shared_path("reference/reference.json").read_text())["cases"]
     return next(case for case in cases if case["name"] == name)
+
+
+@pytest.fixture
+def frame():
+    """Synthetic: 600 rows of a standard normal x, and a y of 0 or 1 with log-odds x."""
+    import pandas as pd
+
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(600)
+    return pd.DataFrame({"x": x, "y": (rng.random(600) < 1 / (1 + np.exp(-x))).astype(int)})
 
 
 @pytest.fixture

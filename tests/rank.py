@@ -82,7 +82,7 @@ class Slow:
 
 
 def failures(rank, device):
-    from torch_logreg.model import sources
+    from torch_logreg.data import sources
 
     X, y, _ = whole("plain")
     dist.init_process_group("gloo")

@@ -93,7 +93,7 @@ def test_predict_writes_a_row_for_every_row(command, people):
     new = people[["town", "b", "id", "a"]][:4].rename(columns=str.upper)
     new.loc[1, "A"], new.loc[2, "TOWN"], new.loc[3, "ID"] = np.nan, "w", "=cmd|x"
     new.to_csv("new.csv", index=False)
-    run = command("predict", "run", "new.csv", "--keep", "id", "--explain")
+    run = command("predict", "run", "new.csv", "--keep", "id", "--explain", "--strict")
     rows = run.table
     assert list(rows[0]) == [
         "ID",
@@ -117,8 +117,8 @@ def test_predict_writes_a_row_for_every_row(command, people):
     assert "2 of 4 rows" in run.err
 
     model = tl.load("run")
-    assert model.predict(new).tolist() == [row["prediction"] or None for row in rows]
-    for row, p in zip(rows[::3], model.predict_proba(new)[::3, 1].tolist()):
+    assert model.predict(new, strict=True).tolist() == [row["prediction"] or None for row in rows]
+    for row, p in zip(rows[::3], model.predict_proba(new, strict=True)[::3, 1].tolist()):
         assert (float(row["p_yes"]), row["prediction"]) == (p, "yes" if p > 0.3 else "no")
         assert sum(map(float, list(row.values())[5:])) == pytest.approx(np.log(p / (1 - p)))
 
@@ -245,7 +245,7 @@ def test_a_damaged_foreign_or_newer_model_is_named(command, people, monkeypatch)
         (whole.replace(b"0.5", b"0.6"), "checksum"),
         (b"not a model", "not a model file"),
         (safetensors.torch.save({"w": torch.ones(1)}), "not a torch_logreg model"),
-        (whole.replace(b'format\\": 1', b'format\\": 2'), "newer"),
+        (whole.replace(b'format\\": 2', b'format\\": 9'), "newer"),
     ]
     for content, message in files:
         Path("model").write_bytes(content)
@@ -260,7 +260,7 @@ def test_format_1_still_opens_whole():
     np.testing.assert_allclose(table["p_yes"], rows["p_yes"], rtol=1e-12)
     np.testing.assert_allclose(table["share_joined"], rows["share_joined"], rtol=1e-12)
     assert table["prediction"].to_list() == rows["prediction"].tolist()
-    assert (model.threshold, model.features.roles) == (0.4, {"weights": "count"})
+    assert (model.threshold, model.design.roles) == (0.4, {"weights": "count"})
     assert model.model.penalty() > 0 and model.model.class_weight[0] != 1
 
 
@@ -318,7 +318,8 @@ def test_help_does_not_import_torch(arguments):
 def test_npz_needs_no_table_library(tmp_path):
     X, y = oracle.synthetic("binomial")
     np.savez(tmp_path / "data.npz", X=X, y=y)
-    program = "import sys; sys.modules.update(polars=None, fastexcel=None, chardet=None)\n"
+    program = "import sys\n"
+    program += "sys.modules.update(polars=None, pyarrow=None, python_calamine=None, chardet=None)\n"
     program += "from torch_logreg.cli.main import main; main()"
     subprocess.run(
         [sys.executable, "-c", program, "train", "data.npz"],

@@ -308,7 +308,11 @@ def spoilt(array, value):
         ({"family": "gaussian", "solver": "gd", "learning_rate": 50}, "diverged"),
         ({"X": np.ones((300, 500)), "degree": 5}, "terms.* GB.*Lower the degree"),
         (
-            {"X": scipy.sparse.eye_array(300, 10**6), "alpha": 1, "solver": "newton"},
+            {
+                "X": scipy.sparse.hstack([scipy.sparse.eye_array(300)] * 3000),
+                "alpha": 1,
+                "solver": "newton",
+            },
             "Hessian needs about .* GB.*auto",
         ),
     ],

@@ -10,7 +10,7 @@ from conftest import DEVICES, needs_cuda
 import torch_logreg as tl
 from torch_logreg.core.objective import Effort
 from torch_logreg.kernels.numba_descent import Model, descend
-from torch_logreg.model.dataset import prepare
+from torch_logreg.model.dataset import TargetSettings, prepare
 from torch_logreg.model.problem import pose
 from torch_logreg.objective.screening import Screen
 from torch_logreg.objective.working_set import CompiledWorkingSet
@@ -306,9 +306,9 @@ def test_a_guess_is_sharpened_to_the_limit_of_float32(family, unit, store):
     X = (X + 1) * (rng.random(X.shape) < 0.6) * rng.uniform(0.1, 10, 60)
     X[:, -1], weight, offset = 0, rng.uniform(0.2, 2, 400), unit * rng.normal(0, 0.3, (400, 1))
     y, alpha, ratio = y * unit, 0.02 * unit, 0.8 if unit == 1 else 1
-    data = {"family": family, "sample_weight": weight, "offset": offset}
-    best = tl.fit(X, y, alpha=alpha, l1_ratio=ratio, backend="torch", **data)
-    problem = pose(prepare(store(X), y, backend="numba", **data)).each[0]
+    data = {"sample_weight": weight, "offset": offset}
+    best = tl.fit(X, y, family, alpha=alpha, l1_ratio=ratio, backend="torch", **data)
+    problem = pose(prepare(store(X), y, TargetSettings(family), backend="numba", **data)).each[0]
     within = problem.objective(problem.penalty(alpha, ratio)).working_set(
         torch.tensor([*range(59), 60])
     )

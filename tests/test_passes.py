@@ -12,7 +12,7 @@ import torch
 
 from torch_logreg.data.convert import as_matrix
 from torch_logreg.data.dense import DenseMatrix
-from torch_logreg.model.dataset import prepare
+from torch_logreg.model.dataset import TargetSettings, prepare
 from torch_logreg.model.problem import pose
 from torch_logreg.objective.few_classes import FewClassPasses
 from torch_logreg.objective.fused import FusedPasses
@@ -54,7 +54,7 @@ def make_problem(family, storage, dtype, device, backend, n, d, extras):
             "strided": values.repeat_interleave(2, 1)[:, ::2],
         }
         matrix = DenseMatrix(layouts[storage], backend)
-    dataset = prepare(X, y, family=family, device=device, **given)
+    dataset = prepare(X, y, TargetSettings(family), device=device, **given)
     dataset = replace(dataset, rows=dataset.rows.map_matrix(lambda _: matrix))
     weight, offset = given.get("sample_weight"), given.get("offset", 0)
     return pose(dataset).each[0], oracle.Objective(family, X, y, weight=weight, offset=offset)

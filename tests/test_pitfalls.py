@@ -136,6 +136,7 @@ def test_a_region_named_na_and_an_unseen_one():
     result = tl.fit(frame, "y")
     assert (result.n_used, result.terms) == (298, ["x", "region[EU]", "region[NA]"])
 
-    table = result.predict_table(pl.DataFrame({"x": [0, 0], "region": ["Mars", "NA"]}))
+    with pytest.warns(UserWarning, match="1 of 2 rows"):
+        table = result.predict_table(pl.DataFrame({"x": [0, 0], "region": ["Mars", "NA"]}))
     assert table["note"].to_list() == ["region has the unseen level 'Mars'", None]
-    assert table["p_1"].is_null().to_list() == [True, False]
+    assert table["p_1"].is_null().to_list() == [False, False]

@@ -127,7 +127,7 @@ class Counted:
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("alpha", [None, 1e-5])
 def test_tall_data_takes_at_most_eight_passes(alpha, dtype, monkeypatch):
-    monkeypatch.setattr("torch_logreg.model.sources.CHUNK_VALUES", 2**17)
+    monkeypatch.setattr("torch_logreg.data.sources.CHUNK_VALUES", 2**17)
     monkeypatch.setattr("torch_logreg.data.rows._KEPT_VALUES", 2**19)
     X, y = oracle.synthetic("binomial", 100_000, 10)
     X = X.cumsum(1).astype(dtype)
@@ -195,7 +195,7 @@ def test_bad_batches(source, message):
 
 
 def test_memory_maps(command, monkeypatch):
-    monkeypatch.setattr("torch_logreg.model.sources._STREAM_MAPS_FROM", 0)
+    monkeypatch.setattr("torch_logreg.data.sources._STREAM_MAPS_FROM", 0)
     X, y = oracle.synthetic("binomial", 700)
     np.save("X.npy", np.asfortranarray(X))
     np.save("y.npy", y)
@@ -220,7 +220,7 @@ def test_a_pinned_buffer_may_be_refilled_at_once():
 
 @needs_cuda
 def test_rows_too_large_for_the_gpu_are_fed_from_the_host(monkeypatch):
-    monkeypatch.setattr("torch_logreg.model.sources._SHARE_OF_FREE_GPU_MEMORY", 0)
+    monkeypatch.setattr("torch_logreg.data.sources._SHARE_OF_FREE_GPU_MEMORY", 0)
     X, y = oracle.synthetic("binomial", 900)
     result = tl.fit(X, y, device="cuda", backend="triton")
     assert result.coef.is_cuda and result.path == "triton"

@@ -14,6 +14,7 @@ from conftest import shared_path
 
 import torch_logreg as tl
 from torch_logreg.tables.folders import read_path
+from torch_logreg.tables.reading import Reading
 
 rng = np.random.default_rng(0)
 N = 60
@@ -79,7 +80,9 @@ def fit(tmp_path, request):
     def fit(content, sheet=None, encoding=None, target="bought", **options):
         path = tmp_path / "d[1].txt"
         path.write_bytes(content if isinstance(content, bytes) else content.encode())
-        return tl.fit(read_path(path, [target], sheet, encoding, streamed), target, **options)
+        return tl.fit(
+            read_path(path, Reading([target], sheet, encoding), streamed), target, **options
+        )
 
     return fit
 
@@ -201,8 +204,8 @@ EARLY_DAYS = text(joined=lambda d: f"{d.day % 12 + 1}/{d.month}/{d.year}")
         (text(), {"sample_weight": "income"}, "line 2: weights cannot be negative"),
         (
             text(share=lambda v: v if v < 0.2 else ""),
-            {},
-            "rows have a gap: share .*--missing impute",
+            {"missing": "ignore"},
+            "missing must be auto, drop or impute",
         ),
         (workbook(), {"sheet": "Date"}, "Did you mean 'Data'"),
         (workbook()[:2000], {}, "cannot be read as a workbook"),
@@ -243,6 +246,7 @@ def test_imputation_uses_the_training_mean_and_a_level_of_its_own(fit):
     assert (result.n_used, result.terms[-1]) == (N + 3, "region[(missing)]")
     row = pl.DataFrame(CLEAN)[:1]
     filled = result.logits(row.with_columns(income=CLEAN["income"].mean()))
+    filled += result.coef[0, result.terms.index("income[(missing)]")]
     assert result.logits(row.with_columns(income=None)).item() == pytest.approx(filled.item())
 
 

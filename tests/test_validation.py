@@ -7,10 +7,10 @@ import oracle
 import pytest
 from conftest import DEVICES
 from sklearn import metrics
-from sklearn.impute import SimpleImputer
+from sklearn.impute import MissingIndicator, SimpleImputer
 from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import PredefinedSplit, cross_val_score
-from sklearn.pipeline import make_pipeline
+from sklearn.pipeline import make_pipeline, make_union
 from sklearn.preprocessing import PolynomialFeatures, StandardScaler
 
 import torch_logreg as tl
@@ -24,6 +24,7 @@ def test_metrics_match_scikit_learn(family):
     X, y = oracle.synthetic(family, 600, 2)
     X, w = X.round(), np.linspace(0.1, 3, 300)  # with ties
     result = tl.fit(X[:300], y[:300], family, valid=(X[300:], y[300:], {"sample_weight": w}))
+    trained = np.bincount(y[:300]) / 300
     p, y, binary = result.predict_proba(X[300:]).numpy(), y[300:], family == "binomial"
     called, how = p.argmax(1), {"sample_weight": w, "average": "binary" if binary else "macro"}
     truth, score = (y, p[:, 1]) if binary else (np.eye(3)[y], p)
@@ -42,9 +43,10 @@ def test_metrics_match_scikit_learn(family):
     for name, value in expected.items():
         np.testing.assert_allclose(result.metrics[name], value, err_msg=name)
         np.testing.assert_allclose(result.evaluate(X[300:], y, sample_weight=w)[name], value)
+    # Without features, the prediction is the training rows' shares.
     shares, baseline = np.bincount(y, w) / w.sum(), result.metrics["baseline"]
     found = baseline["log_loss"], baseline["accuracy"], baseline["roc_auc"]
-    assert found == pytest.approx((-shares @ np.log(shares), shares.max(), 0.5))
+    assert found == pytest.approx((-shares @ np.log(trained), shares[trained.argmax()], 0.5))
 
 
 def test_counts_are_judged_by_deviance():
@@ -83,8 +85,9 @@ def test_whatever_is_learnt_is_learnt_inside_each_fold():
             C=1 / (alpha * 150), class_weight="balanced", solver="newton-cg", tol=1e-12
         )
         steps = SimpleImputer(), StandardScaler(), PolynomialFeatures(include_bias=False)
+        terms = make_union(make_pipeline(*steps), MissingIndicator())
         scores = cross_val_score(
-            make_pipeline(*steps, model), X, y, cv=PredefinedSplit(fold), scoring="neg_log_loss"
+            make_pipeline(terms, model), X, y, cv=PredefinedSplit(fold), scoring="neg_log_loss"
         )
         np.testing.assert_allclose(found, -scores, rtol=1e-7)
 
@@ -111,8 +114,9 @@ def test_folds_are_stratified_seeded_and_keep_groups_together():
 
     def held_out(seed, **columns):
         splits = make_folds(prepare(np.ones((200, 1)), y, **columns), 5, seed)
-        assert all((fitted[:] != held[:]).all() for fitted, held in splits)
-        return [np.flatnonzero(held[:]).tolist() for _, held in splits]
+        masks = [[part.portions(slice(None)) for part in split] for split in splits]
+        assert all((fitted != held).all() for fitted, held in masks)
+        return [np.flatnonzero(held).tolist() for _, held in masks]
 
     folds = held_out(0)
     assert sorted(sum(folds, [])) == list(range(200))

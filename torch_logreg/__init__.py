@@ -3,6 +3,8 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
+from torch_logreg.core import process
+
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
@@ -16,12 +18,12 @@ if TYPE_CHECKING:
     from torch_logreg.api.saved import load
     from torch_logreg.core.errors import ConvergenceWarning, InputError, RankError, SeparationError
     from torch_logreg.core.families import Bernoulli, Categorical, Family, Gaussian, Poisson
+    from torch_logreg.data.sources import Batches
     from torch_logreg.model.module import GeneralizedLinearModel
-    from torch_logreg.model.sources import Batches
 
 # Loaded on first use, so that `torch-logreg --help` does not wait for torch.
 _HOMES = {
-    "Batches": "model.sources",
+    "Batches": "data.sources",
     "Bernoulli": "core.families",
     "Categorical": "core.families",
     "ConvergenceWarning": "core.errors",

@@ -66,6 +66,13 @@ class LogisticRegressionClassifier(ClassifierMixin, BaseEstimator):
         self.random_state = random_state
         self.device = device
 
+    @property
+    def penalty(self) -> str | None:
+        """In scikit-learn's older words, by which `SelectFromModel` recognises a lasso."""
+        if not np.isfinite(self.C):
+            return None
+        return "l2" if self.l1_ratio == 0 else "l1" if self.l1_ratio == 1 else "elasticnet"
+
     def fit(self, X: Any, y: Any, sample_weight: Any = None) -> Self:
         if not (isinstance(self.C, Real) and self.C > 0):
             raise InputError(f"C must be a number above zero, not {self.C!r}.")

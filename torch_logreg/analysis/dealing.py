@@ -19,8 +19,8 @@ def strata_of(dataset: Dataset, block: Block) -> Tensor:
     return block.y[:, 0].long().cpu() * (dataset.outcome.classes is not None)
 
 
-def deal(dataset: Dataset, count: int, seed: int) -> Iterator[np.ndarray]:
-    """The folds of each chunk of this process's rows.
+def deal(dataset: Dataset, count: int, seed: int) -> Iterator[tuple[Block, np.ndarray]]:
+    """Each chunk of this process's rows, with their cards. A card modulo `count` is a fold.
 
     scikit-learn's splitters refuse classes that are all rare, and need every row at once.
     """
@@ -28,12 +28,12 @@ def deal(dataset: Dataset, count: int, seed: int) -> Iterator[np.ndarray]:
         raise InputError(f"Cross-validation needs 2 folds or more, not {count}.")
     ranks = dataset.rows.ranks
 
-    def chunks() -> Iterable[tuple[Tensor, Tensor | None]]:
-        return ((strata_of(dataset, c), c.group) for c in ranks.working(dataset.rows.own_chunks()))
+    def chunks() -> Iterable[tuple[Tensor, Block]]:
+        return ((strata_of(dataset, c), c) for c in ranks.working(dataset.rows.own_chunks()))
 
     if "groups" in dataset.given:
-        fold_of = _group_folds(chunks(), count, seed, ranks)
-        return (fold_of(groups[:, 0].cpu()) for _, groups in chunks() if groups is not None)
+        fold_of = _group_folds(((strata, c.group) for strata, c in chunks()), count, seed, ranks)
+        return ((c, fold_of(c.group[:, 0].cpu())) for _, c in chunks() if c.group is not None)
 
     classes = len(dataset.outcome.classes or [None])
     own = sum((torch.bincount(strata, minlength=classes) for strata, _ in chunks()), 0)
@@ -42,19 +42,18 @@ def deal(dataset: Dataset, count: int, seed: int) -> Iterator[np.ndarray]:
 
 
 def _like_cards(
-    chunks: Iterable[tuple[Tensor, object]], sizes: Tensor, seen: Tensor, count: int, seed: int
-) -> Iterator[np.ndarray]:
+    chunks: Iterable[tuple[Tensor, Block]], sizes: Tensor, seen: Tensor, count: int, seed: int
+) -> Iterator[tuple[Block, np.ndarray]]:
     """Shuffle, sort by class and deal, which spreads even the rarest class."""
-    first, keys = (
-        sizes.cumsum(0) - sizes,
-        mixed(mixed(torch.tensor(seed)) + torch.arange(len(sizes))),
-    )
-    for strata, _ in chunks:
+    keys = mixed(mixed(torch.tensor(seed)) + torch.arange(len(sizes)))
+    # Whole rounds leave each card's fold as it is, and give each seed cards of its own.
+    first = sizes.cumsum(0) - sizes + count * 2**24 * (seed % 1021)
+    for strata, chunk in chunks:
         here, order = torch.bincount(strata, minlength=len(sizes)), strata.argsort(stable=True)
         place = torch.empty_like(order).scatter_(0, order, torch.arange(len(order)))
         place += (seen - (here.cumsum(0) - here))[strata]  # among all the rows of its class
         seen = seen + here
-        yield ((first[strata] + _shuffled(place, sizes[strata], keys[strata])) % count).numpy()
+        yield chunk, (first[strata] + _shuffled(place, sizes[strata], keys[strata])).numpy()
 
 
 def _shuffled(place: Tensor, size: Tensor, key: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ import numpy as np
 import torch
 
 from torch_logreg.analysis.dealing import deal, strata_of
+from torch_logreg.analysis.sharing import copies_of, held_out_copies, total_copies, with_copies
 from torch_logreg.core.errors import InputError
 from torch_logreg.data.rows import Block, PartlyKeptRows, ResidentRows, Rows
 from torch_logreg.data.spool import RowFile
@@ -22,7 +23,7 @@ _LEAST_KEPT_ROWS = 5000
 
 @dataclass(frozen=True)
 class Selection:
-    """Some of this process's rows: those whose mark is, or is not, `mark`. Slice it for a mask."""
+    """Some of this process's rows: those whose mark is, or is not, `mark`."""
 
     marks: np.ndarray | RowFile
     mark: int
@@ -34,8 +35,34 @@ class Selection:
     def of(mask: np.ndarray) -> "Selection":
         return Selection(mask, True, True, int(mask.sum()), int(mask.sum()))
 
-    def __getitem__(self, rows: slice) -> np.ndarray:
+    def portions(self, rows: slice) -> np.ndarray:
+        """How much of each row's weight is selected."""
         return (self.marks[rows] == self.mark) == self.wanted
+
+    def take(self, chunk: Block, rows: slice) -> Block | None:
+        """From the chunk that holds `rows`; None if that leaves nothing."""
+        index = np.flatnonzero(self.portions(rows))
+        return chunk.take(torch.as_tensor(index, device=chunk.y.device)) if len(index) else None
+
+
+@dataclass(frozen=True)
+class SharedSelection(Selection):
+    """Some copies of each row. A row's marks are its card, and then its counts."""
+
+    n_folds: int
+
+    def portions(self, rows: slice) -> np.ndarray:
+        marks = self.marks[rows]
+        return self._copies(marks).sum(1) / marks[:, 1:].sum(1)
+
+    def take(self, chunk: Block, rows: slice) -> Block | None:
+        copies = self._copies(self.marks[rows])
+        taken = super().take(chunk, rows)
+        return taken and with_copies(taken, copies[copies.any(1)])
+
+    def _copies(self, marks: np.ndarray) -> np.ndarray:
+        held_out = held_out_copies(marks[:, 0], marks[:, 1:], self.mark, self.n_folds)
+        return held_out if self.wanted else marks[:, 1:] - held_out
 
 
 Split = tuple[Selection, Selection]  # the rows to fit on, and the rows held out
@@ -44,12 +71,12 @@ Split = tuple[Selection, Selection]  # the rows to fit on, and the rows held out
 def make_folds(dataset: Dataset, folds: Any, seed: int) -> list[Split]:
     """`folds` is their number, each row's fold, a scikit-learn splitter, or a list of splits."""
     if isinstance(folds, Integral):
-        splits = _dealt(dataset, min(int(folds), max(dataset.rows.count, 2)), seed)
+        splits = _dealt(dataset, int(folds), seed)
     elif not dataset.rows.resident:
         raise InputError("With streamed or distributed rows, folds can only be their number.")
     else:
         splits = [(Selection.of(a), Selection.of(b)) for a, b in _given(dataset, folds)]
-    if not all(fitted.count and held_out.count for fitted, held_out in splits):
+    if not (splits and all(fitted.count and held_out.count for fitted, held_out in splits)):
         raise InputError("Every fold needs rows to fit on and rows to hold out.")
     return splits
 
@@ -60,10 +87,9 @@ def subset(dataset: Dataset, chosen: Selection) -> Dataset:
     def read() -> Iterator[Block]:
         start = 0
         for chunk in rows.own_chunks():
-            index = np.flatnonzero(chosen[start : start + len(chunk)])
+            if taken := chosen.take(chunk, slice(start, start + len(chunk))):
+                yield taken
             start += len(chunk)
-            if len(index):
-                yield chunk.take(torch.as_tensor(index, device=chunk.y.device))
         _require_one_order(dataset)
 
     if not isinstance(rows, PartlyKeptRows):
@@ -81,43 +107,69 @@ def subset(dataset: Dataset, chosen: Selection) -> Dataset:
 
 def _dealt(dataset: Dataset, count: int, seed: int) -> list[Split]:
     _require_one_order(dataset)
-    sizes, dealt = np.zeros(max(count, 0), int), deal(dataset, count, seed)
+    copies = total_copies(dataset)
+    count = min(count, max(copies or dataset.rows.count, 2))
+    dealt = deal(dataset, count, seed)
+    sizes = np.zeros((count, 2), int)  # the rows that each fold fits on, and holds out
 
-    def counted() -> Iterator[np.ndarray]:
-        for folds in dealt:
-            sizes[:] += np.bincount(folds, minlength=count)
-            yield folds
+    def whole_rows() -> Iterator[np.ndarray]:
+        for _, cards in dealt:
+            held_out = np.bincount(cards % count, minlength=count)
+            sizes[:] += np.column_stack([len(cards) - held_out, held_out])
+            yield (cards % count).astype(np.int32)
 
-    streamed = dataset.rows.is_streamed
-    marks = RowFile(counted()) if streamed else np.concatenate([np.zeros(0, int), *counted()])
-    totals = np.sum(dataset.rows.ranks.gather(sizes), 0)
+    def shared_rows() -> Iterator[np.ndarray]:
+        for chunk, cards in dealt:
+            counts = copies_of(chunk).round().long().cpu().numpy()
+            for fold in range(count):
+                held_out = held_out_copies(cards, counts, fold, count)
+                sizes[fold] += (held_out < counts).any(1).sum(), held_out.any(1).sum()
+            yield np.column_stack([cards, counts])
+
+    parts = shared_rows() if copies else whole_rows()
+    marks = (
+        RowFile(parts) if dataset.rows.is_streamed else np.concatenate([*parts] or [np.zeros(0)])
+    )
+    totals = np.sum(dataset.rows.ranks.gather(sizes), 0).tolist()
+    select: Any = partial(SharedSelection, n_folds=count) if copies else Selection
     return [
-        (
-            Selection(marks, fold, False, int(sizes.sum() - own), int(totals.sum() - total)),
-            Selection(marks, fold, True, own, total),
-        )
-        for fold, (own, total) in enumerate(zip(sizes.tolist(), totals.tolist()))
-        if total
+        (select(marks, fold, False, own[0], total[0]), select(marks, fold, True, own[1], total[1]))
+        for fold, (own, total) in enumerate(zip(sizes.tolist(), totals))
+        if total[1]
     ]
 
 
 def _given(dataset: Dataset, folds: Any) -> list[tuple[np.ndarray, ...]]:
-    """Each split as two masks."""
+    """Each split as two masks. The user counts the rows as given, with any that were left out."""
     block = next(dataset.rows.chunks())
-    everyone = np.arange(len(block) + dataset.n_weightless)
-    source = everyone if dataset.source_rows is None else dataset.source_rows.cpu().numpy()
+    everyone = np.arange(len(block) + dataset.n_left_out)
+    used = everyone if dataset.source_rows is None else dataset.source_rows.cpu().numpy()
+
+    def for_everyone(values: torch.Tensor) -> np.ndarray:
+        """A row that was left out goes with the next one that was not."""
+        return values.cpu().numpy()[np.searchsorted(used, everyone).clip(max=len(used) - 1)]
+
     if hasattr(folds, "split") and not torch.is_tensor(folds) and not isinstance(folds, str):
-        groups = None if block.group is None else block.group[:, 0].cpu().numpy()
-        pairs = folds.split(np.empty((len(block), 0)), strata_of(dataset, block).numpy(), groups)
-        return [tuple(np.isin(np.arange(len(block)), rows) for rows in pair) for pair in pairs]
+        groups = None if block.group is None else for_everyone(block.group[:, 0])
+        strata = for_everyone(strata_of(dataset, block))
+        folds = folds.split(np.empty((len(everyone), 0)), strata, groups)
     if isinstance(folds, float | str) or not len(folds := list(folds)):
         raise InputError(f"folds must be a whole number, or say which rows, not {folds!r}.")
-    if isinstance(folds[0], tuple | list):
-        return [tuple(np.isin(source, everyone[np.asarray(r)]) for r in pair) for pair in folds]
-    if len(folds) != len(everyone):
-        raise InputError(f"X has {len(everyone):,} rows but folds has {len(folds):,}.")
-    fold_of = np.asarray(folds)[source]
-    return [(fold_of != fold, fold_of == fold) for fold in np.unique(fold_of)]
+    if not isinstance(folds[0], tuple | list):
+        if len(folds) != len(everyone):
+            raise InputError(f"X has {len(everyone):,} rows but folds has {len(folds):,}.")
+        fold_of = np.asarray(folds)[used]
+        return [(fold_of != fold, fold_of == fold) for fold in np.unique(fold_of)]
+
+    try:
+        pairs = [[everyone[np.asarray(rows)] for rows in (a, b)] for a, b in folds]
+    except (IndexError, ValueError):
+        raise InputError(
+            f"Each fold must be a pair of lists of positions among X's {len(everyone):,} rows, "
+            "and neither may be empty."
+        ) from None
+    masks = (tuple(np.isin(used, rows) for rows in pair) for pair in pairs)
+    return [pair for pair in masks if all(map(np.any, pair)) or not dataset.n_left_out]
 
 
 def _require_one_order(dataset: Dataset) -> None:

@@ -17,14 +17,13 @@ from torch_logreg.objective.targets import TargetTotals
 def head_hessian(head: Classifier, dataset: Dataset) -> Tensor:
     """Of `loss + penalty`, ordered as `parameters_to_vector`: all the weights, then the biases."""
     rows = dataset.rows.map_matrix(lambda X: X.in_float64())
-    theta = torch.column_stack([head.linear.weight, head.linear.bias]).to(
-        rows.like.device, torch.float64
-    )
+    where = rows.like.device
+    theta = torch.column_stack([head.linear.weight, head.linear.bias]).to(where).double()
     (k, width), size = theta.shape, theta.numel()
     way_out = "Use Hessian-vector products of head.loss instead."
     require_memory(4 * 8.0 * size**2, theta.device, f"The {size:,} x {size:,} Hessian", way_out)
 
-    rows = rows.map(partial(weigh_classes, head.class_weight.to(theta)))
+    rows = rows.map(partial(weigh_classes, head.class_weight.to(where).double()))
     zeros = theta.new_zeros(width - 1)
     unscaled = Scaling(zeros, zeros + 1, zeros)
     if head.one_vs_rest:
@@ -35,8 +34,9 @@ def head_hessian(head: Classifier, dataset: Dataset) -> Tensor:
     else:
         hessian = Passes(rows, head.family, unscaled).hessian(theta)
     hessian = hessian / TargetTotals.of(rows, dataset.outcome.family).weight
-    hessian.diagonal().view(k, width)[:, :-1] += head.l2.to(theta)
+    hessian.diagonal().view(k, width)[:, :-1] += head.l2.to(where)
 
     position = torch.arange(size, device=theta.device).view(k, width)
     order = torch.cat([position[:, :-1].ravel(), position[:, -1]])
-    return hessian[order[:, None], order].to(torch.promote_types(head.l2.dtype, torch.float32))
+    dtype = torch.promote_types(head.l2.dtype, torch.float32)
+    return hessian[order[:, None], order].to(dtype)

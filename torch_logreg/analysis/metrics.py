@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
+from torch import Tensor
 
 from torch_logreg.analysis.predictions import Piece, Predictions
 
@@ -86,13 +87,14 @@ def _class_scores(predictions: Predictions, threshold: float) -> dict[str, Any]:
 
 def quality(
     predictions: Predictions,
+    null_logits: Tensor | None,
     threshold: float,
     source: str,
     held_out: bool | None,
     chose: Sequence[str] = (),
 ) -> dict[str, Any]:
     """The `metrics` of summary.json. `chose` is what these same rows were used to choose."""
-    baseline, outcome = scores(predictions.without_features()), predictions.outcome
+    baseline, outcome = scores(predictions.without_features(null_logits)), predictions.outcome
     baseline.pop("confusion_matrix", None)
     report: dict[str, Any] = {"source": source, "held_out": held_out, "also_chose": list(chose)}
     if predictions.has_classes:

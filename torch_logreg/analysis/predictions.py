@@ -12,10 +12,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_logreg.analysis.ranking import Ranking, coarsened
+from torch_logreg.core.families import Family
 from torch_logreg.core.ranks import Ranks, added
 from torch_logreg.data.rows import Block
 from torch_logreg.data.spool import stored
 from torch_logreg.model.dataset import Dataset, Outcome
+from torch_logreg.model.problem import Problems
 
 # Where rows are streamed or distributed, no more than this many values are brought together.
 _MOST_EXACT_SCORES = 2**20
@@ -44,11 +46,16 @@ class Predictions:
     count: int
     resident: bool
     ranks: Ranks
+    for_ranking: "Predictions | None" = None  # where other logits rank the rows more fairly
 
     @staticmethod
-    def of(dataset: Dataset, coef: Tensor, intercept: Tensor) -> "Predictions":
+    def of(dataset: Dataset, coef: Tensor | None, intercept: Tensor) -> "Predictions":
+        """Without `coef`, of the intercept alone."""
+        slopes = None if coef is None else dataset.scoring_slopes(coef)
+
         def piece(block: Block) -> Piece:
-            z = block.with_offset(block.X.in_float64().product(coef) + intercept)
+            z = intercept.expand(len(block), -1)
+            z = block.with_offset(z if slopes is None else block.X.in_float64().product(slopes) + z)
             ones = torch.ones_like(block.y, dtype=torch.float64)
             weight = ones if block.weight is None else block.weight
             offset = 0 * ones if block.offset is None else block.offset
@@ -57,7 +64,7 @@ class Predictions:
 
         def pieces() -> Iterator[Piece]:
             for chunk in rows.ranks.working(rows.own_chunks()):
-                parts = [piece(block) for block in chunk.split(chunk.X.block_rows(len(coef)))]
+                parts = [piece(block) for block in chunk.split(chunk.X.block_rows(len(intercept)))]
                 yield from parts if rows.is_streamed else [Piece.joined(parts)]
 
         rows = dataset.rows
@@ -70,6 +77,12 @@ class Predictions:
             return chain.from_iterable(part.pieces() for part in parts)
 
         return replace(parts[0], pieces=pieces, count=sum(part.count for part in parts))
+
+    def with_logits(self, logits: Callable[[Piece], Tensor]) -> "Predictions":
+        def pieces() -> Iterable[Piece]:
+            return (replace(piece, logits=logits(piece)) for piece in self.pieces())
+
+        return replace(self, pieces=pieces, for_ranking=None)
 
     @property
     def has_classes(self) -> bool:
@@ -110,6 +123,8 @@ class Predictions:
     @cached_property
     def rankings(self) -> dict[int, Ranking]:
         """Of the positive class or, with more than two, of each against the rest."""
+        if self.for_ranking is not None:
+            return self.for_ranking.rankings
         outputs = self.outcome.family.outputs
         classes = [1] if outputs <= 2 else range(outputs)
         exact = self.resident or self.count * len(classes) <= _MOST_EXACT_SCORES
@@ -139,21 +154,17 @@ class Predictions:
 
         return self.ranks.merge(map(points, self.pieces()), lambda a, b: np.hstack([a, b]))
 
-    def without_features(self) -> "Predictions":
-        """The best constant for these rows; for counts, the best constant rate."""
+    def without_features(self, null_logits: Tensor | None) -> "Predictions":
+        """A constant; for counts, a constant rate. By default, the best one for these very rows."""
+        z = self.null_logits() if null_logits is None else null_logits.cpu()
+        constant = self.with_logits(lambda p: z.expand_as(p.logits) if len(z) > 1 else p.offset + z)
+        return replace(constant, outcome=replace(self.outcome, one_vs_rest=False))
+
+    def null_logits(self) -> Tensor:
         family = self.outcome.family
-
-        def with_logits(logits: Callable[[Piece], Tensor]) -> "Predictions":
-            def pieces() -> Iterable[Piece]:
-                return (replace(piece, logits=logits(piece)) for piece in self.pieces())
-
-            return replace(self, outcome=replace(self.outcome, one_vs_rest=False), pieces=pieces)
-
-        if family.outputs > 1:
-            count = family.outputs
+        if (count := family.outputs) > 1:
             found = self.totals(lambda p: {"n": torch.bincount(p.y[:, 0], p.weight[:, 0], count)})
-            z = (found["n"] / self.weight).clamp_min(1e-300).log()
-            return with_logits(lambda piece: z.expand_as(piece.logits))
+            return (found["n"] / self.weight).clamp_min(1e-300).log()
 
         start = family.link(torch.tensor(self.mean(lambda piece: piece.y), dtype=torch.float64))
         at = float(start if family.has_dispersion else start.clamp(-40, 40))
@@ -175,4 +186,19 @@ class Predictions:
             at -= step if family.has_dispersion else min(max(step, -2.0), 2.0)
             if abs(step) < 1e-10 * (1 + abs(at)):
                 break
-        return with_logits(lambda piece: piece.offset + at)
+        return torch.tensor([at], dtype=torch.float64)
+
+
+def null_logits(dataset: Dataset, problems: Problems) -> Tensor:
+    """The best prediction without features, on the training rows. Class weights do not count."""
+    family, mean = dataset.outcome.family, problems.totals.mean
+    has_offset = "offset" in dataset.given or "exposure" in dataset.given
+    if family.outputs == 1 and (has_offset or type(family).link is Family.link):
+        return Predictions.of(dataset, None, torch.zeros_like(mean)).null_logits()
+    if dataset.outcome.classes is None:
+        return family.link(mean)
+    shares = mean if len(mean) > 1 else torch.cat([1 - mean, mean])
+    shares = shares if problems.class_weights is None else shares / problems.class_weights
+    half_a_row = 0.5 / max(problems.totals.observations, dataset.rows.count)
+    z = torch.where(shares > 0, shares / shares.sum(), half_a_row).log()
+    return z if len(mean) > 1 else z.diff()

@@ -23,6 +23,7 @@ from torch_logreg.solvers.driver import Status
 # Scores need far less precision than coefficients do. Small folds get the default all the same.
 _FOLD_TOLERANCE = 1e-6
 _SMALL_FOLD = 100_000
+_HARMLESS_SHIFT = 0.1  # of the logits' spread
 
 
 @dataclass(frozen=True)
@@ -124,6 +125,30 @@ def _fit_along(
         took_fallback.append(bool(fit["flags"][0]))
         converged &= bool(fit["flags"][1])
     return Fold(held_out, fits, took_fallback, converged)
+
+
+def pooled_predictions(folds: list[Fold], at: int, term_means: Tensor) -> Predictions:
+    """Every fold's held-out predictions together.
+
+    A fold that holds out more positives has fewer to learn from, and scores all its rows lower.
+    Where such differences are a fair part of the logits' spread, as when single rows are left
+    out, they would decide the ranking. The folds are then ranked from a common level.
+    """
+    parts = [fold.predictions(at) for fold in folds]
+    pooled = Predictions.pooled(parts)
+    if len(folds) == 1 or not pooled.has_classes:
+        return pooled
+    levels = torch.stack([coef @ term_means + bias for coef, bias in (f.fits[at] for f in folds)])
+    centre, shifts = levels.mean(0).cpu(), (levels - levels.mean(0)).cpu()
+    spread = pooled.mean(lambda piece: (piece.logits - centre).square().mean(1, keepdim=True))
+    if shifts.square().mean() <= _HARMLESS_SHIFT**2 * spread:
+        return pooled
+
+    def levelled(part: Predictions, shift: Tensor) -> Predictions:
+        # Rounded, so that folds without slopes tie.
+        return part.with_logits(lambda piece: (piece.logits - shift).round(decimals=9))
+
+    return replace(pooled, for_ranking=Predictions.pooled([*map(levelled, parts, shifts)]))
 
 
 def score_curve(folds: list[Fold], alphas: list[float], scoring: str, rule: str) -> CrossValidation:

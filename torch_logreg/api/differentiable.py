@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.errors import ConvergenceWarning, InputError, listed
-from torch_logreg.core.runtime import fitting
+from torch_logreg.core.runtime import fitting, fitting_device
+from torch_logreg.data.labels import MOST_CLASSES
 from torch_logreg.model.batched import Batch, newton
-from torch_logreg.model.labels import MOST_CLASSES
 
 
 class Solution(tuple[Tensor, Tensor]):
@@ -45,6 +45,7 @@ def differentiable_fit(
         `weight` of shape (..., k, d) and `bias` of shape (..., k); k is 1 for two classes.
     """
     X = torch.as_tensor(X)
+    home, X = X.device, X.to(fitting_device(X.device))
     features, labels, weight, strength, leading = _as_problems(X, y, alpha, sample_weight)
     classes = _count_classes(labels, num_classes)
     present = weight.new_zeros(len(weight), classes, 1).scatter_add_(1, labels, weight.detach()) > 0
@@ -78,7 +79,7 @@ def differentiable_fit(
 
     dtype = torch.promote_types(X.dtype, torch.float32)
     solution = Solution(
-        part.reshape(*leading, *part.shape[1:]).to(dtype) for part in (slopes, bias)
+        part.reshape(*leading, *part.shape[1:]).to(dtype).to(home) for part in (slopes, bias)
     )
     solution.gap, solution.converged = gap.reshape(leading), (gap <= tolerance).reshape(leading)
     if not solution.converged.all():
@@ -115,9 +116,8 @@ def _as_problems(
         raise InputError(f"X must have shape (..., rows, columns), none zero, not {(*X.shape,)}.")
     where, (n, d) = X.device, X.shape[-2:]
     y = torch.as_tensor(y, device=where)
-    alpha = torch.as_tensor(alpha, dtype=torch.float64, device=where)
-    weight = torch.ones(n) if sample_weight is None else sample_weight
-    weight = torch.as_tensor(weight, dtype=torch.float64, device=where)
+    weight = torch.ones(n, device=where) if sample_weight is None else sample_weight
+    alpha, weight = (_in_float64(values, where) for values in (alpha, weight))
     for name, values in ("y", y), ("sample_weight", weight):
         if values.shape[-1:] != (n,):
             raise InputError(f"X has {n:,} rows but {name} has shape {(*values.shape,)}.")
@@ -144,6 +144,12 @@ def _as_problems(
         alpha.expand(leading).reshape(-1, 1, 1),
         leading,
     )
+
+
+def _in_float64(values: Any, where: torch.device) -> Tensor:
+    """Moved first, since the device that they come from may have no float64."""
+    values = values.to(where) if isinstance(values, Tensor) else values
+    return torch.as_tensor(values, dtype=torch.float64, device=where)
 
 
 def _count_classes(labels: Tensor, given: int | None) -> int:

@@ -8,18 +8,21 @@ from typing import Any
 import torch
 
 from torch_logreg.analysis.path import alpha_grid
+from torch_logreg.analysis.predictions import null_logits
 from torch_logreg.api.inputs import read_inputs
 from torch_logreg.api.plan import Plan
 from torch_logreg.api.result import FitResult, result_of
 from torch_logreg.api.resuming import checkpointing, require_same_settings
 from torch_logreg.api.training import train, warn_unless_converged
-from torch_logreg.api.watchers import dashboard_for
+from torch_logreg.api.watchers import dashboard_for, with_every_column
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.families import Family
 from torch_logreg.core.ranks import joining
 from torch_logreg.core.runtime import fitting
+from torch_logreg.data.convert import require_aligned
 from torch_logreg.kernels.backend import auto_for
 from torch_logreg.model.estimate import Callback, Estimator
+from torch_logreg.model.methods import narrowed_init
 from torch_logreg.model.options import Options
 
 
@@ -85,7 +88,9 @@ def fit(
     )  # fmt: skip
     options, plan = split_arguments(arguments)
     with fitting(), joining(distributed, timeout) as ranks:
-        inputs = read_inputs(X, y, auto_for(options.l1_ratio, plan.tune), ranks=ranks, **arguments)
+        require_aligned({"X": X, "y": y, "folds": plan.folds})
+        backend = auto_for(options.l1_ratio, plan.tune)
+        inputs = read_inputs(X, y, backend, options.is_unpenalised, ranks=ranks, **arguments)
         require_same_settings(inputs, options, plan)
         with (
             checkpointing(checkpoint, resume, inputs, options, plan) as saved,
@@ -150,9 +155,12 @@ def fit_path(
         inputs = read_inputs(X, y, auto_for(options.l1_ratio, is_path=True), ranks=ranks, **more)
         require_same_settings(inputs, options, Plan(True, alphas, n_alphas))
         estimator, results = Estimator(inputs.dataset), []
+        options = replace(options, init=narrowed_init(options.init, inputs.design))
+        null = null_logits(inputs.dataset, estimator.problems)
+        callback = with_every_column(callback, inputs.design)
         for alpha in alpha_grid(estimator, alphas, n_alphas, options.l1_ratio, options.standardize):
             options = replace(options, alpha=alpha)
-            result = result_of(estimator.fit(options, callback), inputs, options)
+            result = result_of(estimator.fit(options, callback), inputs, options, null)
             if distributed:
                 result.release_rows()
             results.append(warn_unless_converged(result))

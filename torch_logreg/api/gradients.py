@@ -9,7 +9,7 @@ from torch_logreg.analysis.gradient_check import GradientCheck, compare_derivati
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.runtime import fitting
 from torch_logreg.data.rows import Rows
-from torch_logreg.model.dataset import Dataset, prepare
+from torch_logreg.model.dataset import Dataset, TargetSettings, prepare
 from torch_logreg.model.module import Classifier, GeneralizedLinearModel
 from torch_logreg.model.problem import pose
 
@@ -28,12 +28,14 @@ def check_gradients(
         X = model.polynomial(torch.as_tensor(X, device=model.linear.weight.device))
     family: Any = model.family
     if isinstance(model, Classifier):
-        family = "ovr" if model.one_vs_rest else "auto"
+        family = "ovr" if model.one_vs_rest else "multinomial" if model.num_classes > 2 else "auto"
     with fitting():
-        dataset = prepare(X, y, family=family, **data)
+        named = {k: data.pop(k) for k in ("class_weight", "positive", "classes") if k in data}
+        target = TargetSettings(family, **named)
+        dataset = prepare(X, y, target, **data)
         if isinstance(model, Classifier) and dataset.outcome.classes:
             if len(dataset.outcome.classes) != model.num_classes:
-                dataset = prepare(X, y, family=family, classes=range(model.num_classes), **data)
+                dataset = prepare(X, y, replace(target, classes=range(model.num_classes)), **data)
             if type(model.family) is not type(dataset.outcome.family) and not model.one_vs_rest:
                 dataset = replace(dataset, outcome=replace(dataset.outcome, family=model.family))
         if (width := dataset.rows.like.shape[1]) != model.linear.in_features:
@@ -52,7 +54,10 @@ def check_dataset(
         rows: Rows = problem.rows.sample(max(_MOST_VALUES // len(problem.reach), 8), seed)
         theta = None
         if model is not None:
-            weight, bias = (p.to(problem.reach) for p in (model.linear.weight, model.linear.bias))
+            weight, bias = (
+                p.to(problem.reach.device).double()
+                for p in (model.linear.weight, model.linear.bias)
+            )
             theta = problem.scaling.to_theta(weight, bias)
             theta = theta[present] if len(theta) > 1 else theta
             theta = theta[at, None] if dataset.outcome.one_vs_rest else theta

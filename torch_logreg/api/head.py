@@ -3,17 +3,20 @@
 from copy import deepcopy
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor
 
 from torch_logreg.analysis.head_hessian import head_hessian
 from torch_logreg.api.fit import fit
-from torch_logreg.api.inputs import is_table
 from torch_logreg.api.predictor import Predictor
 from torch_logreg.api.result import FitResult
+from torch_logreg.api.table_input import is_table
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.runtime import fitting
-from torch_logreg.model.dataset import prepare
+from torch_logreg.data.convert import as_tensor
+from torch_logreg.data.labels import as_ignored
+from torch_logreg.model.dataset import TargetSettings, prepare
 from torch_logreg.model.module import Classifier, GeneralizedLinearModel
 
 
@@ -36,6 +39,10 @@ class LogisticRegression(Classifier):
         if options.get("degree", 1) != 1 or options.get("positive") is not None:
             raise InputError("degree and positive change the model. Use torch_logreg.fit for them.")
 
+        if self.linear.weight.requires_grad != self.linear.bias.requires_grad:
+            frozen = "bias" if self.linear.weight.requires_grad else "weight"
+            raise InputError(f"The {frozen} is frozen, and fit sets both weight and bias.")
+
         X, y, options = self._as_terms(X, y, options)
         if options.get("trials") is None:
             options.setdefault("classes", range(self.num_classes))
@@ -53,7 +60,9 @@ class LogisticRegression(Classifier):
         """The analytic Hessian of `loss + penalty`, ordered as `parameters_to_vector` is."""
         X, y, data = self._as_terms(X, y, {"sample_weight": sample_weight})
         with fitting():
-            return head_hessian(self, prepare(X, y, classes=range(self.num_classes), **data))
+            return head_hessian(
+                self, prepare(X, y, TargetSettings(classes=range(self.num_classes)), **data)
+            )
 
     def _as_terms(self, X: Any, y: Any, options: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
         if isinstance(X, Tensor) and X.ndim > 2:
@@ -63,6 +72,10 @@ class LogisticRegression(Classifier):
             raise InputError(
                 f"X has shape {(*shape,)}; this head takes {self.in_features} columns."
             )
+        if isinstance(y, Tensor | np.ndarray) and (ignored := as_ignored(y)) is not None:
+            weight = options.get("sample_weight")
+            weight = 1 if weight is None else as_tensor(weight, "sample_weight").cpu().reshape(-1)
+            options = options | {"sample_weight": ~ignored * weight}
         if self.polynomial is not None:
             X = self.polynomial(torch.as_tensor(X, device=self.linear.weight.device))
         return X, y, options
@@ -70,7 +83,7 @@ class LogisticRegression(Classifier):
 
 def module_of(fitted: Predictor) -> GeneralizedLinearModel:
     # Beside categories, polynomial terms are part of the table's encoding, not of the module.
-    own = fitted.features.polynomial if fitted.features.takes_arrays else None
+    own = fitted.design.polynomial
     outcome, polynomial = fitted.outcome, deepcopy(own)
     width = fitted.coef.shape[1] if polynomial is None else polynomial.in_features
     # Made on the meta device, so that initialising it draws nothing from torch's random numbers.
@@ -93,18 +106,20 @@ def module_of(fitted: Predictor) -> GeneralizedLinearModel:
 @torch.no_grad()
 def _adopt(module: GeneralizedLinearModel, fitted: Predictor) -> None:
     coef, intercept = fitted.coef, fitted.intercept
-    l1, l2 = fitted.strengths
+    l1, l2 = map(fitted.design.widened, fitted.strengths)
     if len(coef) == 2:  # two classes have one logit, however they were fitted
         if fitted.outcome.one_vs_rest:
             coef, intercept, l1, l2 = coef[1:], intercept[1:], l1[-1:], l2[-1:]
         else:
             coef, intercept, l2 = coef.diff(dim=0), intercept.diff(), l2 / 2
-    module.linear.weight.copy_(coef)
-    module.linear.bias.copy_(intercept)
-    module.l1.copy_(l1)
-    module.l2.copy_(l2)
+    pairs = [(module.linear.weight, coef), (module.linear.bias, intercept)]
+    pairs += [(module.l1, l1), (module.l2, l2)]
     if isinstance(module, Classifier):
-        module.class_weight[:] = 1.0 if fitted.class_weights is None else fitted.class_weights
+        weights = coef.new_ones(()) if fitted.class_weights is None else fitted.class_weights
+        pairs.append((module.class_weight, weights))
+        module.threshold.fill_(fitted.threshold)
+    for own, value in pairs:
+        own.copy_(value.to(own.dtype))  # first the type, as its device may have no float64
 
 
 def _as_rows(X: Tensor, y: Any, options: dict[str, Any]) -> tuple[Tensor, Tensor, dict[str, Any]]:

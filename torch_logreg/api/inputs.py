@@ -1,42 +1,41 @@
 """From the arguments that describe the data, as arrays or as a table, to a dataset."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field, fields, replace
-from inspect import signature
+from dataclasses import dataclass, field, replace
 from os import PathLike
 from typing import Any
 
-import numpy as np
 import torch
 
 from torch_logreg.analysis.folds import Selection, subset
+from torch_logreg.api.table_input import as_tables, is_table
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.ranks import ALONE, Ranks
 from torch_logreg.data.polynomial import Pieces, Polynomial, refuse_too_many_terms
+from torch_logreg.data.rows import Rows
 from torch_logreg.data.scaling import find_non_finite
-from torch_logreg.model.dataset import Dataset, prepare
-from torch_logreg.model.sources import ROW_COLUMNS, Batches, Source, source_of
+from torch_logreg.data.sources import ROW_COLUMNS, Source, source_of
+from torch_logreg.data.sparse import SparseMatrix
+from torch_logreg.model.dataset import Dataset, TargetSettings, resolve_family
+from torch_logreg.model.references import without_separating_references
 from torch_logreg.model.survey import dataset_of
-from torch_logreg.tables.features import Features
-from torch_logreg.tables.files import Tables
-from torch_logreg.tables.schema import ROLES, Conventions
+from torch_logreg.tables.reading import Conventions
+from torch_logreg.terms.design import Design
+from torch_logreg.terms.number import Powers
 
-_TABLE_OPTIONS = (
-    "features",
-    "drop",
-    "categorical",
-    "reference",
-    "missing",
-    "decimal",
-    "date_order",
-)
-_KNOWN = {*signature(prepare).parameters, *_TABLE_OPTIONS, *ROW_COLUMNS} - {"columns"}
+_TARGET_OPTIONS = "family", "class_weight", "positive", "classes"
+_MATRIX_OPTIONS = "feature_names", "device", "backend"
+_COLUMN_OPTIONS = "features", "drop", "categorical", "reference", "missing", "case_sensitive"
+_TABLE_OPTIONS = *_COLUMN_OPTIONS, "decimal", "date_order"
+_KNOWN = {*_TARGET_OPTIONS, *_MATRIX_OPTIONS, *_TABLE_OPTIONS, *ROW_COLUMNS}
+# Up to this width, empty columns cost too little to be worth taking out.
+_NARROW = 2**16
 
 
 @dataclass(frozen=True)
 class Inputs:
     dataset: Dataset
-    features: Features
+    design: Design
     n_rows: int
     left_out: dict[str, int]
     notices: Sequence[str] = ()
@@ -49,58 +48,11 @@ class Inputs:
         return subset(dataset, fitted), subset(dataset, held_out)
 
 
-def is_frame(X: Any) -> bool:
-    """A pandas or polars frame, or a piece of a file."""
-    return any(kind.__name__ in ("DataFrame", "LazyFrame", "Table") for kind in type(X).__mro__)
-
-
-def is_table(X: Any, y: Any = None) -> bool:
-    """Also a file, or batches of frames, which are told from arrays by a target that is a name."""
-    return is_frame(X) or isinstance(X, Tables) or (isinstance(X, Batches) and isinstance(y, str))
-
-
-def is_new_table(X: Any, features: Features) -> bool:
-    """For rows to predict, which come with no target's name to go by."""
-    may_be_frames = isinstance(X, Batches) and features.names is not None
-    return is_table(X) or (may_be_frames and is_frame(next(iter(X.source), None)))
-
-
-def as_table(X: Any) -> Any:
-    from torch_logreg.tables.table import Table, from_frame
-
-    if not is_frame(X):
-        raise InputError(
-            f"With a column's name as y, batches must be frames, not {type(X).__name__}."
-        )
-    return X if isinstance(X, Table) else from_frame(X)
-
-
-def with_columns(X: Any, given: dict[str, Any]) -> tuple[Tables, dict[str, str]]:
-    """Values given beside a frame become columns of it, so that the same rules apply to them."""
-    from torch_logreg.tables.table import with_column
-
-    if is_frame(X):
-        table = as_table(X)
-        named = {role: with_column(table, values, role) for role, values in given.items()}
-        return Tables(lambda: iter([replace(table, columns=dict(table.columns))])), named
-    if unnamed := [role for role, name in given.items() if not isinstance(name, str)]:
-        raise InputError(f"With a table that is read in pieces, {unnamed[0]} must name a column.")
-    if isinstance(X, Tables):
-        return X, given
-
-    def pieces() -> Iterator[Any]:
-        start = 0
-        for table in map(as_table, X.source):
-            yield replace(table, lines=table.lines + start)
-            start += len(table)
-
-    return Tables(pieces, streamed=True), given
-
-
 def read_inputs(
     X: Any,
     y: Any,
     auto_backend: str = "auto",
+    is_unpenalised: bool = False,
     /,
     *,
     degree: int = 1,
@@ -117,27 +69,48 @@ def read_inputs(
         raise InputError(f"X is a {type(X).__name__}. To stream batches, give tl.Batches(loader).")
     if data.get("backend", "auto") == "auto":
         data["backend"] = auto_backend
-    columns = {name: v for name in ROW_COLUMNS if (v := data.pop(name, None)) is not None}
-    if is_table(X, y):
-        return _from_table(X, y, int(degree), ranks, columns, data)
-    for option in _TABLE_OPTIONS:
-        if data.pop(option, None) not in (None, "drop", (), [], {}):
-            raise InputError(f"The option {option} is for tables, and X is an array.")
-    if named := [name for name, values in (columns | {"y": y}).items() if isinstance(values, str)]:
-        raise InputError(f"{named[0]} names a column, and X is an array without any.")
-    return _from_arrays(source_of(X, y, columns, data.get("device")), int(degree), ranks, data)
+    columns = _taken(data, ROW_COLUMNS)
+    target = TargetSettings(**_taken(data, _TARGET_OPTIONS))
+    resolve_family(target.family, ())  # an unknown one is named before any row is blamed
+    if any(ranks.gather(is_table(X, y))):
+        inputs = _from_table(X, y, columns, target, int(degree), ranks, is_unpenalised, data)
+    else:
+        for option, value in _taken(data, _TABLE_OPTIONS).items():
+            if value not in ("auto", "drop", False, (), [], {}):
+                raise InputError(f"The option {option} is for tables, and X is an array.")
+        if named := [name for name, v in (columns | {"y": y}).items() if isinstance(v, str)]:
+            raise InputError(f"{named[0]} names a column, and X is an array without any.")
+        source = source_of(X, y, columns, data.get("device"))
+        inputs = _from_arrays(source, target, int(degree), ranks, data)
+    if inputs.dataset.outcome.as_shares:
+        notice = "The target lies between 0 and 1, so it was read as each row's share of successes."
+        return replace(inputs, notices=[*inputs.notices, notice])
+    return inputs
 
 
-def _from_arrays(source: Source, degree: int, ranks: Ranks, data: dict[str, Any]) -> Inputs:
-    raw = dataset_of(source, ranks, **data | ({"backend": "torch"} if degree > 1 else {}))
+def _taken(data: dict[str, Any], names: Sequence[str]) -> dict[str, Any]:
+    return {name: value for name in names if (value := data.pop(name, None)) is not None}
+
+
+def _from_arrays(
+    source: Source, target: TargetSettings, degree: int, ranks: Ranks, data: dict[str, Any]
+) -> Inputs:
+    raw = dataset_of(source, ranks, target, **data | ({"backend": "torch"} if degree > 1 else {}))
     rows, width = raw.rows, raw.rows.like.shape[1]
     if raw.names is not None and len({*raw.names, "(Intercept)"}) <= width:
         raise InputError("feature_names must be distinct.")
-    n_rows = rows.count + raw.n_weightless
-    left_out = {"zero weight": raw.n_weightless} if raw.n_weightless else {}
-    roles = {role: role for role in ("trials", "exposure") if role in raw.given}
+    n_rows = rows.count + raw.n_left_out
+    left_out = {"zero weight": raw.n_left_out} if raw.n_left_out else {}
+    roles = {role: role for role in ("trials", "exposure", "offset") if role in raw.given}
+    design = Design(width, raw.names, roles=roles)
+    if degree == 1 and (occupied := _occupied_columns(rows)) is not None:
+        design = replace(design, occupied=occupied.cpu())
+        compact = rows.map_matrix(lambda X: X.select(occupied))
+        dataset = replace(raw, rows=compact, names=design.column_names)
+        notice = f"Left at 0, being empty: {width - len(occupied):,} of {width:,} columns."
+        return Inputs(dataset, design, n_rows, left_out, [notice])
     if degree == 1:
-        return Inputs(raw, Features(width, raw.names, roles=roles), n_rows, left_out)
+        return Inputs(raw, design, n_rows, left_out)
 
     if rows.like.sparse:
         raise InputError("Polynomial terms are centred, which would fill a sparse X.")
@@ -155,61 +128,73 @@ def _from_arrays(source: Source, degree: int, ranks: Ranks, data: dict[str, Any]
     polynomial = learn(raw)
     if len(bad := (~(polynomial.centre + polynomial.scale).isfinite()).nonzero()):
         raise find_non_finite(rows, int(bad[0])).explained(raw.names, raw.source_rows)
-    features = Features(width, raw.names, polynomial, roles=roles)
+    design = replace(design, powers=Powers.of(polynomial, design.column_names))
 
     def expand(polynomial: Polynomial) -> Dataset:
         terms = source.expanded(polynomial)
-        return dataset_of(terms, ranks, **data | {"feature_names": features.terms})
+        return dataset_of(terms, ranks, target, **data | {"feature_names": design.term_names})
 
     def relearn(chosen: Selection) -> Dataset:
         return expand(learn(subset(raw, chosen)))
 
-    return Inputs(expand(polynomial), features, n_rows, left_out, relearn=relearn)
+    return Inputs(expand(polynomial), design, n_rows, left_out, relearn=relearn)
+
+
+def _occupied_columns(rows: Rows) -> torch.Tensor | None:
+    """Those with a stored value, where they are the lesser part of a wide matrix."""
+    X, width = rows.like, rows.like.shape[1]
+    if not (rows.resident and isinstance(X, SparseMatrix) and max(_NARROW, X.stored / 8) < width):
+        return None
+    occupied = X.columns.unique().long()
+    return occupied if 0 < len(occupied) <= width / 2 else None
 
 
 def _from_table(
-    X: Any, y: Any, degree: int, ranks: Ranks, columns: dict[str, Any], data: dict[str, Any]
+    X: Any,
+    y: Any,
+    columns: dict[str, Any],
+    target: TargetSettings,
+    degree: int,
+    ranks: Ranks,
+    is_unpenalised: bool,
+    data: dict[str, Any],
 ) -> Inputs:
     from torch_logreg.tables.kinds import Choices
     from torch_logreg.tables.training import read_training_table
 
-    if y is None:
-        raise InputError("y is missing: give the target column's name, or its values.")
     if data.pop("feature_names", None) is not None:
         raise InputError("A frame has its own column names; feature_names is for arrays.")
-    X = as_table(X) if is_frame(X) else X
-    offset = checked_offset(X, columns.pop("offset", None))
-    tables, roles = with_columns(X, {ROLES[name]: v for name, v in columns.items()} | {"y": y})
-    family = data.get("family", "auto")
-    conventions = Conventions(*(data.pop(f.name, None) for f in fields(Conventions)))
+    tables, roles = as_tables(X, y, columns, ranks)
+    if "y" not in roles:
+        raise InputError("y is missing: give the target column's name, or its values.")
+    conventions = Conventions(**_taken(data, ("decimal", "date_order")))
+    classify = isinstance(resolve_family(target.family, roles), str)
+    asked = _taken(data, _COLUMN_OPTIONS)
     choices = Choices(
-        roles.pop("y"),
-        roles,
-        classify=family in ("auto", "binomial", "multinomial", "ovr") and "trials" not in roles,
-        degree=degree,
-        conventions=conventions,
-        **{name: v for name in _TABLE_OPTIONS if (v := data.pop(name, None)) is not None},
+        roles.pop("y"), roles, classify, **asked, degree=degree, conventions=conventions
     )
     table = read_training_table(tables, choices, ranks)
+    chosen = table.choices.reference
+    target = replace(target, baseline=chosen.get(table.choices.target), in_a_table=True)
 
-    def encode(features: Features) -> Dataset:
-        return dataset_of(
-            table.encode(features, offset), ranks, feature_names=features.terms, **data
-        )
+    def encode(design: Design) -> Dataset:
+        source = table.encode(design)
+        dataset = dataset_of(source, ranks, target, feature_names=design.term_names, **data)
+        if not dataset.rows.resident:
+            return dataset
+        positions = torch.from_numpy(next(iter(table.pieces)).rows)
+        return replace(dataset, source_rows=positions, n_left_out=table.n_rows - table.n_used)
 
-    features = table.learn()
-    relearn = (lambda chosen: encode(table.learn(chosen))) if table.learns_from_rows else None
+    dataset = encode(design := table.learn())
+    # Without a penalty, the choice of reference changes nothing but how the result reads.
+    if is_unpenalised and (moved := without_separating_references(dataset, design, chosen)):
+        table = table.with_references(moved)
+        dataset = encode(design := table.learn())
+    if "offset" in dataset.given:
+        design = replace(design, roles=design.roles | {"offset": "offset"})
+
+    def relearn(rows: Selection) -> Dataset:
+        return encode(table.learn(rows.portions))
+
     about = table.n_rows, table.left_out, table.notices, conventions
-    return Inputs(encode(features), features, *about, relearn)
-
-
-def checked_offset(X: Any, offset: Any) -> np.ndarray | None:
-    """An offset that is given beside a table. A frame has been through `as_table` already."""
-    if offset is None:
-        return None
-    if not is_frame(X) or isinstance(offset, str):
-        raise InputError("An offset is an array beside a whole frame. For a column, use exposure.")
-    offset = np.asarray(offset)
-    if len(offset) != len(X):
-        raise InputError(f"X has {len(X):,} rows but offset has {len(offset):,}.")
-    return offset
+    return Inputs(dataset, design, *about, relearn if table.learns_from_rows else None)

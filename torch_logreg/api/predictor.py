@@ -1,6 +1,6 @@
 """A fitted model that predicts from arrays and from raw tables."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from os import PathLike
@@ -12,45 +12,79 @@ from torch import Tensor
 
 from torch_logreg.analysis.metrics import quality
 from torch_logreg.analysis.predictions import Predictions
-from torch_logreg.api.inputs import is_new_table, with_columns
-from torch_logreg.api.new_rows import array_terms, labelled_rows
-from torch_logreg.core.errors import InputError
+from torch_logreg.api.new_rows import array_terms, is_new_table, labelled_rows
+from torch_logreg.api.table_input import as_tables
+from torch_logreg.core.errors import InputError, warn
 from torch_logreg.core.runtime import fitting
-from torch_logreg.data.convert import as_column, as_matrix
+from torch_logreg.data.convert import as_column, as_matrix, require_aligned
 from torch_logreg.data.matrix import Matrix
 from torch_logreg.model.dataset import Outcome
 from torch_logreg.model.module import GeneralizedLinearModel
-from torch_logreg.tables.features import Features
-from torch_logreg.tables.schema import Conventions
+from torch_logreg.tables.reading import Conventions
+from torch_logreg.terms.design import Design
 
 if TYPE_CHECKING:
     import polars as pl
 
+_AVERAGED = "have a missing value or an unseen level, which counts at its training average"
+
 
 @dataclass(frozen=True)
 class Scored:
-    X: Matrix  # the terms
+    X: Matrix  # the terms, for `Design.scoring_slopes`
     logits: Tensor  # NaN in a row that could not be scored
-    notes: np.ndarray  # why not, or None
+    notes: np.ndarray | None = None  # for a table: what was amiss in each row, or None
     table: Any = None  # the piece that they came from, unless that was an array
+
+
+class NoteCounter:
+    """Counts the rows with a note, as pieces go by."""
+
+    def __init__(self) -> None:
+        self._rows = 0
+        self._noted: dict[str, tuple[int, str]] = {}  # by what befell them: how many, and the first
+
+    def watch(self, pieces: Iterable[Scored]) -> Iterator[Scored]:
+        for piece in pieces:
+            self._rows += len(piece.logits)
+            if piece.notes is not None:
+                unscored = piece.logits[:, 0].isnan().cpu().numpy()
+                for fate, rows in ("could not be scored", unscored), (_AVERAGED, ~unscored):
+                    if len(notes := piece.notes[rows & (piece.notes != None)]):  # noqa: E711
+                        count, first = self._noted.get(fate, (0, notes[0]))
+                        self._noted[fate] = count + len(notes), first
+            yield piece
+
+    def messages(self) -> list[str]:
+        return [
+            f"{count:,} of {self._rows:,} rows {fate}. The first: {first}."
+            for fate, (count, first) in self._noted.items()
+        ]
 
 
 @dataclass(eq=False, repr=False)
 class Predictor:
     """Coefficients, and all that is needed to apply them to new rows.
 
-    A table's columns are matched by name. A row with a gap or an unseen level gets NaN or None.
+    A table's columns are matched by name. A missing value or an unseen level counts at its
+    column's training average, with a warning. Under `strict`, its row gets NaN or None instead.
     """
 
-    coef: Tensor  # (k, d), float64, in the data's own units
+    slopes: Tensor  # (k, terms), float64, in the data's own units; see `coef`
     intercept: Tensor  # (k,)
     outcome: Outcome
-    features: Features
+    design: Design
     dtype: torch.dtype  # of the module
     term_means: Tensor
-    strengths: tuple[Tensor, Tensor]  # of L1 and L2 on each coefficient, in the data's units
+    strengths: tuple[Tensor, Tensor]  # of L1 and L2 on each slope, in the data's units
     threshold: float = 0.5
     class_weights: Tensor | None = None
+    null_logits: Tensor | None = None  # the training rows' best prediction without features
+
+    @cached_property
+    def coef(self) -> Tensor:
+        """(k, d): the slopes, with zeros for any empty columns that the fit did without."""
+        return self.design.widened(self.slopes)
 
     @property
     def classes(self) -> list[Any] | None:
@@ -64,7 +98,10 @@ class Predictor:
     @property
     def terms(self) -> list[str]:
         """The names of the columns of `coef`."""
-        return self.features.terms
+        design = self.design
+        if design.occupied is None:
+            return design.term_names
+        return [*map(design.column_name, range(design.width))]
 
     @cached_property
     def model(self) -> GeneralizedLinearModel:
@@ -73,39 +110,57 @@ class Predictor:
 
         return module_of(self)
 
-    def logits(self, X: Any, offset: Any = None, exposure: Any = None) -> Tensor:
+    def logits(
+        self, X: Any, offset: Any = None, exposure: Any = None, *, strict: bool = False
+    ) -> Tensor:
         """(n, k), in float64."""
-        return torch.cat([piece.logits for piece in self.score_pieces(X, offset, exposure)])
+        pieces = _with_warnings(self.score_pieces(X, offset, exposure, strict=strict), strict)
+        return torch.cat([piece.logits for piece in pieces])
 
-    def predict_proba(self, X: Any, offset: Any = None) -> Tensor:
+    def predict_proba(self, X: Any, offset: Any = None, *, strict: bool = False) -> Tensor:
         """(n, K) probabilities, in the order of `classes`."""
         if self.family in ("poisson", "gaussian"):
             raise InputError(f"A {self.family} model has no probabilities. Use predict.")
-        predicted = self.outcome.predict(self.logits(X, offset))
+        predicted = self.outcome.predict(self.logits(X, offset, strict=strict))
         return torch.cat([1 - predicted, predicted], 1) if self.classes is None else predicted
 
-    def predict(self, X: Any, offset: Any = None, exposure: Any = None) -> np.ndarray:
+    def predict(
+        self, X: Any, offset: Any = None, exposure: Any = None, *, strict: bool = False
+    ) -> np.ndarray:
         """Each row's class label or, where there are no classes, its mean."""
-        predicted = self.outcome.predict(self.logits(X, offset, exposure)).cpu()
+        predicted = self.outcome.predict(self.logits(X, offset, exposure, strict=strict)).cpu()
         if self.classes is None:
             return predicted[:, 0].numpy()
         unscored = predicted[:, 0].isnan().numpy()
-        plain = len(set(map(type, self.classes))) == 1 and not unscored.any()
-        labels = np.array(self.classes, None if plain else object)[self.decide(predicted).numpy()]
-        if not plain:
+        labels = np.array(self.classes)
+        # NumPy would turn a mixture into text, and very large whole numbers into floats.
+        if unscored.any() or [*map(type, labels.tolist())] != [*map(type, self.classes)]:
+            labels = np.array(self.classes, object)
+        labels = labels[self.decide(predicted).numpy()]
+        if unscored.any():
             labels[unscored] = None
         return labels
 
     def predict_table(
-        self, X: Any, keep: Sequence[str] = (), explain: bool = False, **conventions: str | None
+        self,
+        X: Any,
+        keep: Sequence[str] = (),
+        explain: bool = False,
+        *,
+        strict: bool = False,
+        decimal: str | None = None,
+        date_order: str | None = None,
     ) -> "pl.DataFrame":
         """What `torch-logreg predict` writes, as a polars frame."""
         import polars as pl
 
         from torch_logreg.api.prediction_table import prediction_table
 
-        pieces = self.score_pieces(X, conventions=Conventions(**conventions))
-        tables = (prediction_table(self, piece, keep, explain) for piece in pieces)
+        pieces = self.score_pieces(X, conventions=Conventions(decimal, date_order), strict=strict)
+        with fitting():
+            tables = [
+                prediction_table(self, p, keep, explain) for p in _with_warnings(pieces, strict)
+            ]
         return pl.concat(tables, how="vertical_relaxed")
 
     def evaluate(
@@ -113,20 +168,23 @@ class Predictor:
         X: Any,
         y: Any = None,
         *,
+        strict: bool = False,
         decimal: str | None = None,
         date_order: str | None = None,
         **columns: Any,
     ) -> dict[str, Any]:
         """The metrics on these rows. `columns` takes `sample_weight` and the like."""
-        conventions, device = Conventions(decimal, date_order), self.coef.device
+        conventions, device = Conventions(decimal, date_order), self.slopes.device
         with fitting():
-            rows, skipped = labelled_rows(
-                self.features, self.outcome, X, y, device, conventions, **columns
+            design = self._design_for(X)
+            rows, counts = labelled_rows(
+                design, self.outcome, X, y, device, conventions, strict=strict, **columns
             )
-            predictions = Predictions.of(rows, self.coef, self.intercept)
-            return quality(predictions, self.threshold, "the rows given", None) | {
-                "n_skipped": skipped
-            }
+            predictions = Predictions.of(rows, self.slopes, self.intercept)
+            found = quality(predictions, self.null_logits, self.threshold, "the rows given", None)
+        if counts["n_averaged"]:
+            warn(f"{counts['n_averaged']:,} of {found['n_rows']:,} rows {_AVERAGED}.")
+        return found | counts
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, or model.safetensors in a folder, for `load` to open."""
@@ -145,42 +203,55 @@ class Predictor:
         X: Any,
         offset: Any = None,
         exposure: Any = None,
-        conventions: Conventions | None = None,
+        conventions: Conventions = Conventions(),  # noqa: B008 (it is frozen)
+        strict: bool = False,
     ) -> Iterator[Scored]:
         """All the rows in order: in one piece, or in as many as a file or a stream comes in."""
         found, source = False, "X"
-        if is_new_table(X, self.features):
+        if is_new_table(X, self.design):
             from torch_logreg.tables.scoring import encode_new_rows
 
-            for table in with_columns(X, {})[0].pieces():
+            require_aligned({"X": X, "offset": offset, "exposure": exposure})
+            design, (tables, named) = self._design_for(X), as_tables(X, None, {})
+            for table in tables.pieces():
                 source = table.source
                 if len(table):
-                    found, told = True, conventions or Conventions()
-                    rows = encode_new_rows(table, self.features, told, exposure is None)
-                    own = rows.exposure if exposure is None else exposure
-                    terms, z = self._logits(rows.X, offset, own)
-                    rows.notes[(~z.isfinite()).any(1).cpu().numpy()] = "a value is too large"
-                    z[torch.from_numpy(~rows.usable)] = torch.nan
+                    found, own = True, named.get("exposure", design.roles.get("exposure"))
+                    own = own if exposure is None else None
+                    rows = encode_new_rows(table, design, conventions, strict, own)
+                    terms, z = self._logits(
+                        rows.X,
+                        table.offset if offset is None else offset,
+                        rows.exposure if exposure is None else exposure,
+                    )
+                    too_large = (~z.isfinite()).any(1).cpu().numpy()
+                    rows.notes[too_large] = "a value is too large"
+                    z[torch.from_numpy(~rows.usable | too_large)] = torch.nan
                     yield Scored(terms, z, rows.notes, table)
         else:
             start = 0
-            for chunk in array_terms(self.features, X, offset=offset, exposure=exposure).chunks():
+            for chunk in array_terms(self.design, X, offset=offset, exposure=exposure).chunks():
                 terms, z = self._logits(chunk.X, *map(chunk.columns.get, ("offset", "exposure")))
                 if len(broken := (~z.isfinite()).nonzero()):
                     row = start + int(broken[0, 0])
                     raise InputError(f"Row {row} of X holds a value that is not finite.")
                 found, start = True, start + len(z)
-                yield Scored(terms, z, np.full(len(z), None))
+                yield Scored(terms, z)
         if not found:
             raise InputError(f"{source} has no rows.")
 
+    def _design_for(self, X: Any) -> Design:
+        """A model of arrays learns its columns' averages when it first meets a table."""
+        needs_averages = self.design.table_columns is None and is_new_table(X, self.design)
+        return self.design.with_averages(self.term_means) if needs_averages else self.design
+
     def _logits(self, X: Any, offset: Any, exposure: Any) -> tuple[Matrix, Tensor]:
-        where, outputs = self.coef.device, len(self.coef)
+        where, outputs = self.slopes.device, len(self.slopes)
         with fitting():
-            terms = as_matrix(X, where, "torch")
+            terms, slopes = as_matrix(X, where, "torch"), self.design.scoring_slopes(self.slopes)
             size = terms.block_rows(outputs)
             blocks = (terms.take(slice(at, at + size)) for at in range(0, len(terms), size))
-            z = torch.cat([b.in_float64().product(self.coef) for b in blocks]) + self.intercept
+            z = torch.cat([b.in_float64().product(slopes) for b in blocks]) + self.intercept
             if offset is not None:
                 z += as_column(offset, "offset", len(z), where, outputs)
             if exposure is not None:
@@ -188,4 +259,16 @@ class Predictor:
             return terms, z
 
     def __repr__(self) -> str:
-        return f"Predictor(family={self.family!r}, coef={(*self.coef.shape,)})"
+        return f"Predictor(family={self.family!r}, coef={self._shape})"
+
+    @property
+    def _shape(self) -> tuple[int, int]:
+        is_whole = self.design.occupied is None
+        return len(self.slopes), self.slopes.shape[1] if is_whole else self.design.width
+
+
+def _with_warnings(pieces: Iterable[Scored], strict: bool) -> Iterator[Scored]:
+    counter = NoteCounter()
+    yield from counter.watch(pieces)
+    for message in () if strict else counter.messages():
+        warn(message)

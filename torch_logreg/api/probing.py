@@ -12,7 +12,7 @@ from torch_logreg.api.head import LogisticRegression
 from torch_logreg.api.result import FitResult
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.runtime import resolve_device
-from torch_logreg.model.extraction import OUTPUT, Pool, extract, mean_pool
+from torch_logreg.model.extraction import OUTPUT, Pool, extract
 from torch_logreg.runs.text import printable, table
 
 
@@ -54,7 +54,7 @@ def probe(
     valid_loader: Iterable[Any] | None = None,
     layers: str | Sequence[str] | None = None,
     *,
-    pool: Pool = mean_pool,
+    pool: Pool | None = None,
     device: str | torch.device | None = None,
     **options: Any,
 ) -> ProbeResult:
@@ -64,7 +64,8 @@ def probe(
         train_loader: Yields (inputs, labels). Inputs are a tensor, or a tuple or dict of them.
         valid_loader: The rows that choose alpha and are scored. Without it, five folds do.
         layers: Names from `backbone.named_modules()`. By default, the backbone's output.
-        pool: From a layer's output to (batch, width). By default, the mean over tokens or places.
+        pool: From a layer's output to (batch, width). By default, the mean over an image's
+            places, or over the tokens that the attention mask keeps.
         device: Where features are kept and fitted. By default, where the backbone puts them.
         **options: For `fit_cv`, such as `alphas`.
     """
@@ -91,6 +92,8 @@ def probe(
 
     def fit_layer(name: str) -> FitResult:
         valid = (held_out.pop(name), y_valid) if held_out else None
-        return fit_cv(features.pop(name), y, valid=valid, **options)
+        result = fit_cv(X := features.pop(name), y, valid=valid, **options)
+        result.model.to(X.device)  # which is not where it was fitted, if that has no float64
+        return result
 
     return ProbeResult({name: fit_layer(name) for name in names})

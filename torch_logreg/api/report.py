@@ -27,10 +27,10 @@ _BY_TERM = {
 
 
 def report_of(result: FitResult, robust: bool | None, wanted: bool | None) -> Report:
-    outcome, options, described = result.outcome, result.options, result.features.describe()
-    terms = [INTERCEPT, *result.features.terms]
+    outcome, options, described = result.outcome, result.options, result.design.describe()
+    terms = [INTERCEPT, *result.design.term_names]
     classes = [str(label) for label in outcome.classes or [described["target"]]]
-    outputs = dict(enumerate(classes)) if len(result.coef) > 1 else {0: classes[-1]}
+    outputs = dict(enumerate(classes)) if len(result.slopes) > 1 else {0: classes[-1]}
     compared = {k: name for k, name in outputs.items() if k != result.baseline}
 
     def by_term(values: Tensor, outputs: dict[int, str] = compared) -> dict[str, Any] | None:
@@ -40,8 +40,8 @@ def report_of(result: FitResult, robust: bool | None, wanted: bool | None) -> Re
             name: dict(zip(terms, map(_finite, values[k].tolist()))) for k, name in outputs.items()
         }
 
-    estimates = torch.cat([result.intercept[:, None], result.coef], 1).cpu()
-    estimates[:, [j + 1 for j in result.redundant]] = math.nan
+    estimates = torch.cat([result.intercept[:, None], result.slopes], 1).cpu()
+    estimates[:, [j + 1 for j in result.redundant_slopes]] = math.nan
     # The ratio of a symmetric softmax coefficient would compare its class with no other.
     has_ratios = outcome.name != "multinomial" or result.baseline is not None
     ratio_name = outcome.family.ratio_name if has_ratios else None
@@ -51,7 +51,7 @@ def report_of(result: FitResult, robust: bool | None, wanted: bool | None) -> Re
     reason = result.why_no_errors(robust)
     if reason is None and not (result.inference_is_routine if wanted is None else wanted):
         reason = _TOO_LARGE if wanted is None else "they were not asked for."
-    found = None if reason else result.inference(robust)
+    found = None if reason else result.inference_on_slopes(robust)
     report = {
         "family": outcome.name,
         "method": "firth" if options.firth else "penalized" if result.alpha else "mle",
@@ -60,17 +60,17 @@ def report_of(result: FitResult, robust: bool | None, wanted: bool | None) -> Re
         "left_out": result.left_out,
         "n_used": result.n_used,
         "classes": outcome.labels and [str(label) for label in outcome.labels],
-        "positive_class": classes[-1] if outcome.classes and len(result.coef) == 1 else None,
+        "positive_class": classes[-1] if outcome.classes and len(result.slopes) == 1 else None,
         "baseline_class": None if result.baseline is None else classes[result.baseline],
         "parameterization": _parameterization(result),
         "separation": result.separation,
-        "separated_terms": [terms[j + 1] for j in result.separated],
-        "redundant_terms": [terms[j + 1] for j in result.redundant],
+        "separated_terms": [terms[j + 1] for j in result.separated_slopes],
+        "redundant_terms": [terms[j + 1] for j in result.redundant_slopes],
         "fallback": result.fallback,
         "alpha": result.alpha,
         "penalty": penalty if penalised else None,
         "solver": options.solver,
-        "device": str(result.coef.device),
+        "device": str(result.slopes.device),
         "path": result.path,
         "converged": result.converged,
         "status": result.status,

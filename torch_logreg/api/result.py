@@ -1,6 +1,6 @@
 """What a fit returns."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
@@ -44,8 +44,8 @@ class FitResult(Predictor):
     passes: float
     path: str  # which kernels ran: "torch", "numba" or "triton"
     history: list[Record]
-    redundant: list[int]  # columns, as is the next
-    separated: list[int]
+    redundant_slopes: list[int]  # positions in `slopes`, as is the next
+    separated_slopes: list[int]
     baseline: int | None  # the class whose coefficients are held at zero
     notices: list[str]
     robust: bool
@@ -68,6 +68,21 @@ class FitResult(Predictor):
                 found = [diagnose(p.problem, stopping).separation for p in self._estimate.parts]
             self._separation = _worst(found)
         return self._separation
+
+    @property
+    def redundant(self) -> list[int]:
+        """Columns of `coef` that an unpenalised fit left at zero."""
+        return self._columns(self.redundant_slopes, with_the_empty=not self.options.alpha)
+
+    @property
+    def separated(self) -> list[int]:
+        """Columns of `coef` that are behind a separation."""
+        return self._columns(self.separated_slopes, with_the_empty=False)
+
+    def _columns(self, slopes: list[int], with_the_empty: bool) -> list[int]:
+        mask = torch.zeros(self.slopes.shape[1], dtype=torch.bool, device="cpu")
+        mask[slopes] = True
+        return self.design.widened(mask, with_the_empty).nonzero()[:, 0].tolist()
 
     @property
     def fallback(self) -> bool:
@@ -94,6 +109,18 @@ class FitResult(Predictor):
 
     def inference(self, robust: bool | None = None, level: float = 0.95) -> Inference:
         """Standard errors, tests, limits, marginal effects and measures of fit."""
+        found = self.inference_on_slopes(robust, level)
+        if self.design.occupied is None:
+            return found
+        wide = {
+            name: torch.column_stack([values[:, 0], self.design.widened(values[:, 1:], torch.nan)])
+            for name, values in vars(found).items()
+            if isinstance(values, Tensor)
+        }
+        return replace(found, **wide)  # type: ignore[arg-type]
+
+    def inference_on_slopes(self, robust: bool | None = None, level: float = 0.95) -> Inference:
+        """The same, without any empty columns that the fit did without."""
         key = self.robust if robust is None else robust, level
         if key not in self._inferences:
             estimate, profiled = self._estimate, self.options.firth and not key[0]
@@ -103,7 +130,7 @@ class FitResult(Predictor):
                 if self._findings is None:
                     assert estimate is not None
                     self._findings = Findings.of(estimate)
-                estimates = torch.cat([self.intercept[:, None], self.coef], 1).cpu()
+                estimates = torch.cat([self.intercept[:, None], self.slopes], 1).cpu()
                 firth = estimate.parts[0] if estimate and profiled else None
                 self._inferences[key] = infer(estimates, self._findings, *key, firth)
         return self._inferences[key]
@@ -118,14 +145,15 @@ class FitResult(Predictor):
     def release_rows(self) -> None:
         """Let go of the training rows, after taking from them what a summary would."""
         if self.inference_is_routine and self.why_no_errors() is None:
-            self.inference()
+            self.inference_on_slopes()
         self._estimate = None
 
     def to_dict(self, robust: bool | None = None, inference: bool | None = None) -> dict[str, Any]:
         """The summary as plain data, as in summary.json."""
         from torch_logreg.api.report import report_of
 
-        return report_of(self, robust, inference)
+        with fitting():
+            return report_of(self, robust, inference)
 
     def summary(self, robust: bool | None = None, inference: bool | None = None) -> str:
         """What was modelled, the coefficients with their errors, and the measures of fit.
@@ -138,7 +166,7 @@ class FitResult(Predictor):
 
     def __repr__(self) -> str:
         return (
-            f"FitResult(family={self.family!r}, coef={(*self.coef.shape,)}, "
+            f"FitResult(family={self.family!r}, coef={self._shape}, "
             f"alpha={self.alpha:.4g}, converged={self.converged}, gap={self.gap:.1e})"
         )
 
@@ -147,7 +175,7 @@ class FitResult(Predictor):
 
 
 def result_of(
-    estimate: Estimate, inputs: Inputs, options: Options, robust: bool = False
+    estimate: Estimate, inputs: Inputs, options: Options, null_logits: Tensor, robust: bool = False
 ) -> FitResult:
     parts, dataset, outcome = estimate.parts, inputs.dataset, inputs.dataset.outcome
     solutions = [part.solution for part in parts]
@@ -160,8 +188,12 @@ def result_of(
     )
 
     notices = list(inputs.notices)
-    if redundant:
-        names = listed([dataset.name(j) for j in redundant])
+    residue = _columns([part.problem.columns.residue for part in parts[:1]], torch.any)
+    if residue:
+        names = listed([dataset.name(j) for j in residue])
+        notices.append(f"Only rounding residue beside the other columns; left at 0: {names}.")
+    if named := [j for j in redundant if j not in residue]:
+        names = listed([dataset.name(j) for j in named])
         notices.append(f"Redundant, being constant or made of earlier columns; left at 0: {names}.")
     if estimate.absent and outcome.classes:
         names = listed([outcome.classes[k] for k in estimate.absent])
@@ -173,7 +205,7 @@ def result_of(
         estimate.coef,
         estimate.intercept,
         outcome,
-        inputs.features,
+        inputs.design,
         torch.promote_types(dataset.dtype, torch.float32),
         options=options,
         alpha=max((part.alpha for part in parts), default=options.alpha or 0.0),
@@ -190,8 +222,11 @@ def result_of(
         passes=parts[-1].objective.passes if parts else 0.0,
         path=parts[0].objective.sums.path if parts else "torch",
         history=[record for solution in solutions for record in solution.history],
-        redundant=redundant,
-        separated=_columns([diagnosis.responsible[:-1] for diagnosis in diagnoses], torch.any),
+        null_logits=null_logits,
+        redundant_slopes=redundant,
+        separated_slopes=_columns(
+            [diagnosis.responsible[:-1] for diagnosis in diagnoses], torch.any
+        ),
         baseline=estimate.outputs[0][0]
         if softmax and parts and parts[0].against_baseline
         else None,

@@ -59,7 +59,9 @@ def require_same_settings(inputs: Inputs, options: Options, plan: Plan) -> None:
     if (ranks := inputs.dataset.rows.ranks).joined:
         judging = "scoring", "rule", "threshold", "robust", "inference"
         own = _settings(inputs, options, plan) | {name: getattr(plan, name) for name in judging}
-        first, *others = ranks.gather(own | {"stream": None, "terms": len(inputs.features.terms)})
+        first, *others = ranks.gather(
+            own | {"stream": None, "terms": len(inputs.design.term_names)}
+        )
         if differing := [name for name in first if any(o[name] != first[name] for o in others)]:
             raise InputError(f"The ranks were given different settings: {listed(differing)}.")
 
@@ -81,7 +83,7 @@ def _read(file: Path, resume: bool, about: dict[str, Any]) -> State:
 def _fingerprint(inputs: Inputs, plan: Plan) -> list[int]:
     digest = sum(inputs.dataset.rows.ranks.gather(_own_digest(inputs.dataset)), Digest())
     order_matters = plan.holds_out and plan.valid is None
-    names = text_hash(repr((inputs.features.terms, inputs.dataset.outcome.classes)))
+    names = text_hash(repr((inputs.design.term_names, inputs.dataset.outcome.classes)))
     return [digest.rows, digest.content, digest.order * order_matters, names]
 
 
@@ -108,7 +110,7 @@ def _settings(inputs: Inputs, options: Options, plan: Plan) -> dict[str, Any]:
     }
 
     def plain(value: Any) -> Any:
-        if isinstance(value, torch.nn.Module) or hasattr(value, "coef"):
+        if isinstance(value, torch.nn.Module) or hasattr(value, "slopes"):
             return type(value).__name__
         return value.tolist() if isinstance(value, torch.Tensor | np.ndarray) else repr(value)
 

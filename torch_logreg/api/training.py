@@ -8,22 +8,24 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from torch_logreg.analysis.folds import make_folds
+from torch_logreg.analysis.folds import SharedSelection, make_folds
 from torch_logreg.analysis.metrics import CLASS_SCORES, OTHER_SCORES, quality
 from torch_logreg.analysis.path import alpha_grid
-from torch_logreg.analysis.predictions import Predictions
-from torch_logreg.analysis.validation import Fold, fit_folds, score_curve
-from torch_logreg.api.inputs import Inputs, is_table
+from torch_logreg.analysis.predictions import Predictions, null_logits
+from torch_logreg.analysis.validation import Fold, fit_folds, pooled_predictions, score_curve
+from torch_logreg.api.inputs import Inputs
 from torch_logreg.api.new_rows import labelled_rows
 from torch_logreg.api.plan import Plan
 from torch_logreg.api.result import FitResult, result_of
-from torch_logreg.api.watchers import combined, show_result, validation_watcher
+from torch_logreg.api.table_input import is_table
+from torch_logreg.api.watchers import combined, show_result, validation_watcher, with_every_column
 from torch_logreg.core.errors import ConvergenceWarning, InputError
+from torch_logreg.data.sources import Batches
 from torch_logreg.model.checkpoint import NO_CHECKPOINT, Checkpoint
 from torch_logreg.model.dataset import Dataset
 from torch_logreg.model.estimate import Callback, Estimator
+from torch_logreg.model.methods import narrowed_init
 from torch_logreg.model.options import Options
-from torch_logreg.model.sources import Batches
 from torch_logreg.solvers.driver import Status
 from torch_logreg.tables.files import Arrays
 
@@ -33,6 +35,10 @@ if TYPE_CHECKING:
 DEFAULT_FOLDS = 5
 # From either size, one held-out fifth tells as much as five folds, in a fifth of the time.
 _LARGE_ROWS, _LARGE_WORK = 100_000, 5e8
+_SHARED = (
+    "Each row's count was shared among the folds, as separate rows would be. If a row is one "
+    "subject, name a column of identifiers in --groups."
+)
 
 
 def train(
@@ -47,8 +53,9 @@ def train(
     """`announce` is told of each fit as it starts: what it is, and how many of all are done."""
     dataset, estimator = inputs.dataset, Estimator(inputs.dataset)
     scoring = _checked_scoring(plan, inputs)
-    valid, skipped = _validation_rows(inputs, plan.valid)
-    splits, count, source = _splits(inputs, plan, valid, options.seed)
+    valid, counts = _validation_rows(inputs, plan.valid)
+    splits, count, source, notices = _splits(inputs, plan, valid, options.seed)
+    options = replace(options, init=narrowed_init(options.init, inputs.design))
     alphas: list[Any] = [options.alpha]
     if plan.tune:
         alphas = alpha_grid(
@@ -64,14 +71,16 @@ def train(
     def fit_all(init: Any) -> FitResult:
         announce("Fitting", next(started), total)
         watchers = (
-            callback,
+            with_every_column(callback, inputs.design),
             dashboard and dashboard.log_iteration,
             validation_watcher(dashboard, valid),
         )
         # A dashboard shows the whole way from the start.
         logged = replace(options, check_autograd=True) if dashboard else replace(options, init=init)
         estimate = estimator.fit(logged, combined(watchers), checkpoint.within("final"))
-        return result_of(estimate, inputs, options, plan.robust)
+        return result_of(
+            estimate, inputs, options, null_logits(dataset, estimator.problems), plan.robust
+        )
 
     if plan.tune:
         folds = fit_folds(splits, dataset, options, alphas, watch, checkpoint)
@@ -85,24 +94,24 @@ def train(
         folds = fit_folds(splits, dataset, options, alphas, watch, checkpoint)
 
     if plan.inference and result.why_no_errors() is None:
-        result.inference()
+        result.inference_on_slopes()
     if not plan.tunes_threshold:
         result.threshold = float(plan.threshold)
     if plan.holds_out or plan.no_folds or dashboard:
         if folds:
-            predictions = Predictions.pooled([fold.predictions(at) for fold in folds])
+            predictions = pooled_predictions(folds, at, result.term_means)
         else:
-            predictions = Predictions.of(valid or dataset, result.coef, result.intercept)
+            predictions = Predictions.of(valid or dataset, result.slopes, result.intercept)
         if plan.tunes_threshold:
             result.threshold = predictions.rankings[1].best_threshold(str(plan.threshold))
         chose = ["alpha"] * plan.tune + ["the threshold"] * plan.tunes_threshold
-        result.metrics = quality(predictions, result.threshold, source, plan.holds_out, chose) | {
-            "n_skipped": skipped,
-            "fallback_folds": sum(fold.took_fallback[at] for fold in folds),
-        }
-        result.notices += _notices(result, folds)
+        about = result.threshold, source, plan.holds_out, chose
+        result.metrics = quality(predictions, result.null_logits, *about) | counts
+        result.metrics["fallback_folds"] = sum(fold.took_fallback[at] for fold in folds)
+        if notices:  # a shared row is in several folds
+            result.metrics["n_rows"] = min(predictions.count, dataset.rows.count)
+        result.notices += notices + _notices(result, folds)
         if dashboard:
-            announce("Drawing", total, total)
             show_result(dashboard, result, dataset, predictions, folds)
     if dataset.rows.ranks.joined:  # from here on, one rank may be asked what the others are not
         result.release_rows()
@@ -136,10 +145,10 @@ def _checked_scoring(plan: Plan, inputs: Inputs) -> str:
     return plan.scoring or scores[0]
 
 
-def _validation_rows(inputs: Inputs, valid: Any) -> tuple[Dataset | None, int]:
+def _validation_rows(inputs: Inputs, valid: Any) -> tuple[Dataset | None, dict[str, int]]:
     if valid is None:
-        return None, 0
-    if is_table(valid) or isinstance(valid, Arrays | Batches):
+        return None, {"n_skipped": 0, "n_averaged": 0}
+    if isinstance(valid, Arrays | Batches) or is_table(valid):
         valid = valid, None
     if not (isinstance(valid, tuple | list) and len(valid) in (2, 3)):
         raise InputError(
@@ -148,7 +157,7 @@ def _validation_rows(inputs: Inputs, valid: Any) -> tuple[Dataset | None, int]:
     dataset, columns = inputs.dataset, valid[2] if len(valid) == 3 else {}
     where = dataset.rows.like.device
     return labelled_rows(
-        inputs.features,
+        inputs.design,
         dataset.outcome,
         *valid[:2],
         where,
@@ -160,13 +169,13 @@ def _validation_rows(inputs: Inputs, valid: Any) -> tuple[Dataset | None, int]:
 
 def _splits(
     inputs: Inputs, plan: Plan, valid: Dataset | None, seed: int
-) -> tuple[Iterable[tuple[Dataset, Dataset]], int, str]:
-    """The extra fits to make, how many they are, and what to call the rows that are scored."""
+) -> tuple[Iterable[tuple[Dataset, Dataset]], int, str, list[str]]:
+    """The extra fits to make, their number, what to call the scored rows, and any notice."""
     dataset = inputs.dataset
     if valid is not None:
-        return [(dataset, valid)] * plan.tune, int(plan.tune), "the validation rows"
+        return [(dataset, valid)] * plan.tune, int(plan.tune), "the validation rows", []
     if not plan.holds_out:
-        return [], 0, "the training rows"
+        return [], 0, "the training rows", []
     automatic = isinstance(plan.folds, str) and plan.folds == "auto"
     folds = make_folds(
         dataset,
@@ -178,7 +187,8 @@ def _splits(
     if automatic and (dataset.rows.count >= _LARGE_ROWS or work >= _LARGE_WORK):
         folds, source = folds[:1], "one held-out fifth of the rows"
     source += " by groups" * ("groups" in dataset.given)
-    return (inputs.split(*fold) for fold in folds), len(folds), source
+    notices = [_SHARED] * isinstance(folds[0][0], SharedSelection)
+    return (inputs.split(*fold) for fold in folds), len(folds), source, notices
 
 
 def _notices(result: FitResult, folds: list[Fold]) -> list[str]:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from torch_logreg.api.result import FitResult
 from torch_logreg.core.ranks import Ranks
 from torch_logreg.model.dataset import Dataset
 from torch_logreg.model.estimate import Callback, Progress
+from torch_logreg.terms.design import Design
 
 if TYPE_CHECKING:
     from torch_logreg.runs.dashboard import Dashboard
@@ -33,6 +35,7 @@ def dashboard_for(destination: Any, ranks: Ranks, resume: bool) -> Iterator["Das
     dashboard = SilentDashboard() if ranks.rank else Dashboard(destination, resume)
     try:
         yield dashboard
+        dashboard.draw()  # last of all, so that a figure can never cost the model
     finally:
         dashboard.close()
 
@@ -47,6 +50,11 @@ def combined(callbacks: Iterable[Any]) -> Callback | None:
     return call_each if chosen else None
 
 
+def with_every_column(callback: Callback | None, design: Design) -> Callback | None:
+    """The user's callback sees slopes for the empty columns too."""
+    return callback and (lambda progress: callback(replace(progress, widen=design.widened)))
+
+
 def validation_watcher(dashboard: "Dashboard | None", held_out: Dataset | None) -> Callback | None:
     """Logs the loss on held-out rows, on the scale of the training loss."""
     if dashboard is None or held_out is None:
@@ -58,7 +66,7 @@ def validation_watcher(dashboard: "Dashboard | None", held_out: Dataset | None) 
         if progress.output is None and len(coef) != held_out.outcome.family.outputs:
             return None  # this fit lacks a class
         block, outputs = rows.block, slice(None) if progress.output is None else [progress.output]
-        z = block.X.in_float64().product(coef) + intercept
+        z = block.X.in_float64().product(held_out.scoring_slopes(coef)) + intercept
         z = z if block.offset is None else z + block.offset[:, outputs]
         y = block.y if progress.output is None else (block.y == progress.output).double()
         least = family.least_loss(y, block.trials)
@@ -92,12 +100,12 @@ def show_result(
 def _boundary(result: FitResult, dataset: Dataset) -> "Boundary | None":
     from torch_logreg.runs.figures import Boundary
 
-    features, block = result.features, dataset.rows.sample(_BOUNDARY_ROWS).block
-    if features.width != 2 or not features.takes_arrays or result.classes is None:
+    design, block = result.design, dataset.rows.sample(_BOUNDARY_ROWS).block
+    if design.width != 2 or not design.is_numeric or result.classes is None:
         return None
     points = block.X.select(torch.arange(2, device=block.y.device)).dense().double()
-    if features.polynomial is not None:
-        points = points.cpu() * features.polynomial.scale.cpu() + features.polynomial.centre.cpu()
+    if design.polynomial is not None:
+        points = points.cpu() * design.polynomial.scale + design.polynomial.centre
     values = points.cpu().numpy()
     margins = 0.05 * np.ptp(values, axis=0) + (np.ptp(values, axis=0) == 0)
     axes = np.linspace(values.min(0) - margins, values.max(0) + margins, _BOUNDARY_GRID).T

@@ -17,7 +17,9 @@ def evaluate(
     data: shared.Data,
     target: Target = None,
     json: shared.Json = False,
+    strict: shared.Strict = False,
     stream: shared.Stream = False,
+    header: shared.Header = None,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
     decimal: shared.Decimal = None,
@@ -25,21 +27,17 @@ def evaluate(
 ) -> None:
     """Report a saved model's quality on DATA."""
     from torch_logreg.api.saved import load
-    from torch_logreg.core.ranks import ALONE
     from torch_logreg.runs.folder import summary_json
     from torch_logreg.runs.quality import render_quality
     from torch_logreg.runs.text import printable
+    from torch_logreg.tables.reading import Reading
 
     model = load(run)
     with ProgressBar():
-        wanted = [target or model.features.target]
-        reading = {
-            "sheet": sheet,
-            "encoding": encoding,
-            "stream": stream,
-            "labels": labels_file(target) or True,
-        }
-        rows = load_new_data(data, model.features, wanted, reading, ALONE)
-        metrics = model.evaluate(rows, target, decimal=decimal, date_order=date_order)
+        reading = Reading([target or model.design.target], sheet, encoding, header)
+        rows = load_new_data(data, model.design, reading, stream, labels_file(target) or True)
+        metrics = model.evaluate(
+            rows, target, strict=strict, decimal=decimal, date_order=date_order
+        )
     metrics["source"] = "standard input" if str(data) == "-" else printable(data.name)
     show(summary_json({"metrics": metrics}).rstrip() if json else render_quality(metrics))

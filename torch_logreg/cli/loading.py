@@ -9,20 +9,25 @@ from typing import TYPE_CHECKING, Any
 from torch_logreg.cli.options import names_in
 from torch_logreg.cli.output import tell
 from torch_logreg.core.errors import InputError, listed
+from torch_logreg.tables.reading import Reading
 
 if TYPE_CHECKING:
     import torch
 
     from torch_logreg.api.inputs import Inputs
     from torch_logreg.core.ranks import Ranks
-    from torch_logreg.tables.features import Features
+    from torch_logreg.terms.design import Design
 
 # Below this many bytes of data, starting a GPU takes longer than the fit.
 _GPU_FROM = 50_000_000
-_PASSED_ON = "family positive trials exposure missing decimal date_order class_weight degree"
+_PASSED_ON = (
+    "family positive trials exposure missing case_sensitive decimal date_order class_weight degree"
+)
 
 
-def load_training_data(given: dict[str, Any], ranks: "Ranks") -> "Inputs":
+def load_training_data(
+    given: dict[str, Any], ranks: "Ranks", is_unpenalised: bool = False
+) -> "Inputs":
     """`given` holds a command's options by name."""
     from torch_logreg.api.inputs import read_inputs
     from torch_logreg.kernels.backend import auto_for
@@ -36,13 +41,15 @@ def load_training_data(given: dict[str, Any], ranks: "Ranks") -> "Inputs":
         raise InputError("Ranks share out the files of a folder. Give one in place of --dataset.")
     labels = labels_file(target)
     wanted = [target, *names_in(given["features"])] if target else []
-    reading = given["sheet"], given["encoding"], given.get("stream", False), ranks, labels or True
-    data = sample_data(sample.value) if sample else read_path(path, wanted, *reading)
+    reading = Reading(wanted, given["sheet"], given["encoding"], given["header"])
+    how = given.get("stream", False), ranks, labels or True
+    data = sample_data(sample.value) if sample else read_path(path, reading, *how)
 
     lists = {name: given[name] for name in ("features", "drop", "categorical")}
     # Only the header can tell a name with a comma in it from two names.
-    in_doubt = target is None or any("," in text for v in lists.values() for text in v or ())
-    known = _header(data, ranks) if in_doubt else []
+    in_doubt = any("," in text for v in lists.values() for text in v or ())
+    first = _first_rows(data, ranks) if in_doubt or target is None or target.isdecimal() else None
+    known = [] if first is None else list(first.columns)
     arguments: dict[str, Any] = {name: names_in(v, known) or None for name, v in lists.items()}
     arguments["reference"] = _references(given["reference"])
     arguments |= {"sample_weight": given["weights"], "groups": given.get("groups")}
@@ -59,32 +66,34 @@ def load_training_data(given: dict[str, Any], ranks: "Ranks") -> "Inputs":
             X, y = pl.DataFrame(data.X, data.names, orient="row"), pl.Series(data.target, data.y)
         else:
             X, y, settings["feature_names"] = data.X, data.y, data.names
+    elif first is not None and not first.has_header:
+        y = _target_by_position(first, target)
     elif target is None:
         raise InputError(f"Say which column to predict with --target: one of {listed(known, 15)}.")
     auto_backend = auto_for(given.get("l1_ratio", 0.0), is_path=given.get("alpha") == "cv")
     settings["device"] = _device(given["device"], path)
-    inputs = read_inputs(X, y, auto_backend, ranks=ranks, **settings)
+    inputs = read_inputs(X, y, auto_backend, is_unpenalised, ranks=ranks, **settings)
     if isinstance(data, Arrays):
-        inputs = replace(inputs, features=replace(inputs.features, target=data.target))
+        inputs = replace(inputs, design=replace(inputs.design, target=data.target))
     return inputs
 
 
 def load_new_data(
-    path: Path, features: "Features", extra: list[str], given: dict[str, Any], ranks: "Ranks"
+    path: Path,
+    design: "Design",
+    reading: Reading,
+    stream: bool,
+    labels: str | bool,
+    ranks: "Ranks | None" = None,
 ) -> Any:
+    """Its header is looked for by the model's columns, as well as by those that `reading` names."""
+    from torch_logreg.core.ranks import ALONE
     from torch_logreg.tables.files import Tables
     from torch_logreg.tables.folders import read_path
 
-    wanted = [*(features.names or ())[:1000], *extra]
-    data = read_path(
-        path,
-        wanted,
-        given.get("sheet"),
-        given["encoding"],
-        given["stream"],
-        ranks,
-        given.get("labels", True),
-    )
+    wanted, width = [*(design.names or ())[:1000], *reading.wanted], design.headerless_width
+    reading = replace(reading, wanted=wanted, trained_on=(width, design.target) if width else None)
+    data = read_path(path, reading, stream, ranks or ALONE, labels)
     if not isinstance(data, Tables):
         return data
     told, read = set(), data.pieces
@@ -103,9 +112,23 @@ def labels_file(target: str | None) -> str | None:
     return target if target and target.endswith(".npy") else None
 
 
-def _header(data: Any, ranks: "Ranks") -> list[str]:
+def _first_rows(data: Any, ranks: "Ranks") -> Any:
     first = next(data.pieces(), None) if hasattr(data, "pieces") else None
-    return max(ranks.gather([] if first is None else list(first.columns)), key=len)
+    return next(filter(None, ranks.gather(None if first is None else [first.head()])), [None])[0]
+
+
+def _target_by_position(first: Any, target: str | None) -> str:
+    """In a file without a header. A bare number may count the columns from 1 or from 0."""
+    if target is None or not target.isdecimal():
+        return target or list(first.columns)[-1]
+    choices = [name for name in (f"c{target}", f"c{int(target) + 1}") if name in first.columns]
+    with_classes = [name for name in choices if first.columns[name].n_unique() <= 2]
+    if len(choices) == 1 or len(with_classes) == 1:
+        return (with_classes or choices)[0]
+    raise InputError(
+        f"{first.source} has no header, so its columns are c1 to c{len(first.columns)}. "
+        "Give one of those as --target."
+    )
 
 
 def _device(name: str, path: Path | None) -> "torch.device":

@@ -2,13 +2,15 @@
 
 import signal
 import sys
+import warnings
 
 import typer
 
 from torch_logreg import __version__
 from torch_logreg.cli import evaluate, gradcheck, predict, train
-from torch_logreg.cli.output import BAD_INPUT, tell
+from torch_logreg.cli.output import BAD_INPUT, tell, whole_writes
 from torch_logreg.core.errors import InputError, RankError
+from torch_logreg.core.process import is_distributed
 
 app = typer.Typer(
     help="Logistic regression, from the file you have to predictions.",
@@ -31,10 +33,11 @@ def _options(version: bool = typer.Option(False, "--version", help="Show the ver
 
 def main() -> None:
     # Being terminated then cleans up as Ctrl-C does.
-    signal.signal(signal.SIGTERM, signal.default_int_handler)
-    sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
+    signal.signal(signal.SIGTERM, _lose_rank if is_distributed() else signal.default_int_handler)
     try:
-        app(prog_name="torch-logreg")
+        with whole_writes(), warnings.catch_warnings():
+            warnings.showwarning = lambda message, *_, **__: tell(str(message))
+            app(prog_name="torch-logreg")
     except (InputError, RankError) as error:
         tell(f"Error: {error}")
     except OSError as error:
@@ -44,3 +47,7 @@ def main() -> None:
     except MemoryError:
         tell("Error: out of memory. Use --stream, or fewer columns.")
     sys.exit(BAD_INPUT)
+
+
+def _lose_rank(*_: object) -> None:
+    raise RankError("The launcher ended this rank, as torchrun does when another rank has ended.")

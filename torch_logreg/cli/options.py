@@ -24,7 +24,7 @@ class SampleData(StrEnum):
 
 
 _FILE = (
-    "CSV, TSV, xlsx, Parquet, .npz, .npy or svmlight, perhaps gzipped; a folder of tables; "
+    "CSV, TSV, xlsx, Parquet, .npz, .npy or svmlight, perhaps zipped; a folder of tables; "
     "or - for standard input."
 )
 Data = Annotated[Path, typer.Argument(metavar="DATA", help=_FILE, show_default=False)]
@@ -38,7 +38,10 @@ Dataset = Annotated[
     SampleData | None,
     option(None, "NAME", "Sample data in place of DATA: breast-cancer, digits, wine or iris."),
 ]
-Target = Annotated[str | None, option(None, "COL", "The column to predict.")]
+Target = Annotated[
+    str | None,
+    option(None, "COL", "The column to predict. Default: the last, in a file without a header."),
+]
 
 Features = Annotated[list[str] | None, option(COLUMNS, "A,B", "Use only these columns.")]
 Drop = Annotated[list[str] | None, option(COLUMNS, "A,B", "Leave these columns out.")]
@@ -47,7 +50,11 @@ Categorical = Annotated[
 ]
 Reference = Annotated[
     list[str] | None,
-    option(COLUMNS, "COL=LEVEL", "A category's reference level. Default: its first."),
+    option(
+        COLUMNS,
+        "COL=LEVEL",
+        "A category's reference level, or the target's baseline class. Default: the first.",
+    ),
 ]
 Positive = Annotated[
     str | None,
@@ -61,11 +68,33 @@ Exposure = Annotated[
     str | None, option(COLUMNS, "COL", "Time or size at risk, for --family poisson.")
 ]
 Missing = Annotated[
-    str, option(COLUMNS, "drop|impute", "Leave out rows with a gap (default), or fill the gaps.")
+    str,
+    option(
+        COLUMNS,
+        "drop|impute",
+        "Leave out rows with a missing value, or fill it in. Default: drop, unless that would "
+        "lose over half the rows.",
+    ),
+]
+CaseSensitive = Annotated[
+    bool, option(COLUMNS, None, "Keep levels apart that differ only in case.", "--case-sensitive")
+]
+Strict = Annotated[
+    bool,
+    option(None, None, "Do not score a row with a missing value or an unseen level.", "--strict"),
 ]
 
 Sheet = Annotated[
     str | None, option(READING, "NAME", "A workbook's sheet. Default: the one with the columns.")
+]
+Header = Annotated[
+    bool | None,
+    option(
+        READING,
+        None,
+        "Whether the first row holds names. Default: detected.",
+        "--header/--no-header",
+    ),
 ]
 Stream = Annotated[
     bool, option(READING, None, "Keep the rows on disk, for data larger than memory.", "--stream")

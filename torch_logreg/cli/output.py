@@ -1,14 +1,18 @@
 """Results go to stdout. Progress and notices go to stderr."""
 
+import io
 import os
 import sys
+import threading
+import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
 from torch_logreg.runs.text import printable
 
 CHECK_FAILED, BAD_INPUT, NOT_CONVERGED = 1, 2, 3
+_SECONDS_BETWEEN_LINES = 20.0
 
 
 def tell(message: str) -> None:
@@ -26,11 +30,33 @@ def reader_may_leave() -> Iterator[None]:
     try:
         yield
     except BrokenPipeError:
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        _discard_stdout()
+
+
+@contextmanager
+def whole_writes() -> Iterator[None]:
+    """Unbuffered, stdout takes what fits on a full disk and drops the rest without an error."""
+    out: Any = sys.stdout
+    if isinstance(out.buffer, io.RawIOBase):
+        out = open(out.fileno(), "w", encoding=out.encoding, closefd=False)  # noqa: SIM115
+    out.reconfigure(errors="backslashreplace")
+    try:
+        with redirect_stdout(out):
+            yield
+    finally:
+        try:
+            out.flush()
+        except OSError:
+            _discard_stdout()  # or Python would try again on its way out, and change the status
+            raise
+
+
+def _discard_stdout() -> None:
+    os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
 
 
 class ProgressBar:
-    """Shown on a terminal only, and gone when the work is done."""
+    """On a terminal, a bar that is gone when the work is done. Elsewhere, a line now and then."""
 
     def __init__(self, shown: bool = True) -> None:
         from rich import progress
@@ -48,13 +74,25 @@ class ProgressBar:
         )
         self._task = self._bar.add_task("Reading", total=None, detail="")
         self._done, self.budget = 0, 0
+        self._stopped = threading.Event()
+        self._writes_lines = shown and not sys.stderr.isatty()
 
     def __enter__(self) -> "ProgressBar":
         self._bar.start()
+        if self._writes_lines:
+            threading.Thread(target=self._write_lines, daemon=True).start()
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._bar.stop()
+        self._stopped.set()
+        if not self._bar.disable:  # or some versions of rich would write a blank line
+            self._bar.stop()
+
+    def _write_lines(self) -> None:
+        started = time.monotonic()
+        while not self._stopped.wait(_SECONDS_BETWEEN_LINES):
+            task, elapsed = self._bar.tasks[0], time.monotonic() - started
+            tell(f"{task.description}, {elapsed:.0f} s in. {task.fields['detail']}".rstrip())
 
     def announce(self, stage: str, done: int, total: int) -> None:
         self._done = done

@@ -11,6 +11,7 @@ from torch_logreg.cli.loading import load_new_data
 from torch_logreg.cli.options import names_in, option
 from torch_logreg.cli.output import ProgressBar, reader_may_leave, tell
 from torch_logreg.core.errors import InputError
+from torch_logreg.runs.text import printable
 
 if TYPE_CHECKING:
     import polars as pl
@@ -34,7 +35,9 @@ def predict(
     out: Out = None,
     keep: Keep = None,
     explain: Explain = False,
+    strict: shared.Strict = False,
     stream: shared.Stream = False,
+    header: shared.Header = None,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
     decimal: shared.Decimal = None,
@@ -42,27 +45,22 @@ def predict(
 ) -> None:
     """Write one row of predictions, as CSV, for each row of DATA."""
     from torch_logreg.api.prediction_table import prediction_table
+    from torch_logreg.api.predictor import NoteCounter
     from torch_logreg.api.saved import load
-    from torch_logreg.core.ranks import ALONE
     from torch_logreg.runs.atomic import atomic_file
-    from torch_logreg.tables.schema import Conventions
+    from torch_logreg.tables.reading import Conventions, Reading
 
     model = load(run)
     if out is not None:
         _refuse_to_overwrite(out, run, data)
-    reading = {"sheet": sheet, "encoding": encoding, "stream": stream, "labels": False}
-    n_rows, n_unscored, first_note = 0, 0, None
+    reading, counter = Reading(names_in(keep), sheet, encoding, header), NoteCounter()
 
     def tables() -> "Iterator[pl.DataFrame]":
-        nonlocal n_rows, n_unscored, first_note
-        rows = load_new_data(data, model.features, names_in(keep), reading, ALONE)
-        for scored in model.score_pieces(rows, conventions=Conventions(decimal, date_order)):
+        rows = load_new_data(data, model.design, reading, stream, labels=False)
+        conventions = Conventions(decimal, date_order)
+        for scored in counter.watch(model.score_pieces(rows, None, None, conventions, strict)):
             kept = names_in(keep, getattr(scored.table, "columns", ()))
-            table = prediction_table(model, scored, kept, explain)
-            notes = table["note"].drop_nulls()
-            n_rows, n_unscored = n_rows + len(table), n_unscored + len(notes)
-            first_note = first_note or notes.first()
-            yield table
+            yield prediction_table(model, scored, kept, explain)
 
     if out is not None:
         with ProgressBar(), atomic_file(out) as file:
@@ -72,11 +70,8 @@ def predict(
             ready = tables() if stream else list(tables())
         with reader_may_leave():
             _write_csv(ready, sys.stdout.buffer)
-    if n_unscored:
-        tell(
-            f"{n_unscored:,} of {n_rows:,} rows could not be scored; "
-            f"see their notes. The first: {first_note!s}."
-        )
+    for message in counter.messages():
+        tell(message)
 
 
 def _refuse_to_overwrite(out: Path, run: Path, data: Path) -> None:
@@ -100,22 +95,27 @@ def _refuse_to_overwrite(out: Path, run: Path, data: Path) -> None:
 
 
 def _write_csv(tables: "Iterable[pl.DataFrame]", file: BinaryIO) -> None:
-    """Text that a spreadsheet would run as a formula gets an apostrophe, and so stays text."""
+    """Text stays text: a spreadsheet runs no formula in it, and a terminal obeys no escape code."""
     import polars as pl
 
-    def inert(text: pl.Expr) -> pl.Expr:
+    from torch_logreg.tables.columns import as_text, holds_single_values
+
+    def inert(cells: pl.Series) -> pl.Series:
+        if not holds_single_values(cells):
+            raise InputError(f"Column {cells.name!r} holds lists or objects, which a CSV cannot.")
+        text = as_text(cells)
+        if file.isatty():
+            text = pl.Series([cell and printable(cell) for cell in text], dtype=pl.String)
         runs = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
-        return pl.when(runs).then("'" + text).otherwise(text).replace("", None)
+        return ("'" + text).zip_with(runs, text).replace("", None).alias(cells.name)
 
     for number, table in enumerate(tables):
+        plain = pl.Boolean, pl.Date, pl.Datetime, pl.Time
+        text = [n for n, kind in table.schema.items() if not (kind.is_numeric() or kind in plain)]
+        table = table.with_columns(inert(table[name]) for name in text)
         if not number:
-            header = pl.DataFrame({"name": table.columns}).select(inert(pl.col("name")))
-            file.write(header.transpose().write_csv(include_header=False).encode())
-        kinds = pl.String, pl.Categorical, pl.Enum
-        text = [name for name, kind in table.schema.items() if kind in kinds]
+            header = inert(pl.Series(table.columns)).to_frame().transpose()
+            file.write(header.write_csv(include_header=False).encode())
         for rows in table.iter_slices(_ROWS_PER_WRITE):
-            safe = rows.with_columns(
-                inert(pl.lit(rows[name]).cast(pl.String)).alias(name) for name in text
-            )
-            file.write(safe.write_csv(include_header=False).encode())
+            file.write(rows.write_csv(include_header=False).encode())
     file.flush()

@@ -12,6 +12,8 @@ from torch_logreg.cli.loading import load_new_data, load_training_data
 from torch_logreg.cli.options import JUDGING, MODEL, SOLVER, option
 from torch_logreg.cli.output import NOT_CONVERGED, ProgressBar, show, tell
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.process import is_distributed
+from torch_logreg.tables.reading import Reading
 
 Alpha = Annotated[
     str | None,
@@ -131,7 +133,8 @@ def train(
     weights: shared.Weights = None,
     trials: shared.Trials = None,
     exposure: shared.Exposure = None,
-    missing: shared.Missing = "drop",
+    missing: shared.Missing = "auto",
+    case_sensitive: shared.CaseSensitive = False,
     family: shared.Family = "auto",
     alpha: Alpha = None,
     l1_ratio: L1Ratio = 0.0,
@@ -158,6 +161,7 @@ def train(
     seed: shared.Seed = 0,
     timeout: Timeout = None,
     stream: shared.Stream = False,
+    header: shared.Header = None,
     sheet: shared.Sheet = None,
     encoding: shared.Encoding = None,
     decimal: shared.Decimal = None,
@@ -165,27 +169,31 @@ def train(
 ) -> None:
     """Fit a model, print its summary, and save it with TensorBoard curves and figures."""
     given = dict(locals())
-    is_first = os.environ.get("RANK", "0") == "0" or not _is_distributed()
-    with ProgressBar(shown=is_first) as bar:
-        result, report, folder = _run(given, bar)
-    if folder is None:  # the first rank speaks for all
-        return
+    is_first = os.environ.get("RANK", "0") == "0" or not is_distributed()
+    # The dashboard is left last, and draws its figures once the model is saved and shown.
+    with ExitStack() as ending:
+        with ProgressBar(shown=is_first) as bar:
+            result, report, folder = _run(given, bar, ending)
+        if folder is None:  # the first rank speaks for all
+            return
 
-    from torch_logreg.api.training import fell_short, shortfall
-    from torch_logreg.runs.folder import summary_json
-    from torch_logreg.runs.summary import render
+        from torch_logreg.api.training import fell_short, shortfall
+        from torch_logreg.runs.folder import summary_json
+        from torch_logreg.runs.summary import render
 
-    for notice in report["notices"]:
-        tell(notice)
-    # On a terminal the notices have just been shown, and once is enough.
-    show(summary_json(report).rstrip() if json else render(report | {"notices": []}))
+        for notice in report["notices"]:
+            tell(notice)
+        # On a terminal the notices have just been shown, and once is enough.
+        show(summary_json(report).rstrip() if json else render(report | {"notices": []}))
     tell(f"Saved to {folder}. See the curves with: tensorboard --logdir {folder.parent}")
     if fell_short(result):
         tell(f"Not converged: the fit {shortfall(result)}.")
         raise typer.Exit(NOT_CONVERGED)
 
 
-def _run(given: dict[str, Any], bar: ProgressBar) -> tuple[Any, dict[str, Any], Path | None]:
+def _run(
+    given: dict[str, Any], bar: ProgressBar, ending: ExitStack
+) -> tuple[Any, dict[str, Any], Path | None]:
     from dataclasses import replace
 
     from torch_logreg.api import training
@@ -216,37 +224,32 @@ def _run(given: dict[str, Any], bar: ProgressBar) -> tuple[Any, dict[str, Any], 
     source = given["dataset"] or (given["data"] or Path()).resolve().name.partition(".")[0]
     label, out, resume = f"{source}-{options.solver}", given["out"], given["resume"]
 
-    with fitting(), joining(_is_distributed(), given["timeout"]) as ranks, ExitStack() as stack:
+    with fitting(), joining(is_distributed(), given["timeout"]) as ranks:
         writes = ranks.rank == 0
         if writes and resume and out is None:
             out = folders.latest_unfinished(label)
         if writes and out is not None:
             folders.refuse_used(out, resume)
-        inputs = load_training_data(given, ranks)
+        inputs = load_training_data(given, ranks, options.is_unpenalised)
         if given["valid"]:
-            reading, target = {**given, "sheet": None}, [inputs.features.target]
-            rows = load_new_data(given["valid"], inputs.features, target, reading, ranks)
-            plan = replace(plan, valid=rows)
+            reading = Reading([inputs.design.target], None, given["encoding"], given["header"])
+            how = given["stream"], True, ranks
+            plan = replace(plan, valid=load_new_data(given["valid"], inputs.design, reading, *how))
         require_same_settings(inputs, options, plan)
 
-        folder = stack.enter_context(folders.run_folder(out, label, resume)) if writes else None
+        folder = ending.enter_context(folders.run_folder(out, label, resume)) if writes else None
         file = folder and folder / folders.CHECKPOINT_FILE
         if resume and file and not file.exists():
             tell(f"{folder} has no checkpoint, so the run starts from the beginning.")
-        saved = stack.enter_context(checkpointing(file, resume, inputs, options, plan))
-        with dashboard_for(folder, ranks, resume) as dashboard:
+        with checkpointing(file, resume, inputs, options, plan) as saved:
+            dashboard = ending.enter_context(dashboard_for(folder, ranks, resume))
             watchers = bar.iteration, dashboard, bar.announce
             result = training.train(inputs, options, plan, *watchers, saved)
-        report = result.to_dict()
-        if folder is not None:
-            result.save(folder)
-            folders.write_summary(folder, report)
+            report = result.to_dict()
+            if folder is not None:
+                result.save(folder)
+                folders.write_summary(folder, report)
     return result, report, folder
-
-
-def _is_distributed() -> bool:
-    """As torchrun, and launchers like it, say through the environment."""
-    return int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ
 
 
 def _number_or_word(text: str | None, name: str, words: list[str]) -> float | str | None:

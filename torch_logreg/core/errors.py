@@ -1,6 +1,10 @@
 """The errors and warnings a user can meet."""
 
+import sys
+import warnings
 from collections.abc import Sequence
+
+NO_WEIGHT = "Every row has a weight of zero, so there is nothing to fit."
 
 
 class InputError(ValueError):
@@ -17,6 +21,14 @@ class RankError(RuntimeError):
 
 class ConvergenceWarning(UserWarning):
     """A solver that should have reached its tolerance did not."""
+
+
+def warn(message: str) -> None:
+    """As from the caller's own line, however deep in the package this is."""
+    level, frame = 1, sys._getframe()
+    while frame.f_back and frame.f_globals["__name__"].startswith("torch_logreg."):
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, stacklevel=level)
 
 
 def listed(items: Sequence[object], most: int = 8) -> str:

@@ -9,8 +9,7 @@ from typing import Any
 import torch
 
 from torch_logreg.core.errors import InputError
-
-_IMPORTING_PROCESS = os.getpid()
+from torch_logreg.core.process import is_forked
 
 
 def resolve_device(device: str | torch.device) -> torch.device:
@@ -20,6 +19,8 @@ def resolve_device(device: str | torch.device) -> torch.device:
         found = torch.device(device)
     except RuntimeError:
         raise InputError(f"Unknown device {device!r}. Use cpu, cuda or auto.") from None
+    if found.type == "mps":
+        return fitting_device(found)
     if found.type not in ("cpu", "cuda"):
         raise InputError(f"Fitting runs on cpu or cuda, not on {found.type}. Use device cpu.")
     if found.type == "cuda" and (found.index or 0) >= torch.cuda.device_count():
@@ -28,6 +29,11 @@ def resolve_device(device: str | torch.device) -> torch.device:
             "devices. Use device cpu."
         )
     return found
+
+
+def fitting_device(home: torch.device) -> torch.device:
+    """Where data that lies on `home` is fitted. Apple's GPUs have no float64."""
+    return torch.device("cpu") if home.type == "mps" else resolve_device(home)
 
 
 def require_memory(size: float, device: torch.device, what: str, way_out: str) -> None:
@@ -97,10 +103,12 @@ def fitting() -> Iterator[None]:
         stack.enter_context(torch.inference_mode(False))
         stack.enter_context(torch.no_grad())
         stack.enter_context(_full_precision_products)
+        if torch.get_default_device().type != "cpu":  # the data alone says where tensors go
+            stack.enter_context(torch.device("cpu"))
         for device_type in ("cpu", "cuda"):
             if torch.is_autocast_enabled(device_type):
                 stack.enter_context(torch.autocast(device_type, enabled=False))
-        if os.getpid() != _IMPORTING_PROCESS:
+        if is_forked():
             # OpenMP's threads do not survive a fork, and the child would wait for them for ever.
             stack.callback(torch.set_num_threads, torch.get_num_threads())
             torch.set_num_threads(1)

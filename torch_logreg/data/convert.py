@@ -1,6 +1,7 @@
 """From the arrays users pass to tensors and matrices, sharing their memory where possible."""
 
 import warnings
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
-from torch_logreg.core.runtime import resolve_device
+from torch_logreg.core.runtime import fitting_device, resolve_device
 from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.data.matrix import Matrix, sent
 from torch_logreg.data.sparse import SparseMatrix, packed, sparse_matrix
@@ -29,7 +30,9 @@ def as_tensor(values: Any, name: str) -> Tensor:
         try:
             array = np.asarray(values)
             if array.dtype.kind not in "biufc" or array.dtype == np.longdouble:
-                array = array.astype(np.float64)
+                times, array = array, array.astype(np.float64)
+                if times.dtype.kind in "mM":
+                    array[np.isnat(times)] = np.nan
         except (TypeError, ValueError) as error:
             raise InputError(f"{name} must be an array of numbers: {error}") from None
         if not array.dtype.isnative or any(s < 0 or s % array.itemsize for s in array.strides):
@@ -40,6 +43,18 @@ def as_tensor(values: Any, name: str) -> Tensor:
     if values.is_complex():
         raise InputError(f"{name} holds complex numbers, which are not supported.")
     return values.detach()
+
+
+def require_aligned(arguments: Mapping[str, Any]) -> None:
+    """Rows are paired by position, so pandas objects have to agree on which row is which."""
+    indexed = [(name, v.index) for name, v in arguments.items() if hasattr(v, "iloc")]
+    for name, index in indexed[1:]:
+        if len(index) == len(indexed[0][1]) and not index.equals(indexed[0][1]):
+            raise InputError(
+                f"The indexes of {indexed[0][0]} and {name} differ, so their rows may not match. "
+                f"Align them, as by {name}.loc[{indexed[0][0]}.index], or give {name}.to_numpy() "
+                "to pair them by position."
+            )
 
 
 def as_column(values: Any, name: str, n_rows: int, device: torch.device, width: int = 1) -> Tensor:
@@ -71,7 +86,7 @@ class Layout:
     def choose(
         like: Matrix, n_rows: int, stored: int, device: Any, backend: str, outputs: int = 1
     ) -> "Layout":
-        where = resolve_device(like.device if device is None else device)
+        where = fitting_device(like.device) if device is None else resolve_device(device)
         # Plain torch takes Hessians of sparse rows as if they were dense, so width counts as well.
         work = max(stored, n_rows * min(like.shape[1], 1000) // 20)
         chosen = choose_backend(backend, where, work, like.sparse, outputs)
@@ -135,7 +150,8 @@ def _as_sparse(X: Any) -> SparseMatrix:
     if isinstance(X, Tensor):
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sparse")
-            X = X.detach().to_sparse_csr()
+            is_blocked = X.layout in (torch.sparse_bsr, torch.sparse_bsc)
+            X = (X.detach().to_sparse_coo() if is_blocked else X.detach()).to_sparse_csr()
         parts = [X.crow_indices(), X.col_indices(), X.values()]
         if not _ascending_within_rows(*parts[:2]):
             entries = torch.stack([torch.repeat_interleave(parts[0].diff()), parts[1]]).long()

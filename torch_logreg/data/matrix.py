@@ -67,6 +67,11 @@ class Matrix(ABC):
     def dense(self) -> Tensor:
         """The values. For blocks of rows only."""
 
+    def nonzero(self) -> tuple[Tensor, Tensor]:
+        """The row and column of each value that is not zero, row by row. For blocks only."""
+        row, column = self.dense().nonzero().T
+        return row, column
+
     @abstractmethod
     def block_rows(self, outputs: int) -> int:
         """How many rows to work on at a time."""

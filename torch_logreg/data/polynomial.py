@@ -13,6 +13,7 @@ from torch_logreg.core.errors import InputError
 from torch_logreg.core.ranks import ALONE, Ranks
 from torch_logreg.core.runtime import require_memory
 from torch_logreg.data.dense import DenseMatrix, merge_moments
+from torch_logreg.data.scaling import residue_level
 
 MOST_TERMS = 1_000_000
 
@@ -65,6 +66,7 @@ class Polynomial(nn.Module):
         varies = (high > low)[:-1]
         centre = torch.where(varies, sums[:-1] / sums[-1], low[:-1])
         scale = (moments(centre)[1, :-1] / sums[-1]).sqrt()
+        varies &= scale >= residue_level(scale[varies])
         return Polynomial(centre, torch.where(varies, scale, 1.0), degree)
 
     def forward(self, x: Tensor) -> Tensor:

@@ -21,6 +21,8 @@ from torch_logreg.data.rows import Block, Rows
 # From this many standard deviations, a column's mean would cancel away too many digits.
 _FAR_FROM_ZERO = 16.0
 _STANDARDISED_BLOCK_VALUES = 2**21
+_MANY_COLUMNS, _LIKE_SPREAD = 50, 10.0
+_RESIDUE = 5 * torch.finfo(torch.float32).eps
 
 
 @dataclass(frozen=True)
@@ -32,11 +34,37 @@ class ColumnStatistics:
     low: Tensor
     high: Tensor
     shift: Tensor  # what is subtracted from the values before any product
+    residue: Tensor  # a mask of the columns that count as constant, being only rounding error
 
     def two_valued(self, dtype: torch.dtype) -> Tensor:
         # Only a column whose values all lie at its two ends reaches this bound on the variance.
         bound = (self.mean - self.low) * (self.high - self.mean)
         return self.std**2 >= bound * (1 - (1e-9 if dtype == torch.float64 else 1e-4))
+
+    def without_residue(self, dtype: torch.dtype) -> "ColumnStatistics":
+        if len(self.std) < _MANY_COLUMNS:
+            return self
+        level = residue_level(self.std[(self.std > 0) & ~self.two_valued(dtype)])
+        # One stray value has a small deviation too, so the range has to be small as well.
+        residue = (self.std > 0) & (self.std < level) & (self.high - self.low < 30 * level)
+        if not residue.any():
+            return self
+        mean = self.mean.masked_fill(residue & (self.mean.abs() < 30 * level), 0.0)
+        low, high = (torch.where(residue, mean, end) for end in (self.low, self.high))
+        return ColumnStatistics(mean, self.std * ~residue, low, high, self.shift, residue)
+
+
+def residue_level(spreads: Tensor) -> float:
+    """The standard deviation below which a column is only rounding error; zero if none is.
+
+    Many columns of like spread share a unit, as an embedding's do. They were computed together,
+    so float32's error in each goes by the size of all. Standardising would blow it up.
+    """
+    if len(spreads) < _MANY_COLUMNS:
+        return 0.0
+    ordered = spreads.sort().values
+    low, median, high = (float(ordered[len(ordered) * tenths // 10]) for tenths in (1, 5, 9))
+    return _RESIDUE * median if high <= _LIKE_SPREAD * low else 0.0
 
 
 @dataclass(frozen=True)
@@ -192,7 +220,9 @@ def measure_columns(moments: ColumnMoments, total_weight: float) -> tuple[Rows, 
         rows = rows.map_matrix(lambda X: X.shifted(shift))
         mean, variance, _, _ = ColumnMoments(rows).finish(total_weight)
     std = torch.where(varies, variance.clamp_min(0).sqrt(), 0.0)
-    return rows, ColumnStatistics(torch.where(varies, mean + shift, low), std, low, high, shift)
+    return rows, ColumnStatistics(
+        torch.where(varies, mean + shift, low), std, low, high, shift, torch.zeros_like(varies)
+    )
 
 
 def find_non_finite(rows: Rows, column: int) -> UnusableColumn:

@@ -87,6 +87,10 @@ class SparseMatrix(Matrix):
         block[self._row_of_value(), self.columns.long()] = self.values.double()
         return block
 
+    def nonzero(self) -> tuple[Tensor, Tensor]:
+        held = self.values != 0
+        return self._row_of_value()[held], self.columns[held].long()
+
     def block_rows(self, outputs: int) -> int:
         return max(_BLOCK_LOGITS // outputs, 64)
 

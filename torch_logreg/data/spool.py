@@ -62,13 +62,16 @@ def kept_bytes(pipe: IO[bytes]) -> Callable[[], IO[bytes]]:
 
 
 class RowFile:
-    """One small whole number for each row, kept on disk and read by slices."""
+    """A few numbers for each row, kept on disk and read by slices."""
 
     def __init__(self, parts: Iterable[np.ndarray]) -> None:
         self._scratch = _Scratch()
+        self._row: np.dtype = np.dtype(np.int32)
         for part in parts:
-            self._scratch.write(part.astype(np.int32))
+            self._row = np.dtype((part.dtype, part.shape[1:]))
+            self._scratch.write(np.ascontiguousarray(part))
 
     def __getitem__(self, rows: slice) -> np.ndarray:
-        with self._scratch.reader(4 * rows.start) as file:
-            return np.frombuffer(file.read(4 * (rows.stop - rows.start)), np.int32)
+        size = self._row.itemsize
+        with self._scratch.reader(size * rows.start) as file:
+            return np.frombuffer(bytearray(file.read(size * (rows.stop - rows.start))), self._row)

@@ -1,6 +1,7 @@
 """Which kernels serve a matrix. Importing this loads no compiler."""
 
-from importlib.util import find_spec
+from functools import cache
+from importlib import import_module
 from typing import Literal
 
 import torch
@@ -35,16 +36,26 @@ def choose_backend(
     if requested in _EAGERNESS:
         stored *= _EAGERNESS[requested][sparse] * (outputs if sparse else 1)
         requested = "auto"
-    has_triton = device.type == "cuda" and find_spec("triton") is not None
     if requested == "auto" and stored >= _COMPILE_FROM[device.type]:
-        return "numba" if device.type == "cpu" else "triton" if has_triton else "torch"
+        return "numba" if device.type == "cpu" else "triton" if _triton_runs(device) else "torch"
     if requested in ("auto", "torch"):
         return "torch"
     if requested == "numba" and device.type == "cpu":
         return "numba"
-    if requested == "triton" and has_triton:
+    if requested == "triton" and _triton_runs(device):
         return "triton"
     raise InputError(
         f"backend={requested!r} cannot run on {device.type} here. Use 'auto', 'torch', 'numba' "
-        "(CPU) or 'triton' (CUDA, with Triton installed)."
+        "(CPU) or 'triton' (CUDA, with Triton, a C compiler and a card that Triton supports)."
     )
+
+
+@cache
+def _triton_runs(device: torch.device) -> bool:
+    """Being installed is not enough: it needs a C compiler, and a card that is not too old."""
+    if device.type != "cuda":
+        return False
+    try:
+        return import_module("torch_logreg.kernels.triton_trial").trial(device)
+    except Exception:  # each of those lacks has an error of its own
+        return False

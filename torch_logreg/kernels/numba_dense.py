@@ -10,11 +10,12 @@ import torch
 from numba import njit, uint64
 from torch import Tensor
 
+from torch_logreg.kernels.compiling import compiled
 from torch_logreg.kernels.numba_rows import losses_and_residuals
 from torch_logreg.kernels.threads import over_ranges
 
 # Reordering sums is what allows vector instructions. NaN and infinity keep their meaning.
-kernel = njit(cache=True, nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
+kernel = compiled(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 _ROW_BLOCK_BYTES = 2**17  # a block is read twice, the second time from the second-level cache
 _MOST_BLOCK_ROWS = 1024  # sums in float32 are kept short

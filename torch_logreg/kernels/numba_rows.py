@@ -12,6 +12,7 @@ from numba import njit, types
 from numba.extending import intrinsic
 
 from torch_logreg.kernels.backend import BERNOULLI, POISSON
+from torch_logreg.kernels.compiling import compiled
 
 _EXP_SERIES = np.array([1 / math.factorial(power) for power in range(13, -1, -1)])
 _ATANH_SERIES = np.array([2 / (2 * power + 1) for power in range(17, -1, -1)])
@@ -48,7 +49,7 @@ def _twice_atanh(s: float) -> float:
     return (odd * square + even) * s
 
 
-@njit(cache=True, fastmath={"contract"}, error_model="numpy")
+@compiled(fastmath={"contract"}, error_model="numpy")
 def losses_and_residuals(
     family: int, z: np.ndarray, y: np.ndarray, loss: np.ndarray, residual: np.ndarray
 ) -> None:
@@ -72,7 +73,7 @@ def losses_and_residuals(
             loss[i] = (z[i] - y[i]) ** 2 / 2
 
 
-@njit(cache=True, fastmath={"contract"}, error_model="numpy")
+@compiled(fastmath={"contract"}, error_model="numpy")
 def softmax_losses_and_residuals(
     z: np.ndarray, y: np.ndarray, loss: np.ndarray, residual: np.ndarray
 ) -> None:

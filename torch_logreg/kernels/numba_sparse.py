@@ -5,9 +5,10 @@ from typing import NamedTuple
 
 import numpy as np
 import torch
-from numba import njit, uint64
+from numba import uint64
 from torch import Tensor
 
+from torch_logreg.kernels.compiling import compiled
 from torch_logreg.kernels.numba_dense import (
     WORK_OF_A_ROW,
     combine_moments,
@@ -18,7 +19,7 @@ from torch_logreg.kernels.threads import T, over_ranges
 
 # Indices are cast to unsigned, which spares a check for negative ones on every access. Rows are
 # too short for reordered sums to pay.
-_kernel = njit(cache=True, nogil=True, fastmath={"contract"})
+_kernel = compiled(nogil=True, fastmath={"contract"})
 _WORK_OF_AN_ENTRY = 4
 _BLOCK_ROWS = 64  # whose entries are still in the cache when they are read again
 

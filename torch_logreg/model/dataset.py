@@ -1,22 +1,22 @@
 """From the user's arrays to checked, encoded rows."""
 
-from collections.abc import Collection, Sequence
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from torch_logreg.core.errors import InputError, listed
+from torch_logreg.core.errors import NO_WEIGHT, InputError, listed
 from torch_logreg.core.families import Bernoulli, Categorical, Family, Gaussian, Poisson
+from torch_logreg.data import labels
 from torch_logreg.data.convert import as_column, as_matrix, as_tensor, compacted, stored_dtype
 from torch_logreg.data.digest import Digest
 from torch_logreg.data.matrix import Matrix
 from torch_logreg.data.rows import Block, ResidentRows, Rows
-from torch_logreg.model import labels
 
 FAMILIES = ("auto", "binomial", "multinomial", "ovr", "poisson", "gaussian")
-NO_WEIGHT = "Every row has a weight of zero, so there is nothing to fit."
 
 
 @dataclass(frozen=True)
@@ -26,7 +26,8 @@ class Outcome:
     family: Family
     classes: list[Any] | None = None  # in the order of the probabilities; the positive one last
     one_vs_rest: bool = False
-    labels: list[Any] | None = None  # every label of the data, sorted
+    labels: list[Any] | None = None  # every label of the data, in order
+    as_shares: bool = False  # whether y was the share of its trials that succeeded, not their count
 
     @property
     def name(self) -> str:
@@ -60,14 +61,49 @@ class Dataset:
     names: Sequence[str] | None = None
     dtype: torch.dtype = torch.float64  # that X came in
     source_rows: Tensor | None = None  # where each row was in X, if some were left out
-    n_weightless: int = 0
+    n_left_out: int = 0
     has_intercept: bool = True
     given: Collection[str] = ()  # which of the arguments with a value for each row there were
     # Of this process's share of a stream: one for each order that its rows have come in so far.
     digests: Collection[Digest] | None = None
+    # Where these rows are encoded otherwise than a model's own, the slopes that apply to them.
+    scoring_slopes: Callable[[Tensor], Tensor] = lambda slopes: slopes
 
     def name(self, column: int) -> str:
         return f"x{column}" if self.names is None else self.names[column]
+
+
+@dataclass(frozen=True)
+class TargetSettings:
+    """What the user said about the target, and whether it came in a table."""
+
+    family: str | Family = "auto"
+    class_weight: Any = None
+    positive: Any = None
+    classes: Sequence[Any] | None = None
+    baseline: Any = None  # the class to put first
+    in_a_table: bool = False
+    as_shares: bool = False  # how to read a y of nothing but 0 and 1, beside trials
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What some rows' targets hold. It adds up over chunks and ranks."""
+
+    n_rows: int
+    labels: Counter[Any]  # how many rows each has
+    declared: list[Any]  # an order of the labels, if one came with them
+    exceeds_one: bool = False  # beside trials, as is the next
+    has_fractions: bool = False
+
+    def __add__(self, other: "Seen") -> "Seen":
+        return Seen(
+            self.n_rows + other.n_rows,
+            self.labels + other.labels,
+            max(self.declared, other.declared, key=len),
+            self.exceeds_one or other.exceeds_one,
+            self.has_fractions or other.has_fractions,
+        )
 
 
 @dataclass(frozen=True)
@@ -77,9 +113,21 @@ class CheckedRows:
     block: Block
     found: list[Any] | None
     kept: Tensor | None  # where each row was in X, if some were left out
+    declared: list[Any]
+
+    def seen(self) -> Seen:
+        y, found = self.block.y, self.found or []
+        counts = torch.bincount(y[:, 0]).tolist() if found else []
+        seen = Seen(len(y), Counter(dict(zip(found, counts))), self.declared)
+        if self.block.trials is None:
+            return seen
+        return replace(seen, exceeds_one=bool(y.max() > 1), has_fractions=bool(y.frac().any()))
 
     def encoded(self, outcome: Outcome) -> Block:
         block = self.block
+        if block.trials is not None:
+            block = block if outcome.as_shares else replace(block, y=block.y / block.trials)
+            outcome.family.check_targets(block.y)
         if block.offset is not None and block.offset.shape[1] != outcome.family.outputs:
             shape = (*block.offset.shape,)
             wanted = "one value" if outcome.family.outputs == 1 else "a value for each class"
@@ -92,11 +140,8 @@ class CheckedRows:
 def prepare(
     X: Any,
     y: Any,
+    target: TargetSettings = TargetSettings(),  # noqa: B008 (it is frozen)
     *,
-    family: str | Family = "auto",
-    class_weight: Any = None,
-    positive: Any = None,
-    classes: Sequence[Any] | None = None,
     feature_names: Sequence[str] | None = None,
     device: str | torch.device | None = None,
     backend: str = "auto",
@@ -104,21 +149,19 @@ def prepare(
 ) -> Dataset:
     """Check and encode arrays. The arguments are those of `torch_logreg.fit`."""
     given = [name for name, values in columns.items() if values is not None]
-    family, matrix = resolve_family(family, given), as_matrix(X, device, backend)
+    family, matrix = resolve_family(target.family, given), as_matrix(X, device, backend)
     names = checked_names(feature_names, matrix.shape[1])
     checked = check_rows(matrix, y, family, **columns)
     if checked is None:
         raise InputError(NO_WEIGHT)
     count = len(checked.block)
-    outcome = choose_outcome(family, checked.found, count, positive, classes, class_weight)
+    outcome = choose_outcome(replace(target, family=family), checked.seen())
     rows = ResidentRows(checked.encoded(outcome)).map_matrix(compacted)
     # The backend is chosen again, now that the classes are known.
     if matrix.sparse and (outputs := outcome.family.outputs) > 1:
         rows = rows.map_matrix(lambda X: as_matrix(X, device, backend, outputs))
-    return Dataset(
-        rows, outcome, class_weight, names, stored_dtype(X), checked.kept, len(matrix) - count,
-        given=given,
-    )  # fmt: skip
+    about = names, stored_dtype(X), checked.kept, len(matrix) - count
+    return Dataset(rows, outcome, target.class_weight, *about, given=given)
 
 
 def check_rows(
@@ -143,8 +186,10 @@ def check_rows(
     def keep(column: Any) -> Any:
         return column if column is None or kept is None else column[kept]
 
-    found = None
+    found, declared = None, []
     if isinstance(family, str):
+        if isinstance(y := labels.with_declared_order(y), labels.IndexedLabels):
+            declared = y.labels
         values, names = labels.as_labels(y, n, where)
         index, found = labels.encode(keep(values), names)
         target = index[:, None]
@@ -160,7 +205,8 @@ def check_rows(
     if groups is not None:
         groups = as_column(labels.as_numbers(groups), "groups", n, where)
     columns = map(keep, (weight, offset, frequency, trials, groups))
-    return CheckedRows(Block(X if kept is None else X.take(kept), target, *columns), found, kept)
+    block = Block(X if kept is None else X.take(kept), target, *columns)
+    return CheckedRows(block, found, kept, declared)
 
 
 def checked_names(names: Sequence[str] | None, width: int) -> list[str] | None:
@@ -186,22 +232,21 @@ def resolve_family(family: str | Family, given: Collection[str]) -> str | Family
     return Poisson() if family == "poisson" else Gaussian() if family == "gaussian" else family
 
 
-def choose_outcome(
-    family: str | Family,
-    found: list[Any] | None,
-    n_rows: int,
-    positive: Any,
-    classes: Sequence[Any] | None,
-    class_weight: Any,
-) -> Outcome:
-    """`found` are the labels that occur, in order."""
+def choose_outcome(target: TargetSettings, seen: Seen) -> Outcome:
+    """`target.family` has been through `resolve_family`."""
+    family, positive, classes = target.family, target.positive, target.classes
     if not isinstance(family, str):
-        if positive is not None or class_weight is not None:
-            option = "positive" if positive is not None else "class_weight"
+        needing_classes = {
+            "positive": positive,
+            "class_weight": target.class_weight,
+            "A reference for the target": target.baseline,
+        }
+        for option in (name for name, value in needing_classes.items() if value is not None):
             raise InputError(f"{option} needs class labels, and this {family.name} fit has none.")
-        return Outcome(family)
+        as_shares = (seen.has_fractions or target.as_shares) and not seen.exceeds_one
+        return Outcome(family, as_shares=as_shares)
 
-    assert found is not None
+    found = labels.in_order(seen.labels, seen.declared)
     if classes is not None:
         classes = classes.tolist() if hasattr(classes, "tolist") else list(classes)
         if len(set(classes)) != len(classes) or len(classes) < 2:
@@ -211,7 +256,14 @@ def choose_outcome(
     elif len(found) == 1:
         raise InputError(f"The target has one class only ({found[0]!r}); a fit needs two or more.")
     elif positive is None:
-        labels.refuse_continuous(found, n_rows, insisted=family in ("multinomial", "ovr"))
+        labels.refuse_continuous(found, seen.n_rows, insisted=family in ("multinomial", "ovr"))
+        if family == "auto" and not seen.declared:
+            labels.refuse_counts(seen.labels, target.in_a_table)
+    if target.baseline is not None:
+        first = found[labels.find_class(target.baseline, found, "reference")]
+        if positive is not None and found[labels.find_class(positive, found, "positive")] == first:
+            raise InputError(f"{first!r} cannot be both the positive class and the reference.")
+        found = [first, *(label for label in found if label != first)]
 
     if positive is not None:
         if family not in ("auto", "binomial"):
@@ -239,8 +291,8 @@ def _measurements(
             raise InputError(
                 f"Row {row} has {float(target[row]):g} successes in {float(trials[row]):g} trials."
             )
-        target = (target / trials).nan_to_num(0.0)
-    family.check_targets(target)
+    else:
+        family.check_targets(target)
     return target
 
 

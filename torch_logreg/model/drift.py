@@ -8,7 +8,7 @@ from typing import Literal
 
 import torch
 from torch import Tensor
-from torch.nn.functional import one_hot, pad
+from torch.nn.functional import pad
 
 from torch_logreg.core.penalty import Penalty
 from torch_logreg.data.rows import Block
@@ -17,6 +17,7 @@ from torch_logreg.model.diagnosis import Diagnosis, complete, exists
 from torch_logreg.model.margins import (
     Margins,
     lifts_a_margin,
+    outcomes_shown,
     read_margins,
     separates_completely,
     worth_reading,
@@ -200,11 +201,7 @@ def _separating_alone(problem: Problem) -> Tensor:
     family, columns = problem.family, problem.columns
 
     def evidence(block: Block) -> tuple[Tensor]:
-        if family.outputs > 1:
-            shows = one_hot(block.y[:, 0], family.outputs)
-        else:
-            up = torch.ones_like(block.y)
-            shows = torch.cat([family.margins(z, block.y) < 0 for z in (up, -up)], 1)
+        shows = outcomes_shown(family, block.y)
         return (block.X.transposed_product(shows.to(block.X.dtype)),)
 
     shown = problem.rows.total(map(evidence, problem.rows.blocks(family.outputs)))[0]

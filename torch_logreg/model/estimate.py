@@ -27,6 +27,7 @@ class Progress:
     output: int | None  # which class is being fitted against the rest, if that is what is done
     objective: GlmObjective
     theta: Tensor
+    widen: Callable[[Tensor], Tensor] = lambda slopes: slopes  # to the columns of the user's X
 
     def loss(self) -> float:
         """The mean log loss, or half the mean deviance, without the penalty."""
@@ -34,7 +35,8 @@ class Progress:
 
     def coefficients(self) -> tuple[Tensor, Tensor]:
         """The slopes and intercepts so far, in the data's units."""
-        return self.objective.scaling.to_coefficients(self.theta)
+        slopes, intercept = self.objective.scaling.to_coefficients(self.theta)
+        return self.widen(slopes), intercept
 
 
 Callback = Callable[[Progress], None]

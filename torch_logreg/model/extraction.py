@@ -1,37 +1,52 @@
 """Features from the layers of a network, which is left as it was found."""
 
+import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
 from itertools import chain
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from torch_logreg.core.errors import InputError, listed
+from torch_logreg.data.labels import as_ignored
 
 OUTPUT = "output"
 Pool = Callable[[Tensor], Tensor]
 
 
-def mean_pool(values: Tensor) -> Tensor:
-    """Over the tokens of (batch, tokens, width), or the places of (batch, channels, ...)."""
+def mean_pool(values: Tensor, mask: Tensor | None = None) -> Tensor:
+    """Over the tokens of (batch, tokens, width), or the places of (batch, channels, ...).
+
+    Tokens count only where the (batch, tokens) `mask` is set.
+    """
     if values.ndim <= 2:
         return values.reshape(len(values), -1)
-    return values.mean(1) if values.ndim == 3 else values.flatten(2).mean(2)
+    if values.ndim > 3:
+        return values.flatten(2).mean(2)
+    if mask is None or mask.shape != values.shape[:2]:
+        return values.mean(1)
+    mask = mask.to(values.device)[..., None]
+    kept = values.masked_fill(~mask, 0)  # padding may hold NaN
+    return kept.mean(1) * (mask.shape[1] / mask.sum(1).clamp_min(1)).to(values.dtype)
 
 
 def extract(
     backbone: nn.Module,
     loader: Iterable[Any],
     layers: Sequence[str],
-    pool: Pool,
+    pool: Pool | None,
     device: torch.device | None,
     title: str,
 ) -> tuple[dict[str, Tensor], Any]:
-    """Each layer's (n, width) features, and the labels, from one pass over the loader."""
+    """Each layer's (n, width) features, and the labels, from one pass over the loader.
+
+    A row whose label is -100 is left out. With a label for each token, each token is a row.
+    """
     from rich.console import Console
     from rich.progress import track
 
@@ -43,10 +58,17 @@ def extract(
     home = next((t.device for t in chain(backbone.parameters(), backbone.buffers())), device)
     features: dict[str, list[Tensor]] = {name: [] for name in layers}
     labels, latest = [], {}
+    mask, per_token = None, False
 
     def keep(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
+        values = _first_tensor(output, name)
+        if pool is not None:
+            values = pool(values)
+        elif not per_token:
+            values = mean_pool(values, mask)
         # A copy, since a later in-place layer may overwrite this output.
-        latest[name] = pool(_first_tensor(output, name)).to(device, copy=True)
+        values = values.flatten(0, 1) if per_token and values.ndim == 3 else values
+        latest[name] = values.to(device, copy=True)
 
     with ExitStack() as undo, torch.no_grad():
         for module in backbone.modules():
@@ -60,26 +82,56 @@ def extract(
         ):
             if not (isinstance(batch, tuple | list) and len(batch) >= 2):
                 raise InputError("A loader must yield (inputs, labels) pairs.")
-            _call(backbone, batch[0], home)
-            labels.append(batch[1])
+            arguments, named = _arguments(batch[0], home)
+            y = torch.as_tensor(batch[1]) if _holds_indices(batch[1]) else batch[1]
+            mask = _attention_mask(backbone, arguments, named)
+            per_token = torch.is_tensor(y) and y.ndim == 2 and y.shape[1] > 1
+            backbone(*arguments, **named)
+            y, kept = _labelled(y, mask if per_token else None)
+            labels.append(y if kept is None else y[kept])
             for name in layers:
-                features[name].append(_checked(latest.pop(name, None), name, len(batch[1])))
+                rows = _checked(latest.pop(name, None), name, len(y))
+                features[name].append(rows if kept is None else rows[kept.to(rows.device)])
     if not labels:
         raise InputError("A loader gave no batches.")
     joined = torch.cat(labels) if torch.is_tensor(labels[0]) else list(chain(*labels))
     return {name: torch.cat(features.pop(name)) for name in layers}, joined
 
 
-def _call(backbone: nn.Module, inputs: Any, device: torch.device | None) -> None:
+def _arguments(inputs: Any, device: torch.device | None) -> tuple[list[Any], dict[str, Any]]:
     def moved(value: Any) -> Any:
         return value.to(device) if torch.is_tensor(value) else value
 
     if isinstance(inputs, Mapping):
-        backbone(**{name: moved(value) for name, value in inputs.items()})
-    elif isinstance(inputs, tuple | list) and torch.is_tensor(inputs[0]):
-        backbone(*map(moved, inputs))
-    else:
-        backbone(moved(inputs))
+        return [], {name: moved(value) for name, value in inputs.items()}
+    are_several = isinstance(inputs, tuple | list) and torch.is_tensor(inputs[0])
+    return [*map(moved, inputs if are_several else [inputs])], {}
+
+
+def _attention_mask(
+    backbone: nn.Module, arguments: list[Any], named: dict[str, Any]
+) -> Tensor | None:
+    """True for the tokens that are not padding, under Hugging Face's name or PyTorch's."""
+    with suppress(ValueError):  # a scripted module has no signature
+        named = dict(zip(inspect.signature(backbone.forward).parameters, arguments)) | named
+    if torch.is_tensor(mask := named.get("attention_mask")):
+        return mask != 0
+    return mask == 0 if torch.is_tensor(mask := named.get("src_key_padding_mask")) else None
+
+
+def _holds_indices(y: Any) -> bool:
+    return not torch.is_tensor(y) and np.asarray(y).dtype.kind == "i"
+
+
+def _labelled(y: Any, mask: Tensor | None) -> tuple[Any, Tensor | None]:
+    """The labels in a row, and a mask of those that count, unless all do."""
+    if not torch.is_tensor(y):
+        return y, None
+    ignored, y = as_ignored(y), y.reshape(-1)
+    kept = None if ignored is None else ~ignored
+    if mask is not None and mask.numel() == len(y):
+        kept = mask.reshape(-1).cpu() & (True if kept is None else kept)
+    return y, kept
 
 
 def _first_tensor(output: Any, name: str) -> Tensor:

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.curvature import Curvature
-from torch_logreg.core.families import Bernoulli, Categorical, Poisson
+from torch_logreg.core.families import Bernoulli, Categorical, Family, Poisson
 from torch_logreg.data.rows import Block
 from torch_logreg.objective.glm import GlmObjective
 from torch_logreg.solvers.iterate import Iterate, relative_gap
@@ -81,6 +81,14 @@ def lifts_a_margin(objective: GlmObjective, theta: Tensor, part: Tensor) -> bool
         return ((_growth(objective, block, part) > least).sum(),)
 
     return bool(objective.rows.total(lifted(b, z) for b, z in objective.sums.logits(theta))[0])
+
+
+def outcomes_shown(family: Family, y: Tensor) -> Tensor:
+    """For each row, its class; or with one output, whether it holds the logit down, and up."""
+    if family.outputs > 1:
+        return torch.nn.functional.one_hot(y[:, 0], family.outputs)
+    up = torch.ones_like(y)
+    return torch.cat([family.margins(z, y) < 0 for z in (up, -up)], 1)
 
 
 def undetermined(objective: GlmObjective, theta: Tensor, step: Tensor) -> Tensor:

@@ -23,6 +23,7 @@ from torch_logreg.solvers.lbfgs import lbfgs, restarted_lbfgs
 from torch_logreg.solvers.newton import newton
 from torch_logreg.solvers.proximal_newton import proximal_newton
 from torch_logreg.solvers.sampled import sampled_newton, warm_start
+from torch_logreg.terms.design import Design
 
 _ROWS_TO_JUDGE_A_START = 2000
 
@@ -129,14 +130,7 @@ def with_checked_init(options: Options, shape: tuple[int, int], device: torch.de
     init: Any = options.init
     if init is None or isinstance(init, str):
         return options
-    if hasattr(init, "linear"):
-        init = init.linear.weight, init.linear.bias
-    elif hasattr(init, "coef"):
-        init = init.coef, init.intercept
-    if not (isinstance(init, tuple | list) and len(init) == 2):
-        raise InputError("init must be 'zeros', 'random', (coef, intercept), a result or a model.")
-    coef, intercept = (as_tensor(part, "init").to(device, torch.float64) for part in init)
-    coef, intercept = torch.atleast_2d(coef), intercept.reshape(-1)
+    coef, intercept = (part.to(device).double() for part in _as_pair(init))
     if coef.shape != shape or len(intercept) != shape[0]:
         raise InputError(
             f"init has shapes {(*coef.shape,)} and {(*intercept.shape,)}, and this fit needs "
@@ -145,3 +139,23 @@ def with_checked_init(options: Options, shape: tuple[int, int], device: torch.de
     if not (coef.isfinite().all() and intercept.isfinite().all()):
         raise InputError("init holds values that are not finite.")
     return replace(options, init=(coef, intercept))
+
+
+def narrowed_init(init: Any, design: Design) -> Any:
+    """Without the slopes of any empty columns that the fit does without."""
+    if design.occupied is None or init is None or isinstance(init, str):
+        return init
+    coef, intercept = _as_pair(init)
+    is_whole = coef.shape[1] == design.width
+    return coef[:, design.occupied.to(coef.device)] if is_whole else coef, intercept
+
+
+def _as_pair(init: Any) -> tuple[Tensor, Tensor]:
+    if hasattr(init, "linear"):
+        init = init.linear.weight, init.linear.bias
+    elif hasattr(init, "coef"):
+        init = init.coef, init.intercept
+    if not (isinstance(init, tuple | list) and len(init) == 2):
+        raise InputError("init must be 'zeros', 'random', (coef, intercept), a result or a model.")
+    coef, intercept = (as_tensor(part, "init") for part in init)
+    return torch.atleast_2d(coef), intercept.reshape(-1)

@@ -81,7 +81,8 @@ class GeneralizedLinearModel(nn.Module):
 class Classifier(GeneralizedLinearModel):
     """A linear layer plus sigmoid or softmax. `torch_logreg.LogisticRegression` adds `fit`."""
 
-    class_weight: Tensor  # of the last fit
+    class_weight: Tensor  # of the last fit, as is the next
+    threshold: Tensor
 
     def __init__(
         self,
@@ -106,6 +107,7 @@ class Classifier(GeneralizedLinearModel):
         )
         self.num_classes, self.one_vs_rest = num_classes, one_vs_rest
         self.register_buffer("class_weight", torch.ones(num_classes, device=device, dtype=dtype))
+        self.register_buffer("threshold", torch.tensor(0.5, device=device, dtype=dtype))
 
     def predict_proba(self, x: Tensor) -> Tensor:
         """Shape (..., K), also for two classes."""
@@ -115,12 +117,13 @@ class Classifier(GeneralizedLinearModel):
         # One-vs-rest divides the sigmoids by their sum.
         return torch.softmax(F.logsigmoid(z) if self.one_vs_rest else z, -1)
 
-    def predict(self, x: Tensor, threshold: float = 0.5) -> Tensor:  # type: ignore[override]
-        """Class indices. `threshold` is for two classes: the probability that 1 must exceed."""
+    def predict(self, x: Tensor, threshold: float | None = None) -> Tensor:  # type: ignore[override]
+        """Class indices. With two, 1 must exceed `threshold`; by default, the last fit's."""
         z = self(x)
         if self.num_classes > 2:
             return z.argmax(-1)
-        return (z > 0 if threshold == 0.5 else torch.sigmoid(z) > threshold).long()
+        cut = self.threshold if threshold is None else z.new_tensor(threshold)
+        return (z > torch.logit(cut)).long()
 
     def loss(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> Tensor:
         """The mean log loss under the last fit's class weights. Add `penalty()` to it."""

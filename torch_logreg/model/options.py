@@ -60,6 +60,10 @@ class Options:
     def runs_for_a_budget(self) -> bool:
         return self.solver in ("gd", "sgd")
 
+    @property
+    def is_unpenalised(self) -> bool:
+        return not (self.alpha or self.firth)
+
     def stopping(self, precise: bool) -> Stopping:
         budget = _BUDGETS.get(self.solver, _DEFAULT_BUDGET)
         return Stopping(

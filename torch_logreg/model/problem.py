@@ -14,6 +14,7 @@ from torch_logreg.core.families import Bernoulli, Categorical, Family
 from torch_logreg.core.objective import largest
 from torch_logreg.core.penalty import Penalty
 from torch_logreg.data.convert import as_tensor
+from torch_logreg.data.labels import find_class
 from torch_logreg.data.rows import Block, Rows
 from torch_logreg.data.scaling import (
     ColumnMoments,
@@ -23,7 +24,6 @@ from torch_logreg.data.scaling import (
     measure_columns,
 )
 from torch_logreg.model.dataset import Dataset
-from torch_logreg.model.labels import find_class
 from torch_logreg.objective.column_copies import ColumnCopies, column_copies
 from torch_logreg.objective.fused import fastest_passes
 from torch_logreg.objective.glm import GlmObjective, Meter
@@ -157,6 +157,7 @@ def pose(dataset: Dataset) -> Problems:
         rows, columns = measure_columns(moments, totals.weight)
     except UnusableColumn as fault:
         raise fault.explained(dataset.names, dataset.source_rows) from None
+    columns = columns.without_residue(rows.like.dtype)
     scaling = scaling_for(columns, rows.count, dataset.has_intercept)
     meter, copies = Meter.after_first_look(rows), column_copies(rows, scaling)
     whole = Problem(rows, family, totals, columns, scaling, meter, copies, dataset.dtype)

@@ -1,15 +1,17 @@
 """A dataset from rows that are never all in one place. A first pass learns what they hold."""
 
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 
-from torch_logreg.core.errors import InputError
+from torch_logreg.core.errors import NO_WEIGHT, InputError
 from torch_logreg.core.families import Family
 from torch_logreg.core.hashing import text_hash
-from torch_logreg.core.ranks import ALONE, Ranks
+from torch_logreg.core.ranks import Ranks
+from torch_logreg.data import labels
 from torch_logreg.data.convert import Layout, as_stored, stored_dtype
 from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.data.digest import Digest
@@ -17,20 +19,20 @@ from torch_logreg.data.matrix import Matrix, common_dtype
 from torch_logreg.data.rows import Block, ResidentRows, Rows
 from torch_logreg.data.scaling import find_non_finite
 from torch_logreg.data.sharded import ShardedRows
+from torch_logreg.data.sources import Chunk, Source, form_of, same_form
 from torch_logreg.data.sparse import SparseMatrix
 from torch_logreg.data.streamed import StreamedRows
-from torch_logreg.model import labels
 from torch_logreg.model.dataset import (
-    NO_WEIGHT,
     CheckedRows,
     Dataset,
+    Seen,
+    TargetSettings,
     check_rows,
     checked_names,
     choose_outcome,
     prepare,
     resolve_family,
 )
-from torch_logreg.model.sources import Chunk, Source, form_of, same_form
 
 _EXAMPLE_ROWS = 4
 
@@ -44,9 +46,8 @@ class _Survey:
     dtype: torch.dtype
     on_gpu: bool
     n_given: int
-    n_rows: int
     stored: int
-    labels: set[Any]
+    seen: Seen
 
     def __add__(self, other: "_Survey") -> "_Survey":
         same_form(self.form, other.form)
@@ -55,9 +56,8 @@ class _Survey:
             dtype=common_dtype(self.dtype, other.dtype),
             on_gpu=self.on_gpu or other.on_gpu,
             n_given=self.n_given + other.n_given,
-            n_rows=self.n_rows + other.n_rows,
             stored=self.stored + other.stored,
-            labels=self.labels | other.labels,
+            seen=self.seen + other.seen,
         )
 
     def blank_rows(self) -> Matrix:
@@ -72,14 +72,14 @@ class _Survey:
         )
 
 
-def dataset_of(source: Source, ranks: Ranks = ALONE, **settings: Any) -> Dataset:
+def dataset_of(source: Source, ranks: Ranks, target: TargetSettings, **settings: Any) -> Dataset:
     """`settings` are those of `prepare`."""
     if source.streamed or ranks.joined:
-        return _surveyed(source, ranks, **settings)
+        return _surveyed(source, ranks, target, **settings)
     chunk = next(source.chunks(), None)
     if chunk is None:
         raise InputError("X has no rows.")
-    return prepare(chunk.X, chunk.y, **chunk.columns, **settings)
+    return prepare(chunk.X, chunk.y, target, **chunk.columns, **settings)
 
 
 def rows_of(own: Rows | None, count: int, example: Block, ranks: Ranks) -> Rows:
@@ -93,21 +93,18 @@ def rows_of(own: Rows | None, count: int, example: Block, ranks: Ranks) -> Rows:
 def _surveyed(
     source: Source,
     ranks: Ranks,
+    target: TargetSettings,
     *,
-    family: str | Family = "auto",
-    class_weight: Any = None,
-    positive: Any = None,
-    classes: Sequence[Any] | None = None,
     feature_names: Sequence[str] | None = None,
     device: str | torch.device | None = None,
     backend: str = "auto",
 ) -> Dataset:
-    reader = _Reader(source, family, feature_names)
+    reader = _Reader(source, target.family, feature_names)
     survey = ranks.merge(reader.survey(), _Survey.__add__)
-    if survey is None or not survey.n_rows:
+    if survey is None or not survey.seen.n_rows:
         raise InputError("X has no rows." if survey is None else NO_WEIGHT)
-    family, found = resolve_family(family, survey.columns), labels.sorted_labels(survey.labels)
-    outcome = choose_outcome(family, found, survey.n_rows, positive, classes, class_weight)
+    family, n_rows = resolve_family(target.family, survey.columns), survey.seen.n_rows
+    outcome = choose_outcome(replace(target, family=family), survey.seen)
 
     blank = survey.blank_rows()
     device = device or reader.gpu or ("cuda" if survey.on_gpu else "cpu")
@@ -126,20 +123,20 @@ def _surveyed(
     def read() -> Iterator[Block]:
         return (ready(checked.encoded(outcome)) for checked in reader.again())
 
-    target = torch.int64 if outcome.family.outputs > 1 else torch.float64
-    example = ready(Block(blank, torch.zeros(len(blank), 1, dtype=target)))
+    dtype = torch.int64 if outcome.family.outputs > 1 else torch.float64
+    example = ready(Block(blank, torch.zeros(len(blank), 1, dtype=dtype)))
     own: Rows | None = None
     if reader.n_rows:
         own = (
             StreamedRows(read, reader.n_rows, example) if source.streamed else ResidentRows(*read())
         )
     return Dataset(
-        rows_of(own, survey.n_rows, example, ranks),
+        rows_of(own, n_rows, example, ranks),
         outcome,
-        class_weight,
+        target.class_weight,
         checked_names(feature_names, survey.width),
         stored_dtype(blank),
-        n_weightless=survey.n_given - survey.n_rows,
+        n_left_out=survey.n_given - n_rows,
         given=survey.columns,
         digests=reader.digests if source.streamed else None,
     )
@@ -161,12 +158,12 @@ class _Reader:
             self.n_rows, self.form = self.n_rows + count, form_of(chunk)
             if checked is not None and self.source.streamed:
                 digest += _digest(checked)
-            new = set(checked and checked.found or ()) - found
-            found |= new
+            seen = Seen(0, Counter(), []) if checked is None else checked.seen()
+            found.update(seen.labels)
             if len(found) > labels.MOST_CLASSES:  # before they fill the memory
                 labels.refuse_continuous(list(found), self.n_rows, self.family != "auto")
             about = [*chunk.columns], X.shape[1], X.sparse, X.values.dtype, self.gpu is not None
-            yield _Survey(self.form, *about, len(X), count, X.stored, new)
+            yield _Survey(self.form, *about, len(X), X.stored, seen)
         self.digests.append(digest)
 
     def again(self) -> Iterator[CheckedRows]:

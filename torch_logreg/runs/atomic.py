@@ -2,8 +2,9 @@
 
 import os
 import secrets
+import shutil
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,7 +19,14 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
     path = path.resolve()
     partial = path.with_name(f".{secrets.token_hex(6)}.partial")
     try:
-        with partial.open("xb") as file:
+        # A file that is replaced keeps its mode, and its contents are never more open than that.
+        replaced = path.stat() if path.exists() else None
+        mode = 0o666 if replaced is None else 0o600
+        with open(partial, "xb", opener=lambda name, flags: os.open(name, flags, mode)) as file:
+            if replaced is not None:
+                with suppress(OSError, AttributeError):  # as where the user is not in that group
+                    os.chown(partial, -1, replaced.st_gid)
+                shutil.copymode(path, partial)
             yield file
             file.flush()
             os.fsync(file.fileno())
@@ -27,3 +35,9 @@ def atomic_file(path: Path) -> Iterator[BinaryIO]:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from None
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove_partial_files(folder: Path) -> None:
+    """Those that a killed process left."""
+    for partial in folder.glob(".*.partial"):
+        partial.unlink()

@@ -36,6 +36,7 @@ class Dashboard:
         elif not hasattr(destination, "add_scalar"):
             raise InputError(f"log_dir must be a folder or a SummaryWriter, not {destination!r}.")
         self.writer: Any = destination
+        self._material: figures.Material | None = None
         # Steps run on through the classes of a one-vs-rest fit.
         self._steps: Counter[str] = Counter()
 
@@ -62,15 +63,18 @@ class Dashboard:
             self.writer.add_scalar("loss/validation", value, step)
 
     def finish(self, material: figures.Material) -> None:
-        report = material.report
-        step = max(self._steps["training"] - 1, 0)
+        report, step = material.report, self._last_step
         # Indented text is a code block, inside which Markdown and HTML mean nothing.
         self.writer.add_text("summary", textwrap.indent(render(report), "    "), step)
         self._log_settings(report, step)
         if material.rankings:
             self._log_pr_curve(material.rankings.values(), step)
-        folder = Path(self.writer.get_logdir())
-        for name, picture in figures.draw_all(material):
+        self._material = material
+
+    def draw(self) -> None:
+        """The figures of what `finish` was given."""
+        folder, step = Path(self.writer.get_logdir()), self._last_step
+        for name, picture in figures.draw_all(self._material) if self._material else ():
             self.writer.add_image(f"plots/{name}", np.asarray(picture), step, dataformats="HWC")
             if folder.is_dir():
                 with atomic_file(folder / f"{name}.png") as file:
@@ -78,6 +82,10 @@ class Dashboard:
 
     def close(self) -> None:
         self.writer.close() if self._owned else self.writer.flush()
+
+    @property
+    def _last_step(self) -> int:
+        return max(self._steps["training"] - 1, 0)
 
     def _next_step(self, curve: str, progress: Progress) -> int:
         # A resumed fit starts part of the way along.
@@ -119,4 +127,4 @@ class SilentDashboard(Dashboard):
     def _nothing(self, *_: Any) -> None:
         pass
 
-    log_iteration = log_validation = finish = close = _nothing  # type: ignore[assignment]
+    log_iteration = log_validation = finish = draw = close = _nothing  # type: ignore[assignment]

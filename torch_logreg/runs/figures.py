@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import matplotlib
+import matplotlib.style
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
@@ -14,6 +15,7 @@ from matplotlib.ticker import FuncFormatter, NullFormatter
 from PIL import Image
 
 from torch_logreg.analysis.ranking import Ranking
+from torch_logreg.core.errors import warn
 from torch_logreg.runs.lettering import Lettering
 from torch_logreg.runs.quality import TITLES, caveat
 from torch_logreg.runs.summary import Report
@@ -68,12 +70,19 @@ def draw_all(material: Material) -> Iterator[tuple[str, Image.Image]]:
         drawings["decision_boundary"] = lambda figure: artist.boundary(figure, boundary)
 
     for name, draw in drawings.items():
-        with matplotlib.rc_context({**_STYLE, "font.family": artist.lettering.fonts}):
-            figure = Figure(figsize=(7.5, 6), dpi=100, layout="constrained")
-            draw(figure)
-            canvas = FigureCanvasAgg(figure)
-            canvas.draw()
-        yield name, Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+        try:
+            # From the defaults, since the user's own settings may ask for LaTeX, say.
+            with matplotlib.style.context(
+                ["default", {**_STYLE, "font.family": artist.lettering.fonts}]
+            ):
+                figure = Figure(figsize=(7.5, 6), dpi=100, layout="constrained")
+                draw(figure)
+                canvas = FigureCanvasAgg(figure)
+                canvas.draw()
+        except Exception as error:  # the fit is worth more than its picture
+            warn(f"The figure {name} could not be drawn: {error}")
+        else:
+            yield name, Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
 
 
 class _Artist:

@@ -12,7 +12,7 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from torch_logreg.core.errors import InputError
-from torch_logreg.runs.atomic import atomic_file
+from torch_logreg.runs.atomic import atomic_file, remove_partial_files
 
 MODEL_FILE, SUMMARY_FILE = "model.safetensors", "summary.json"
 CHECKPOINT_FILE = "checkpoint.safetensors"
@@ -57,6 +57,7 @@ def run_folder(chosen: Path | None, label: str, resume: bool = False) -> Iterato
     except Timeout:
         raise InputError(f"Another run is writing to {folder}.") from None
     try:
+        remove_partial_files(folder)
         yield folder
     except InputError:
         for written in {*folder.glob("events.out.tfevents.*"), folder / CHECKPOINT_FILE} - earlier:

@@ -61,7 +61,9 @@ def _heading(metrics: dict[str, Any]) -> str:
         text += f", at threshold {metrics['threshold']:.4g}"
     text += f"; {caveat(metrics)}." if caveat(metrics) else "."
     if metrics["n_skipped"]:
-        text += f" Left out for a gap or an unseen level: {metrics['n_skipped']:,}."
+        text += f" Rows that could not be scored: {metrics['n_skipped']:,}."
+    if metrics["n_averaged"]:
+        text += f" With a missing value or an unseen level: {metrics['n_averaged']:,}."
     if metrics.get("fallback_folds"):
         text += f" Folds that were separated, and took the ridge: {metrics['fallback_folds']}."
     return text

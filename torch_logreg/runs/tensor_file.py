@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_logreg.core.errors import InputError
 from torch_logreg.runs.atomic import atomic_file
 
-FORMAT = 1
+FORMAT = 2
 _KEYS = {"model": "torch_logreg", "checkpoint": "torch_logreg checkpoint"}
 
 

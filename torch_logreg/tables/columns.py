@@ -1,25 +1,31 @@
 """Reading a column's cells as numbers or dates."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 
 import numpy as np
 import polars as pl
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.process import require_polars_threads
 from torch_logreg.tables.dates import read_dates
 from torch_logreg.tables.numbers import NUMBER_GAPS, read_numbers
-from torch_logreg.tables.schema import Conventions, NumberColumn
+from torch_logreg.tables.reading import Conventions
 from torch_logreg.tables.table import GLIMPSE, Form, Table
+from torch_logreg.terms.columns import NumberColumn
+
+_BATCH_CELLS = 2**20
 
 
 @dataclass(frozen=True)
 class Numbers:
-    values: np.ndarray  # NaN for a gap
+    values: np.ndarray  # NaN where one is missing
     is_date: bool = False
     convention: str | None = None
     percent: bool = False
+    padded: bool = False  # with leading zeros, as codes are
 
     @property
     def gaps(self) -> np.ndarray:
@@ -28,14 +34,12 @@ class Numbers:
 
 class ColumnReader:
     def __init__(self, table: Table, conventions: Conventions) -> None:
-        if conventions.decimal not in (None, ".", ","):
-            raise InputError(f"The decimal mark must be '.' or ',', not {conventions.decimal!r}.")
-        if conventions.date_order not in (None, "dmy", "mdy"):
-            raise InputError(f"The date order must be dmy or mdy, not {conventions.date_order!r}.")
         self.table, self.conventions = table, conventions
+        self._plain: dict[str, Numbers | None] = {}
+        self._conventions_seen: dict[bool, set[str]] = {}
 
-    def numbers(self, name: str, known: NumberColumn, offer_category: bool = False) -> Numbers:
-        """A column that has to be numbers, or dates."""
+    def numbers(self, name: str, known: NumberColumn, advice: str = "") -> Numbers:
+        """A column that has to be numbers, or dates. `advice` ends the message for a stray cell."""
         cells = self.table.columns[name]
         if cells.dtype.is_numeric() or cells.dtype.is_temporal() or cells.dtype == pl.Boolean:
             found = self.typed_by_source(name)
@@ -52,6 +56,8 @@ class ColumnReader:
         text = self.text(name)
         distinct = text.unique(maintain_order=True).drop_nulls()
         stripped = cleaned(distinct)
+        if (flags := stripped.str.to_lowercase()).is_in(["0", "1", "false", "true"]).all():
+            stripped = flags.replace({"false": "0", "true": "1"})
 
         def fail(bad: pl.Series, problem: str) -> None:
             if bad.any():
@@ -60,14 +66,9 @@ class ColumnReader:
                 raise InputError(f"Column {name!r}, {place}: {cell.strip()[:60]!r} {problem}")
 
         first, second = readings(stripped, known.is_date)
-        advice = (
-            " Correct the cell or remove its row"
-            + ", or name the column in --categorical" * offer_category
-        )
         what = "a date" if known.is_date else "a number"
-        fail(
-            stripped.is_not_null() & first.is_null() & second.is_null(), f"is not {what}.{advice}."
-        )
+        is_stray = stripped.is_not_null() & first.is_null() & second.is_null()
+        fail(is_stray, f"is not {what}. Correct or empty the cell{advice}.")
         has_commas = bool(stripped.str.contains(",").any())
         convention = self._settle(first, second, has_commas, known, form.convention, fail)
         form.convention = convention or form.convention
@@ -94,11 +95,10 @@ class ColumnReader:
 
     def text(self, name: str) -> pl.Series:
         cells = self.table.columns[name]
-        if cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary):
-            raise InputError(f"Column {name!r} holds {cells.dtype}, not single values. Drop it.")
-        if cells.dtype.is_float():
-            cells = cells.fill_nan(None)
-        return cells.cast(pl.String)
+        require_polars_threads()
+        if not holds_single_values(cells):
+            raise InputError(f"Column {name!r} holds lists or objects, not single values.")
+        return as_text(cells)
 
     def typed_by_source(self, name: str) -> Numbers:
         cells = self.table.columns[name]
@@ -119,20 +119,54 @@ class ColumnReader:
 
     def plain_numbers(self, name: str) -> Numbers | None:
         """The fast way, for a column of nothing but numbers as a program writes them."""
-        text = self.text(name)
-        if self.conventions.decimal == "," and text.str.contains(".", literal=True).any():
-            return None
-        for cells in text.head(GLIMPSE), text:
-            values = cells.cast(pl.Float64, strict=False)
-            if values.null_count() > cells.null_count() or values.is_infinite().any():
-                return None
+        if name not in self._plain:
+            self._plain |= self._read_plain({name: self.text(name)})
+        return self._plain.pop(name)
+
+    def prefetch(self, names: Iterable[str]) -> None:
+        """Each call into polars has a cost of its own, so short columns are parsed together."""
+        text = [name for name in names if self.table.columns[name].dtype == pl.String]
+        if (size := _BATCH_CELLS // len(self.table)) > 1:
+            for start in range(0, len(text), size):
+                batch = {name: self.text(name) for name in text[start : start + size]}
+                self._plain |= self._read_plain(batch)
+
+    def _read_plain(self, columns: dict[str, pl.Series]) -> dict[str, Numbers | None]:
+        found: dict[str, Numbers | None] = dict.fromkeys(columns)
+
+        def by_column(cells: pl.Series) -> np.ndarray:
+            return cells.to_numpy().reshape(len(columns), -1)
+
+        def matches(cells: pl.Series, pattern: str, if_null: bool = False) -> np.ndarray:
+            return by_column(cells.str.contains(pattern).fill_null(if_null))
+
+        def parse(text: pl.Series) -> tuple[np.ndarray, np.ndarray]:
+            parsed = text.cast(pl.Float64, strict=False)
+            values, unread = by_column(parsed), by_column(parsed.is_null() & text.is_not_null())
+            return values, ~(unread | np.isinf(values)).any(1)
+
+        def glimpses() -> pl.Series:
+            return pl.concat([cells.head(GLIMPSE) for cells in columns.values()])
+
+        if len(self.table) > GLIMPSE:
+            columns = dict(compress(columns.items(), parse(glimpses())[1]))
+        if not columns:
+            return found
+        text = pl.concat(columns.values())
+        values, is_plain = parse(text)
+        first = glimpses() if len(self.table) > GLIMPSE else text
+        if self.conventions.decimal == ",":
+            is_plain &= ~matches(text, r"\.").any(1)
         # Where commas may be decimal, 1.234 may be a thousand and more.
         grouped = r"^[+-]?[1-9]\d{0,2}\.\d{3}$"
-        unclear = rf"{grouped}|^[^.]*$"
-        if text.head(GLIMPSE).str.contains(unclear).all() and text.str.contains(grouped).any():
+        is_unclear = is_plain & matches(first, rf"{grouped}|^[^.]*$", if_null=True).all(1)
+        if is_unclear.any() and (is_unclear := is_unclear & matches(text, grouped).any(1)).any():
             if self.table.delimiter == ";" or self._file_conventions(False) == {","}:
-                return None
-        return Numbers(values.to_numpy())
+                is_plain &= ~is_unclear
+        padded = map(np.any, matches(first, r"^0\d"))
+        for name, numbers, has_zeros in compress(zip(columns, values, padded), is_plain):
+            found[name] = Numbers(numbers, padded=bool(has_zeros))
+        return found
 
     def _settle(
         self,
@@ -165,7 +199,7 @@ class ColumnReader:
             return settled
         elsewhere = self._file_conventions(known.is_date)
         if len(elsewhere) == 1:
-            return elsewhere.pop()
+            return min(elsewhere)
         commas_seen = has_commas or self.table.delimiter == ";"
         if not (known.is_date or commas_seen):
             return "."
@@ -175,7 +209,9 @@ class ColumnReader:
 
     def _file_conventions(self, for_dates: bool) -> set[str]:
         """Those that some column leaves no doubt about."""
-        found, choices = set(), choices_for(for_dates)
+        if for_dates in self._conventions_seen:
+            return self._conventions_seen[for_dates]
+        found, choices = self._conventions_seen.setdefault(for_dates, set()), choices_for(for_dates)
         for cells in self._glimpses[for_dates]:
             first, second = (reading.is_not_null().all() for reading in readings(cells, for_dates))
             if first != second:
@@ -189,6 +225,16 @@ class ColumnReader:
         glimpses = [cleaned(cells).drop_nulls() for cells in text]
         numbers = [cells for cells in glimpses if cells.str.contains(r"\d[.,]\d").any()]
         return numbers, [cells for cells in glimpses if cells.str.contains(r"\d[-/]\d").any()]
+
+
+def holds_single_values(cells: pl.Series) -> bool:
+    return not (cells.dtype.is_nested() or cells.dtype in (pl.Object, pl.Binary))
+
+
+def as_text(cells: pl.Series) -> pl.Series:
+    if cells.dtype == pl.Duration:
+        return cells.dt.to_string("iso")
+    return (cells.fill_nan(None) if cells.dtype.is_float() else cells).cast(pl.String)
 
 
 def choices_for(dates: bool) -> tuple[str, str]:

@@ -5,109 +5,121 @@ import csv
 import io
 import re
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from itertools import islice
 from typing import IO, Any
 
-import chardet
 import numpy as np
 import polars as pl
 
 from torch_logreg.core.errors import InputError
-from torch_logreg.tables.table import HEADER_SEARCH_ROWS, Table, assemble, best_header, check_width
+from torch_logreg.tables.encodings import find_encoding
+from torch_logreg.tables.header import SEARCHED_ROWS, FirstRows
+from torch_logreg.tables.reading import Reading
+from torch_logreg.tables.table import Table, assemble, check_width
 
-_ENCODINGS = [
-    "utf-8", "utf-8-sig", "utf-16", "cp1252", "gb18030", "big5hkscs", "cp932", "cp949", "cp1251",
-    "cp1250",
-]  # fmt: skip
+MAX_LINE_CHARACTERS = 2**24
+PIECE_BYTES = 2**24
+
 _DELIMITERS = ",;\t| "
 _HEADER_SEARCH_BYTES = 2**18
 _BATCH_CELLS = 2**20
-_SCANNED_MEBIBYTES = 1024
-PIECE_BYTES = 2**24
 _BYTES_PER_COLUMN, _LONGEST_PIECE = 2**15, 2**27
+_LINE_ENDS = b"\r\n"
 
 csv.field_size_limit(2**30)
 
 
+@dataclass(frozen=True)
+class _Layout:
+    delimiter: str
+    header: list[str]
+    has_header: bool
+    skipped: int  # the lines above the first row of data
+
+
 def read_delimited(
-    opener: Callable[[], IO[bytes]], source: str, wanted: set[str], encoding: str | None
+    opener: Callable[[], IO[bytes]], source: str, reading: Reading
 ) -> Iterator[Table]:
-    """The header is the first row that holds the `wanted` names, under whichever delimiter."""
     with opener() as file:
-        encoding, notices = _find_encoding(file, source, encoding)
+        encoding, notices = find_encoding(file, source, reading.encoding)
     with io.TextIOWrapper(opener(), encoding, newline="") as text:
-
-        def read(size: int) -> bytes:
-            try:
-                return (text.read(size) + text.readline()).encode()
-            except UnicodeError as error:
-                raise InputError(
-                    f"{source} cannot be read as {encoding} ({error}). Give --encoding."
-                ) from None
-
-        data = read(PIECE_BYTES).removeprefix(codecs.BOM_UTF8)
-        delimiter, header, skipped = _find_header(data, wanted)
-        if not any(cell.strip() for cell in header):
+        lines = _Lines(text, source)
+        if not (data := lines.read(PIECE_BYTES)):
             raise InputError(f"{source} is empty.")
-        check_width(len(header), source)
-        about: dict[str, Any] = {
-            "source": source,
-            "unit": "line",
-            "delimiter": delimiter,
-            "notices": notices,
-        }
-        about["forms"], before = {}, 0
+        layout = _find_layout(data, source, reading)
+        delimiter, header, skipped = layout.delimiter, layout.header, layout.skipped
+        about: dict[str, Any] = {"source": source, "unit": "line", "delimiter": delimiter}
+        about |= {"has_header": layout.has_header, "notices": notices, "forms": {}}
+        # Each column of each piece has a cost of its own, so wide tables get long pieces.
+        size = max(PIECE_BYTES, min(_BYTES_PER_COLUMN * len(header), _LONGEST_PIECE))
         while data:
-            # Each column of each piece has a cost of its own, so wide tables get long pieces.
-            size = max(PIECE_BYTES, min(_BYTES_PER_COLUMN * len(header), _LONGEST_PIECE))
-            data += read(size - len(data)) if len(data) < size // 2 else b""
-            while len(data) < _LONGEST_PIECE and not _may_end_here(data, delimiter):
-                if not (more := read(len(data) // 16)):
+            before = lines.before
+            data += lines.more(size - len(data)) if len(data) < size // 2 else b""
+            while len(data) < _LONGEST_PIECE and _ends_within_quotes(data, delimiter):
+                if not (more := lines.more(len(data) // 16)):
                     break
                 data += more
             found = _read_regular(data, delimiter, len(header), skipped)
-            columns, lines = found or _read_row_by_row(
+            columns, numbers = found or _read_row_by_row(
                 data, delimiter, header, skipped, source, before
             )
-            table = assemble(header, columns, lines + before, **about)
-            before, skipped = before + (data.count(b"\n") or data.count(b"\r")), 0
+            table = assemble(header, columns, numbers + before, **about)
+            last = before + max(skipped, numbers.max(initial=0))
             del data, found, columns  # the table's reader lets go of its text as soon as it can
             yield table
-            data = read(size)
+            data, skipped = lines.read(size), 0
+            # With a single column, a blank line between rows is a row with a missing value.
+            for start in range(last, lines.before, size) if data and len(header) == 1 else ():
+                numbers = np.arange(start, min(start + size, lines.before)) + 1
+                yield assemble(
+                    header, [pl.Series(dtype=pl.String).clear(len(numbers))], numbers, **about
+                )
 
 
-def _find_encoding(file: IO[bytes], source: str, given: str | None) -> tuple[str, list[str]]:
-    if given is not None:
+class _Lines:
+    """A text file in runs of whole lines, as UTF-8."""
+
+    def __init__(self, text: io.TextIOWrapper, source: str) -> None:
+        self._text, self._source = text, source
+        self._count = 0
+        self.before = 0  # how many lines lie above those that `read` last gave
+
+    def read(self, size: int) -> bytes:
+        """From the next line that is not blank. Those before it are never held together."""
+        while data := self.more(size):
+            if data := data.removeprefix(codecs.BOM_UTF8).lstrip(_LINE_ENDS):
+                self.before = self._count - _count_lines(data)
+                break
+        return data
+
+    def more(self, size: int) -> bytes:
         try:
-            return codecs.lookup(given).name, []
-        except LookupError:
-            raise InputError(f"There is no encoding {given!r}. Check --encoding.") from None
-    # Digits would drown the signal, so the sample is the lines that are not plain ASCII.
-    blocks = islice(iter(lambda: file.read(2**20) + file.readline(2**20), b""), _SCANNED_MEBIBYTES)
-    lines = (line for block in blocks if _is_telling(block) for line in io.BytesIO(block))
-    if not (sample := b"".join(islice((line for line in lines if _is_telling(line)), 2000))):
-        return "utf-8", []
-    encoding = chardet.detect(sample, include_encodings=_ENCODINGS)["encoding"]
-    if encoding is None:
-        raise InputError(
-            f"{source} is not text, a workbook or Parquet. If it is text, give --encoding."
-        )
-    notice = f"Read {source} as {encoding}. If its text looks wrong, give --encoding."
-    return encoding, [] if encoding.lower().startswith("utf") else [notice]
+            start, rest = self._text.read(size), self._text.readline(MAX_LINE_CHARACTERS)
+        except UnicodeError as error:
+            cause = f"{self._source} cannot be read as {self._text.encoding} ({error})"
+            raise InputError(f"{cause}. Give --encoding.") from None
+        last_line = len(start) - max(start.rfind("\n"), start.rfind("\r")) - 1 + len(rest)
+        if last_line >= MAX_LINE_CHARACTERS:
+            line = self._count + _count_lines(start.encode()) + 1
+            raise InputError(
+                f"{self._source}, line {line}: the limit is {MAX_LINE_CHARACTERS:,} characters "
+                "to a line."
+            )
+        data = (start + rest).encode()
+        self._count += _count_lines(data)
+        return data
 
 
-def _is_telling(data: bytes) -> bool:
-    return not data.isascii() or b"\0" in data
+def _count_lines(data: bytes) -> int:
+    return data.count(b"\n") or data.count(b"\r")
 
 
-def _may_end_here(data: bytes, delimiter: str) -> bool:
-    """Not within quotes, nor on a blank line, which at a piece's end would be taken for padding."""
-    if data.endswith((b"\n\n", b"\n\r\n", b"\r\r")):
-        return False
+def _ends_within_quotes(data: bytes, delimiter: str) -> bool:
     # A quote opens a cell only at the cell's start. Elsewhere it is a character, as in 5".
     inside_a_cell = rf'(?<=[^{re.escape(delimiter)}\r\n ])"'
     closed = rf'(?:[^"]++|{inside_a_cell}|"(?:[^"]++|"")*+")*+'
-    return b'"' not in data or re.fullmatch(closed.encode(), data) is not None
+    return b'"' in data and re.fullmatch(closed.encode(), data) is None
 
 
 def _reader(data: bytes, delimiter: str, strict: bool = False) -> "csv._reader":  # type: ignore[name-defined]
@@ -115,28 +127,57 @@ def _reader(data: bytes, delimiter: str, strict: bool = False) -> "csv._reader":
     return csv.reader(text, delimiter=delimiter, skipinitialspace=True, strict=strict)
 
 
-def _find_header(data: bytes, wanted: set[str]) -> tuple[str, list[str], int]:
-    """The delimiter, the header's cells, and the number of the line it ends on."""
-    line_end = re.compile(rb"[\r\n]").search(data, _HEADER_SEARCH_BYTES)
-    start, candidates = data[: line_end.start()] if line_end else data, []
-    for delimiter in _DELIMITERS:
+def _find_layout(data: bytes, source: str, reading: Reading) -> _Layout:
+    """Each delimiter is tried. The best finds the wanted names, or else makes the neatest table."""
+    line_end = re.compile(rb"[\r\n]")
+    end = line_end.search(data, _HEADER_SEARCH_BYTES)
+    end = end and line_end.search(data, end.end() + 2)  # a wide header needs a row to compare with
+    start = data[: end.start()] if end else data
+    candidates = []
+    for delimiter in [d for d in _DELIMITERS if d.encode() in start] or ",":
         reader = _reader(start, delimiter)
-        rows = [(row, reader.line_num) for row in islice(reader, HEADER_SEARCH_ROWS)] or [([], 0)]
-        score, at = best_header([row for row, _ in rows], wanted)
-        # Any sentence splits at spaces, so they count only when nothing else finds the names.
-        rank = (score[0], delimiter != " ", *score[1:])
-        candidates.append((rank, delimiter, *rows[at]))
-    return max(candidates, key=lambda candidate: candidate[0])[1:]
+        rows = [(row, reader.line_num) for row in islice(reader, SEARCHED_ROWS)]
+        top = FirstRows([row for row, _ in rows], reading)
+        # Any sentence splits at spaces, and a decimal comma is a comma too.
+        splits = top.width > 1 and top.regularity > 0.5
+        fits = len(top.rows[top.start.row]) == top.width
+        neatness = splits and delimiter != " ", splits, fits, top.typed_share, delimiter != ","
+        rank = top.start.hits > 0 and delimiter != " ", top.start.hits, *neatness
+        candidates.append((rank, delimiter, top, [0, *(line for _, line in rows)]))
+    _, delimiter, top, ends = max(candidates, key=lambda candidate: candidate[0])
+
+    at, is_header = top.start.row, top.start.is_header
+    header = list(top.rows[at])
+    if not any(cell.strip() for cell in header):
+        raise InputError(f"{source} is empty.")
+    check_width(len(header), source)
+    body = [row for row in top.rows[at + is_header :] if "".join(row).strip()]
+    if not is_header:
+        width = top.width - all(len(row) == top.width and not row[-1].strip() for row in body)
+        header = reading.positional_names(width, source)
+    elif _has_row_names(header, body):
+        header.insert(0, "")
+    return _Layout(delimiter, header, is_header, ends[at + is_header])
+
+
+def _has_row_names(header: list[str], body: list[Any]) -> bool:
+    """R's `write.table` leaves their column out of the header."""
+    is_one_short = all(len(row) == len(header) + 1 for row in body)
+    are_distinct = is_one_short and len({row[0] for row in body}) == len(body)
+    return are_distinct and any(row[-1].strip() for row in body)
 
 
 def _read_regular(
     data: bytes, delimiter: str, width: int, header_lines: int
 ) -> tuple[list[pl.Series], np.ndarray] | None:
     """The fast way, for files with one full row on each line. Polars would pad a short one."""
-    stream = io.BytesIO(data)
-    start = sum(map(len, islice(stream, header_lines)))
-    end = len(data) - len(data[-4096:]) + len(data[-4096:].rstrip(b"\r\n"))
+    start = sum(map(len, islice(io.BytesIO(data), header_lines)))
+    end = len(data) - len(data[-4096:]) + len(data[-4096:].rstrip(_LINE_ENDS))
     if delimiter == " " or start >= end or f'{delimiter} "'.encode() in data:
+        return None
+    n_rows = data.count(b"\n", start, end) + 1
+    between = data.count(delimiter.encode(), start, end)
+    if between < n_rows * (width - 1) or data[end - 1] in _LINE_ENDS:
         return None
     try:
         frame = pl.read_csv(
@@ -148,16 +189,11 @@ def _read_regular(
         )
     except pl.exceptions.PolarsError:
         return None
-    n_rows = data.count(b"\n", start, end) + 1
-    if (
-        len(frame) < n_rows
-        or frame[n_rows:].null_count().sum_horizontal()[0] < frame[n_rows:].height * width
-    ):
+    padding = frame[n_rows:]
+    if len(frame) < n_rows or (len(padding) and any(cells.count() for cells in padding)):
         return None
-    between = data.count(delimiter.encode(), start, end)
     if b'"' in data:
-        within = frame.select(pl.all().str.count_matches(delimiter, literal=True).sum())
-        between -= sum(within.row(0))
+        between -= int(pl.concat(frame).str.count_matches(delimiter, literal=True).sum())
     if between != n_rows * (width - 1):
         return None
     return frame[:n_rows].get_columns(), np.arange(n_rows) + header_lines + 1
@@ -173,7 +209,7 @@ def _read_row_by_row(
         reader, line = _reader(data.rstrip(b"\r\n\x1a"), delimiter), 0
         for row in reader:
             first, line = line + 1, reader.line_num
-            if line <= header_lines or (width > 1 and not "".join(row).strip()):
+            if line <= header_lines or (width > 1 and not (row and "".join(row).strip())):
                 continue
             place = f"{source}, line {before + first}"
             if line > first and any(cell.count(delimiter) >= width - 1 > 0 for cell in row):

@@ -4,30 +4,43 @@ from collections import Counter
 
 import polars as pl
 
-from torch_logreg.tables.columns import ColumnReader, choices_for, cleaned, readings
+from torch_logreg.tables.columns import (
+    ColumnReader,
+    choices_for,
+    cleaned,
+    holds_single_values,
+    readings,
+)
 from torch_logreg.tables.numbers import read_numbers
-from torch_logreg.tables.schema import NumberColumn
-from torch_logreg.tables.table import GLIMPSE, Form
+from torch_logreg.tables.table import Form
+from torch_logreg.terms.columns import NumberColumn
 
 Evidence = Counter[str]
 
 _CURRENCY = "currency "
+_FEW_VALUES, _MANY_FORMS = 20, 5
 
 
 def examine(reader: ColumnReader, name: str, keep_text: bool) -> Evidence:
     """Unless `keep_text`, a column of plain numbers is converted, so as to be parsed only once."""
     cells = reader.table.columns[name]
+    if not holds_single_values(cells):
+        return Counter(filled=len(cells), nested=len(cells))
     if cells.dtype in (pl.Categorical, pl.Enum, pl.Boolean):
-        return Counter(filled=cells.count())
+        return Counter(filled=cells.count(), categorical=int(cells.dtype != pl.Boolean))
     if cells.dtype != pl.String:
         found = reader.typed_by_source(name)
         filled = int((~found.gaps).sum())
-        return Counter({"filled": filled, "dates" if found.is_date else "numbers": filled})
+        evidence = Counter({"filled": filled, "dates" if found.is_date else "numbers": filled})
+        if cells.dtype.is_integer():  # a float may not tell these apart
+            evidence["huge"] = int((abs(found.values) >= 2**53).sum())
+        return evidence
     if not keep_text and (plain := reader.plain_numbers(name)):
         reader.table.columns[name] = pl.Series(plain.values)
         filled = int((~plain.gaps).sum())
-        padded = int(cells.head(GLIMPSE).str.contains(r"^0\d").sum())
-        return Counter(filled=filled, numbers=filled, converted=cells.count(), padded=padded)
+        return Counter(
+            filled=filled, numbers=filled, converted=cells.count(), padded=int(plain.padded)
+        )
 
     counted = cells.alias("cell").value_counts(name="count")
     distinct, counts = cleaned(counted["cell"]), counted["count"]
@@ -59,6 +72,24 @@ def number_column(name: str, evidence: Evidence) -> NumberColumn | None:
     return None
 
 
+def strays(evidence: Evidence) -> int:
+    """How many cells are not what most are, in a column of numbers or dates."""
+    return evidence["filled"] - max(evidence["numbers"], evidence["dates"])
+
+
+def is_text_after_all(column: NumberColumn, counted: pl.DataFrame) -> bool:
+    """Whether the text among a column's numbers is meant, given the counts of its spellings.
+
+    It is where a few values recur, as in 0, 1, 2 and 3+, or where it takes many forms, as codes do.
+    """
+    cells = cleaned(counted["cell"])
+    first, second = readings(cells, column.is_date)
+    text = counted["count"].filter(cells.is_not_null() & first.is_null() & second.is_null())
+    if cells.drop_nulls().n_unique() <= _FEW_VALUES:
+        return bool((text > 1).any())
+    return len(text) >= _MANY_FORMS and 20 * text.sum() >= counted["count"].sum()
+
+
 def form_of(column: NumberColumn, evidence: Evidence) -> Form:
     """How the column as a whole is written."""
     misfits = {choice: evidence[f"not {choice}"] for choice in choices_for(column.is_date)}
@@ -72,5 +103,5 @@ def was_converted_too_soon(name: str, evidence: Evidence) -> bool:
     """Whether some pieces looked like plain numbers, and the others show that they may not be."""
     column = number_column(name, evidence)
     has_marks = evidence["commas"] or evidence["percent"] or evidence["not ."]
-    is_plain = column is not None and not (column.is_date or has_marks)
+    is_plain = column is not None and not (column.is_date or has_marks or strays(evidence) > 1)
     return bool(evidence["converted"] and evidence["filled"]) and not is_plain

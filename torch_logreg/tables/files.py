@@ -6,7 +6,7 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -17,14 +17,15 @@ import numpy as np
 
 from torch_logreg.core.errors import InputError, listed
 from torch_logreg.data.spool import kept_bytes
-from torch_logreg.tables import names
+from torch_logreg.tables.reading import Reading
 
 if TYPE_CHECKING:
     from torch_logreg.tables.table import Table
 
 _ZIP, _OLD_EXCEL, _GZIP, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1"
 _SVMLIGHT = re.compile(
-    rb"(\s*#.*\n)*(\s*[-+.\de]+[ \t]*\r?\n)*\s*[-+.\de]+[ \t]+(qid|\d+):[-+.\de]+(\s|$)"
+    rb"(\s*#.*\n)*(\s*[-+.\de]+[ \t]*\r?\n)*\s*[-+.\de]+[ \t]+(qid|\d+):[-+.\de]+(\s|$)",
+    re.IGNORECASE,
 )
 MOST_SPARSE_COLUMNS = 50_000_000
 
@@ -47,25 +48,17 @@ class Tables:
 
 
 def read_file(
-    path: str | Path,
-    wanted: Iterable[str] = (),
-    sheet: str | None = None,
-    encoding: str | None = None,
-    name_in_folder: str | None = None,
+    path: str | Path, reading: Reading, name_in_folder: str | None = None
 ) -> Tables | Arrays:
-    """`-` is standard input. The kind of file is told from its first bytes.
-
-    `wanted` are column names that the header is known to hold.
-    """
+    """`-` is standard input. The kind of file is told from its first bytes."""
     source = name_in_folder or ("Standard input" if str(path) == "-" else Path(path).name)
-    keys = {names.key(name) for name in wanted}
     with _reading(path):
         opener = _opener(path)
         with opener() as file:
             start = file.read(4096)
             if start.startswith(_ZIP) and (b".npy" in start[:512] or source.endswith(".npz")):
                 return _read_npz(start + file.read(), source)
-            if sheet is not None and not start.startswith((_ZIP, _OLD_EXCEL)):
+            if reading.sheet is not None and not start.startswith((_ZIP, _OLD_EXCEL)):
                 raise InputError(f"--sheet is for workbooks, and {source} is not one.")
             if _SVMLIGHT.match(start):
                 return _read_svmlight(start + file.read(), source)
@@ -77,11 +70,11 @@ def read_file(
 
         if start.startswith((_ZIP, _OLD_EXCEL)):
             with opener() as file:
-                yield read_workbook(file.read(), source, keys, sheet)
+                yield read_workbook(file.read(), source, reading)
         elif start.startswith(_PARQUET):
             yield from read_parquet(opener, source)
         else:
-            yield from read_delimited(opener, source, keys, encoding)
+            yield from read_delimited(opener, source, reading)
 
     def pieces() -> "Iterator[Table]":
         with _reading(path):
@@ -96,7 +89,7 @@ def read_file(
 def _reading(path: str | Path) -> Iterator[None]:
     try:
         yield
-    except (OSError, EOFError, zlib.error) as error:
+    except (OSError, EOFError, zlib.error, zipfile.BadZipFile) as error:
         cause = getattr(error, "strerror", None) or error
         raise InputError(f"Cannot read {path}: {cause}.") from None
 
@@ -108,14 +101,33 @@ def _opener(path: str | Path) -> Callable[[], IO[bytes]]:
         with nullcontext(sys.stdin.buffer) if str(path) == "-" else opener() as pipe:
             opener = kept_bytes(pipe)
     with opener() as file:
-        is_zipped = file.read(2) == _GZIP
+        start = file.read(4)
+        member = _archived_file(file, path) if start == _ZIP else None
 
-    def unzipped() -> Any:
+    def gunzipped() -> Any:
         file = gzip.open(raw := opener())  # noqa: SIM115
         file.myfileobj = raw  # so that closing the one closes the other
         return file
 
-    return unzipped if is_zipped else opener
+    if member is not None:
+        with opener() as file, zipfile.ZipFile(file) as archive, archive.open(member) as content:
+            return kept_bytes(content)
+    return gunzipped if start.startswith(_GZIP) else opener
+
+
+def _archived_file(file: IO[bytes], path: str | Path) -> str | None:
+    """The one file in a zip archive; None for a workbook or NumPy arrays, which are zips too."""
+    if not zipfile.is_zipfile(file):
+        return None
+    with zipfile.ZipFile(file) as archive:
+        entries = [e for e in archive.infolist() if not e.is_dir()]
+    held = [e.filename for e in entries if not re.search(r"(^|/)(\.|__MACOSX)", e.filename)]
+    if {"[Content_Types].xml", "mimetype"} & {*held} or all(n.endswith(".npy") for n in held):
+        return None
+    if len(held) > 1 or any(entry.flag_bits & 1 for entry in entries):
+        what = f"holds several files: {listed(held)}" if len(held) > 1 else "needs a password"
+        raise InputError(f"{path} {what}. Unzip it, and give a file or the folder.")
+    return held[0]
 
 
 def _read_npz(data: bytes, source: str) -> Arrays:

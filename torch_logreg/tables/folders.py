@@ -1,18 +1,21 @@
 """The data that a path names: one file or a folder of them, whole or as one rank's share."""
 
+import os
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
 from typing import Any, TypeVar
+from urllib.parse import unquote
 
 import numpy as np
 
 from torch_logreg.core.errors import InputError, listed
 from torch_logreg.core.ranks import ALONE, Ranks
-from torch_logreg.model.sources import as_chunk, evened, joined_source, kept_source, sliced
+from torch_logreg.data.sources import as_chunk, evened, joined_source, kept_source, sliced
 from torch_logreg.tables.files import Arrays, Tables, read_file
+from torch_logreg.tables.reading import Reading
 
 Data = TypeVar("Data", Tables, Arrays)
 
@@ -21,9 +24,7 @@ _DATA_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".npz"}
 
 def read_path(
     path: Path,
-    wanted: Iterable[str] = (),
-    sheet: str | None = None,
-    encoding: str | None = None,
+    reading: Reading,
     stream: bool = False,
     ranks: Ranks = ALONE,
     labels: str | bool = True,
@@ -33,7 +34,7 @@ def read_path(
     if path.suffix == ".npy":
         return _mapped(path, labels, ranks)
     if not (path.is_dir() or ranks.joined):
-        data = read_file(path, wanted, sheet, encoding)
+        data = read_file(path, reading)
         return replace(data, streamed=stream) if isinstance(data, Tables) else data
     if str(path) == "-":
         raise InputError("Ranks cannot share standard input. Give a file or a folder.")
@@ -42,38 +43,77 @@ def read_path(
     notices = [f"Skipped in {path}, since their names are not those of data: {listed(skipped)}."]
     holds_arrays, own = files[0].suffix == ".npz", _share(files, ranks)
 
-    def each(kind: type[Data]) -> Iterator[Data]:
-        for file in own:
-            data = read_file(file, wanted, sheet, encoding, str(file.relative_to(path.parent)))
-            if not isinstance(data, kind):
-                raise InputError(f"{file}: shards must all be tables, or all be .npz files.")
-            yield data
+    def read(file: Path, kind: type[Data]) -> Data:
+        data = read_file(file, reading, str(file.relative_to(path.parent)))
+        if not isinstance(data, kind):
+            raise InputError(f"{file}: shards must all be tables, or all be .npz files.")
+        return data
 
     def pieces() -> Iterator[Any]:
-        for piece in (piece for data in each(Tables) for piece in data.pieces()):
-            piece.notices = piece.notices + notices * bool(skipped)
-            yield piece
+        for file in own:
+            for piece in read(file, Tables).pieces():
+                piece.notices = piece.notices + notices * bool(skipped)
+                for name, value in _partition(file.relative_to(path)).items():
+                    piece.fill(name, value)
+                yield piece
 
     if not holds_arrays:
         return Tables(pieces, stream)
-    chunks = (as_chunk((data.X, data.y)) for data in each(Arrays))
+    chunks = (as_chunk((data.X, data.y)) for data in (read(file, Arrays) for file in own))
     return Arrays(kept_source(evened(chunks), True, ranks) if stream else joined_source(chunks))
 
 
 def _files_in(folder: Path) -> tuple[list[Path], list[str]]:
-    """Those to read, in order, and the others. Names that start with . or _ are programs' notes."""
+    """Those to read, in order, and the others."""
     kinds = {
-        file: Path(file.name.lower().removesuffix(".gz")).suffix
-        for file in sorted(folder.rglob("*"))
-        if not any(part.startswith((".", "_", "~$")) for part in file.relative_to(folder).parts)
-        and file.is_file()
-        and file.stat().st_size
+        file: Path(file.name.lower().removesuffix(".gz").removesuffix(".zip")).suffix
+        for file in sorted(_walk(folder))
+        if file.is_file() and file.stat().st_size
     }
     # Beside tables, a .txt file is likely to be a read-me.
     wanted = _DATA_SUFFIXES if _DATA_SUFFIXES & {*kinds.values()} else {".txt"}
     if not (files := [file for file, kind in kinds.items() if kind in wanted]):
         raise InputError(f"{folder} holds no CSV, TSV, xlsx, Parquet or .npz files.")
     return files, [file.name for file, kind in kinds.items() if kind not in wanted]
+
+
+def _walk(folder: Path) -> Iterator[Path]:
+    """Through links too. Names that start with . or _ are programs' notes."""
+
+    def is_data(name: str) -> bool:
+        return not name.startswith((".", "_", "~$"))
+
+    def refuse(error: OSError) -> None:
+        raise InputError(f"Cannot read {error.filename}: {error.strerror}.")
+
+    def is_new(path: Path) -> bool:
+        """A link to what is read anyway would repeat its rows, or go round for ever."""
+        target = path.resolve()
+        if not path.is_symlink():
+            return True
+        known = any(
+            root.is_relative_to(target)
+            or (target.is_relative_to(root) and all(map(is_data, target.relative_to(root).parts)))
+            for root in roots
+        )
+        roots.extend([] if known else [target])
+        return not known
+
+    roots = [folder.resolve()]
+    for parent, folders, files in os.walk(folder, onerror=refuse, followlinks=True):
+        folders[:] = [n for n in sorted(folders) if is_data(n) and is_new(Path(parent, n))]
+        yield from (
+            Path(parent, n) for n in sorted(files) if is_data(n) and is_new(Path(parent, n))
+        )
+
+
+def _partition(file: Path) -> dict[str, str | None]:
+    """The columns that folders such as `region=East` stand for.
+
+    Polars finds them only in a folder of Parquet that it reads whole, and ranks read single files.
+    """
+    pairs = (part.split("=", 1) for part in file.parent.parts if "=" in part)
+    return {unquote(k): None if v == "__HIVE_DEFAULT_PARTITION__" else unquote(v) for k, v in pairs}
 
 
 def _share(files: list[Path], ranks: Ranks) -> list[Path]:

@@ -16,8 +16,13 @@ from torch_logreg.tables.columns import ColumnReader
 from torch_logreg.tables.evidence import Evidence
 from torch_logreg.tables.files import Tables
 from torch_logreg.tables.levels import MOST_LEVELS, Levels, count_spellings, merge_spellings
-from torch_logreg.tables.schema import Conventions, NumberColumn
+from torch_logreg.tables.reading import Conventions
 from torch_logreg.tables.table import Form, Table
+from torch_logreg.terms.columns import NumberColumn
+
+MAX_LEVEL_CHARACTERS = 10_000
+# Beside counts a row stands for many, so text of up to this many values may well be in one or two.
+_LEVELS_OF_A_COUNT_TABLE = 30
 
 
 @dataclass(frozen=True)
@@ -31,17 +36,24 @@ class Choices:
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
     reference: Mapping[str, Any] = field(default_factory=dict)
-    missing: str = "drop"
+    missing: str = "auto"
+    case_sensitive: bool = False
     degree: int = 1
     conventions: Conventions = Conventions()
+
+    @property
+    def as_levels(self) -> set[str]:
+        """The columns that are categories, whatever they look like."""
+        return {*self.categorical, *(name for name in self.reference if name != self.target)}
 
 
 @dataclass(frozen=True)
 class Kinds:
     choices: Choices  # with names as the table spells them
-    source: str
+    header: Table
     pieces: Iterable[Table]  # this process's
     target: NumberColumn | Levels
+    labels: list[Any] | None  # the target's levels, in the type that they came in
     features: dict[str, NumberColumn | Levels]
     forms: dict[str, Form]
     passed_over: dict[str, list[str]]  # columns, by the reason
@@ -49,62 +61,61 @@ class Kinds:
 
 
 @dataclass(frozen=True)
-class _Reading:
+class _Findings:
     pieces: Iterable[Table]  # this process's
     evidence: dict[str, Evidence]  # from all the processes, as are the rest
     n_rows: int
+    orders: dict[str, list[str]]  # the longest that any piece declares
+    label_type: type | None
     notices: list[str]
 
 
 def read_kinds(tables: Tables, choices: Choices, ranks: Ranks) -> Kinds:
     header, unread = _peek_at_header(tables.pieces(), ranks)
     choices = _spelt_as_in(header, choices)
-    taken = {choices.target, *choices.drop, *(() if choices.features else choices.roles.values())}
+    target = choices.target
+    taken = {target, *choices.drop, *(() if choices.features else choices.roles.values())}
     candidates = [name for name in choices.features or header.columns if name not in taken]
-    needed = list(dict.fromkeys([choices.target, *choices.roles.values(), *candidates]))
-    as_levels = {*choices.categorical, *choices.reference}
-    as_text = as_levels | {name for role, name in choices.roles.items() if role == "groups"}
+    needed = list(dict.fromkeys([target, *choices.roles.values(), *candidates]))
+    as_text = choices.as_levels | {n for role, n in choices.roles.items() if role == "groups"}
 
     read = partial(_read, header, choices, needed, tables.streamed, ranks)
-    reading = read(unread, as_text)
-    if hasty := {n for n in needed if evidence.was_converted_too_soon(n, reading.evidence[n])}:
-        del reading  # and with it the scratch file
-        reading = read(tables.pieces(), as_text | hasty)
-    if not reading.n_rows:
+    found = read(unread, as_text)
+    if hasty := {n for n in needed if evidence.was_converted_too_soon(n, found.evidence[n])}:
+        del found  # and with it the scratch file
+        found = read(tables.pieces(), as_text | hasty)
+    if not found.n_rows:
         raise InputError(f"{header.source} has no rows.")
 
-    found = reading.evidence
-    numbers = {name: evidence.number_column(name, found[name]) for name in needed}
-    forms = {n: evidence.form_of(numbers[n] or NumberColumn(n), found[n]) for n in needed}
-    numbers |= dict.fromkeys(as_levels)
-    target = numbers[choices.target] if choices.classify else NumberColumn(choices.target)
-    target = None if target is None or target.is_date else target
-    text = [choices.target] * (target is None) + [n for n in candidates if not numbers[n]]
-    spellings = _count_all_spellings(reading.pieces, text, ranks) if text else {}
-
-    features: dict[str, NumberColumn | Levels] = {}
-    passed_over: dict[str, list[str]] = {}
+    seen, passed_over = found.evidence, dict[str, list[str]]()
     for name in candidates:
-        insisted = choices.features is not None or name in as_levels
-        if not (found[name]["filled"] or name in as_levels):
-            if insisted:
+        if not (seen[name]["filled"] or name in choices.as_levels):
+            if choices.features is not None:
                 raise InputError(f"Column {name!r} is empty.")
             passed_over.setdefault("empty", []).append(name)
-        elif column := numbers[name]:
-            features[name] = column
-        elif not insisted and (reason := _why_no_category(spellings[name])):
-            passed_over.setdefault(reason, []).append(name)
+        elif seen[name]["nested"] and choices.features is None:
+            passed_over.setdefault("lists or objects", []).append(name)
+    unusable = set(chain(*passed_over.values()))
+    candidates = [name for name in candidates if name not in unusable]
+    numbers, spellings = _numbers_and_text(found, choices, candidates, ranks)
+
+    def levels(name: str) -> Levels:
+        exact = choices.case_sensitive or bool(seen[name]["categorical"])
+        _check_levels(name, spellings[name], name == target)
+        return Levels.of(spellings[name], name == target, exact, found.orders.get(name))
+
+    features: dict[str, NumberColumn | Levels] = {}
+    for name in candidates:
+        insisted = choices.features is not None or name in choices.as_levels
+        if name not in numbers and not insisted and _is_mostly_distinct(spellings[name], choices):
+            passed_over.setdefault("text that is mostly distinct", []).append(name)
         else:
-            features[name] = _levels(name, spellings[name], is_target=False)
-    if padded := [name for name in features if numbers[name] and found[name]["padded"]]:
-        reading.notices.append(
-            f"Read as numbers, despite their leading zeros: {listed(padded)}. "
-            "If they are codes, name them in --categorical."
-        )
-    kind = target or _levels(choices.target, spellings[choices.target], is_target=True)
-    return Kinds(
-        choices, header.source, reading.pieces, kind, features, forms, passed_over, reading.notices
-    )
+            features[name] = numbers.get(name) or levels(name)
+    kind = numbers.get(target) or levels(target)
+    labels = kind.labels(found.label_type) if isinstance(kind, Levels) else None
+    forms = {n: evidence.form_of(numbers.get(n) or NumberColumn(n), seen[n]) for n in needed}
+    notices = found.notices + _notices({target: kind} | features, seen, choices)
+    return Kinds(choices, header, found.pieces, kind, labels, features, forms, passed_over, notices)
 
 
 def _peek_at_header(pieces: Iterator[Table], ranks: Ranks) -> tuple[Table, Iterator[Table]]:
@@ -124,8 +135,10 @@ def _read(
     ranks: Ranks,
     unread: Iterator[Table],
     as_text: set[str],
-) -> _Reading:
+) -> _Findings:
     own = {name: Evidence() for name in needed}
+    orders: dict[str, list[str]] = {}
+    types: set[type | None] = set()
     notices: dict[str, None] = {}
     n_rows = 0
 
@@ -133,52 +146,111 @@ def _read(
         nonlocal n_rows
         piece = piece.like(header, refuse_others=choices.features is None)
         piece.keep_glimpses()
-        reader = ColumnReader(piece, choices.conventions)
+        reader, target = ColumnReader(piece, choices.conventions), piece.find(choices.target)
+        is_flag = piece.columns[target].dtype == pl.Boolean
+        types.add(kind := bool if is_flag else piece.label_types.get(target))
+        # A frame's labels come back as they went in, even text that looks like numbers.
+        verbatim = as_text | {target} if kind and choices.classify else as_text
+        reader.prefetch(name for name in map(piece.find, needed) if name not in verbatim)
         for name in needed:
-            own[name].update(evidence.examine(reader, piece.find(name), name in as_text))
+            if isinstance(dtype := piece.columns[name].dtype, pl.Enum):
+                orders[name] = max(orders.get(name, []), dtype.categories.to_list(), key=len)
+            own[name].update(evidence.examine(reader, name, name in verbatim))
         notices.update(dict.fromkeys(piece.notices))
         n_rows += len(piece)
         return piece
 
     pieces = stored(map(examined, filter(len, ranks.working(unread))), streamed)
-    found, counts, told = zip(*ranks.gather((own, n_rows, notices)))
-    return _Reading(pieces, reduce(added, found), sum(counts), list(dict.fromkeys(chain(*told))))
+    found, counts, declared, kinds, told = zip(*ranks.gather((own, n_rows, orders, types, notices)))
+    orders = dict(sorted(chain(*(d.items() for d in declared)), key=lambda item: len(item[1])))
+    label_type = types.pop() if len(types := set().union(*kinds)) == 1 else None
+    total = reduce(added, found)
+    if label_type is None and total[choices.target]["huge"]:
+        label_type = int
+    return _Findings(pieces, total, sum(counts), orders, label_type, [*dict.fromkeys(chain(*told))])
 
 
-def _count_all_spellings(
-    pieces: Iterable[Table], columns: list[str], ranks: Ranks
-) -> dict[str, pl.DataFrame]:
+def _numbers_and_text(
+    found: _Findings, choices: Choices, candidates: list[str], ranks: Ranks
+) -> tuple[dict[str, NumberColumn], dict[str, pl.DataFrame]]:
+    """The columns of numbers or dates, and the counts of each other column's spellings."""
+    target, seen, as_levels = choices.target, found.evidence, choices.as_levels
+    typed = (evidence.number_column(name, seen[name]) for name in [target, *candidates])
+    numbers = {column.name: column for column in typed if column and column.name not in as_levels}
+    if target in numbers and (found.label_type or numbers[target].is_date):
+        del numbers[target]
+    mixed = [name for name in numbers if evidence.strays(seen[name]) > 1]
+    if not choices.classify:
+        numbers[target], mixed = NumberColumn(target), [name for name in mixed if name != target]
+    text = [name for name in [target, *candidates] if name not in numbers] + mixed
+
     def count(piece: Table) -> dict[str, pl.DataFrame]:
         reader = ColumnReader(piece, Conventions())
-        return {name: count_spellings(reader.text(name)) for name in columns}
+        return {name: count_spellings(reader.text(name)) for name in text}
 
-    return ranks.merge(map(count, pieces), lambda a, b: {n: merge_spellings(a[n], b[n]) for n in a})
+    def merge(a: dict[str, pl.DataFrame], b: dict[str, pl.DataFrame]) -> dict[str, pl.DataFrame]:
+        return {name: merge_spellings(a[name], b[name]) for name in a}
+
+    spellings = ranks.merge(map(count, found.pieces), merge) if text else {}
+    for name in mixed:
+        if evidence.is_text_after_all(numbers[name], spellings[name]):
+            del numbers[name]
+    return numbers, spellings
 
 
-def _why_no_category(counted: pl.DataFrame) -> str | None:
+def _is_mostly_distinct(counted: pl.DataFrame, choices: Choices) -> bool:
     distinct, filled = len(counted), int(counted["count"].sum())
-    if distinct <= max(0.95 * filled, 2):
-        return None
-    return "text that differs in " + ("every row" if distinct == filled else "nearly every row")
+    has_counts = "weights" in choices.roles or "trials" in choices.roles
+    if has_counts and distinct <= _LEVELS_OF_A_COUNT_TABLE:
+        return distinct == filled > 2
+    return distinct > max(filled / 2, 2)
 
 
-def _levels(name: str, counted: pl.DataFrame, is_target: bool) -> Levels:
+def _check_levels(name: str, counted: pl.DataFrame, is_target: bool) -> None:
+    advice = "Is it the right target?" if is_target else "Leave it out with --drop."
     if len(counted) > MOST_LEVELS:
-        advice = "Is it the right target?" if is_target else "Leave it out with --drop."
         raise InputError(
             f"Column {name!r} has at least {len(counted):,} levels; the limit is "
             f"{MOST_LEVELS:,}. {advice}"
         )
-    return Levels.of(counted, is_target)
+    if (longest := max(counted["cell"].str.len_chars(), default=0)) > MAX_LEVEL_CHARACTERS:
+        raise InputError(
+            f"Column {name!r} has a cell of {longest:,} characters; the limit for a level is "
+            f"{MAX_LEVEL_CHARACTERS:,}. {advice}"
+        )
+
+
+def _notices(
+    used: dict[str, NumberColumn | Levels], seen: dict[str, Evidence], choices: Choices
+) -> list[str]:
+    """What was decided that the user may not expect."""
+    categories = {name: kind for name, kind in used.items() if isinstance(kind, Levels)}
+    notices = []
+    if padded := [name for name in used if name not in categories and seen[name]["padded"]]:
+        notices.append(
+            f"Read as numbers, despite their leading zeros: {listed(padded)}. "
+            "If they are codes, name them in --categorical."
+        )
+    unasked = (name for name in categories if name not in choices.as_levels)
+    if mixed := [
+        n for n in unasked if evidence.number_column(n, seen[n]) and evidence.strays(seen[n])
+    ]:
+        notices.append(f"Read as categories, since they mix numbers and text: {listed(mixed)}.")
+    if merged := [f"{name}[{level}]" for name, kind in categories.items() for level in kind.merged]:
+        notices.append(
+            f"Spellings that differ only in case were merged: {listed(merged)}. "
+            "To keep them apart, use --case-sensitive."
+        )
+    return notices
 
 
 def _spelt_as_in(table: Table, choices: Choices) -> Choices:
     def find_all(given: Sequence[str]) -> list[str]:
-        given = [given] if isinstance(given, str) else given
+        given = [given] if isinstance(given, str | int) else given
         return list(dict.fromkeys(table.find(str(name)) for name in given))
 
-    if choices.missing not in ("drop", "impute"):
-        raise InputError(f"missing must be drop or impute, not {choices.missing!r}.")
+    if choices.missing not in ("auto", "drop", "impute"):
+        raise InputError(f"missing must be auto, drop or impute, not {choices.missing!r}.")
     if not isinstance(choices.reference, Mapping):
         raise InputError("reference must map columns to levels, such as {'region': 'East'}.")
     choices = replace(
@@ -188,7 +260,7 @@ def _spelt_as_in(table: Table, choices: Choices) -> Choices:
         features=None if choices.features is None else find_all(choices.features),
         drop=find_all(choices.drop),
         categorical=find_all(choices.categorical),
-        reference={table.find(name): level for name, level in choices.reference.items()},
+        reference={table.find(str(name)): level for name, level in choices.reference.items()},
     )
     if choices.target in [*(choices.features or ()), *choices.roles.values()]:
         raise InputError(f"{choices.target!r} is the target, so it cannot have another use too.")

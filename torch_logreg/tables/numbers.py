@@ -4,8 +4,21 @@ from dataclasses import dataclass
 
 import polars as pl
 
-# Gaps in any column but a text feature, where `NA` may well be North America.
-GAPS = ["", "na", "n/a", "n.a.", "#n/a", "#na", "<na>", "nan", "null", "(null)", "\\n", "?"]
+# Missing in any column: an empty cell, and what a spreadsheet shows where a formula has failed.
+BLANKS = [
+    "",
+    "#n/a",
+    "#name?",
+    "#div/0!",
+    "#value!",
+    "#ref!",
+    "#num!",
+    "#null!",
+    "#spill!",
+    "#calc!",
+]
+# Missing in any column but a text feature, where `NA` may well be North America.
+GAPS = [*BLANKS, "na", "n/a", "n.a.", "#na", "<na>", "nan", "null", "(null)", "\\n", "?"]
 # These too, among numbers and dates. Among labels they could be meant.
 NUMBER_GAPS = [*GAPS, "none", "nil", "missing", "nat", "-", "--", "–", "—", ".", "..", "-nan"]
 

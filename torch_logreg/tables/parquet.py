@@ -1,6 +1,7 @@
 """Parquet files."""
 
 import io
+import json
 from collections.abc import Callable, Iterator
 from typing import IO, Any
 
@@ -8,6 +9,7 @@ import numpy as np
 import polars as pl
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.tables.frames import declared_levels
 from torch_logreg.tables.table import Table, assemble, check_width
 
 PIECE_CELLS = 2**22
@@ -23,11 +25,41 @@ def read_parquet(opener: Callable[[], IO[bytes]], source: str) -> Iterator[Table
     about: dict[str, Any] = {"source": source, "forms": {}}
     try:
         frame = scan()
-        header, count = frame.collect_schema().names(), frame.select(pl.len()).collect().item()
-        check_width(len(header), source)
-        size = max(PIECE_CELLS // max(len(header), 1), _LEAST_PIECE_ROWS)
+        schema, count = frame.collect_schema(), frame.select(pl.len()).collect().item()
+        check_width(len(schema), source)
+        frame = frame.cast(_enums(opener, schema))  # type: ignore[arg-type]
+        size = max(PIECE_CELLS // max(len(schema), 1), _LEAST_PIECE_ROWS)
         for start in range(0, max(count, 1), size):
-            piece = frame.slice(start, size).collect()
-            yield assemble(header, piece.get_columns(), np.arange(len(piece)) + start + 1, **about)
+            columns = [*map(_without_extension, frame.slice(start, size).collect())]
+            lines = np.arange(start, min(start + size, count)) + 1
+            yield assemble(schema.names(), columns, lines, **about)
     except pl.exceptions.PolarsError as error:
         raise InputError(f"{source} cannot be read as Parquet: {error}") from None
+
+
+def _enums(opener: Callable[[], IO[bytes]], schema: pl.Schema) -> dict[str, pl.Enum]:
+    """The order of a pandas or R category is in its dictionary, which polars does not keep."""
+    if not (columns := [name for name, kind in schema.items() if kind == pl.Categorical]):
+        return {}
+    import pyarrow.parquet
+
+    levels: dict[str, dict[str, None]] = {}
+    with opener() as file:
+        for batch in pyarrow.parquet.ParquetFile(file).iter_batches(columns=columns):
+            for name, found in declared_levels(batch).items():
+                levels.setdefault(name, {}).update(dict.fromkeys(found))
+    return {name: pl.Enum(list(found)) for name, found in levels.items()}
+
+
+def _without_extension(column: pl.Series) -> pl.Series:
+    """A pandas period is stored as a count of its own unit since 1970, and becomes its start."""
+    kind = column.dtype
+    if not isinstance(kind, pl.Extension):
+        return column
+    storage = column.ext.storage()
+    unit = json.loads(kind.ext_metadata() or "{}").get("freq", "")
+    steps = {"Y-DEC": "y", "Q-DEC": "q", "M": "mo", "D": "d", "h": "h", "min": "m", "s": "s"}
+    if kind.ext_name() != "pandas.period" or unit not in steps:
+        return storage
+    later = pl.format("{}" + steps[unit], pl.lit(storage))
+    return pl.select(pl.datetime(1970, 1, 1).dt.offset_by(later)).to_series()

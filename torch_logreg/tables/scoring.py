@@ -9,84 +9,101 @@ import numpy as np
 from torch_logreg.core.errors import InputError, listed
 from torch_logreg.tables import names
 from torch_logreg.tables.columns import ColumnReader, Numbers
-from torch_logreg.tables.features import Features
-from torch_logreg.tables.levels import read_levels
-from torch_logreg.tables.schema import MISSING_LEVEL, CategoryColumn, Conventions, NumberColumn
+from torch_logreg.tables.levels import positions, read_levels
+from torch_logreg.tables.numbers import GAPS
+from torch_logreg.tables.reading import Conventions
 from torch_logreg.tables.table import Table
+from torch_logreg.terms.columns import MISSING_LEVEL, CategoryColumn, NumberColumn
+from torch_logreg.terms.design import Design
+
+_MAX_CAUSES = 8  # in a row's note
+_LONGEST_LEVEL_SHOWN = 60
 
 
 @dataclass(frozen=True)
 class NewRows:
-    """Every row of a table. One with a note cannot be scored, and holds stand-in values."""
+    """Every row of a table. One that cannot be scored holds stand-in values."""
 
-    X: Any
+    X: Any  # for `Design.scoring_slopes`
     notes: np.ndarray  # of text, and None where all is well
+    usable: np.ndarray
     exposure: np.ndarray | None
 
     @property
-    def usable(self) -> np.ndarray:
-        return self.notes == None  # noqa: E711
+    def averaged(self) -> np.ndarray:
+        """The rows in which some column counts at its training average."""
+        return self.usable & (self.notes != None)  # noqa: E711
 
 
 def encode_new_rows(
-    table: Table, features: Features, conventions: Conventions, with_exposure: bool = True
+    table: Table,
+    design: Design,
+    conventions: Conventions,
+    strict: bool,
+    exposure_column: str | None = None,
 ) -> NewRows:
+    """If `strict`, a row with a missing value or an unseen level is not usable."""
     reader, notes = ColumnReader(table, conventions), np.full(len(table), None, object)
+    usable, causes = np.ones(len(table), bool), np.zeros(len(table), int)
 
-    def note(rows: np.ndarray, text: Any) -> None:
+    def note(rows: np.ndarray, text: Any, can_be_averaged: bool = True) -> None:
         if rows.any():
-            earlier = [f"{said}; " if said else "" for said in notes[rows]]
-            notes[rows] = np.array(earlier, object) + text
+            usable[rows] &= can_be_averaged and not strict
+            causes[rows] += 1
+            shown = causes[rows] <= _MAX_CAUSES
+            text = np.broadcast_to(np.array(text, object), shown.shape)[shown]
+            rows = np.flatnonzero(rows)[shown]
+            notes[rows] = np.array([f"{n}; " if n else "" for n in notes[rows]], object) + text
 
     def numbers(column: NumberColumn) -> np.ndarray:
         found = reader.numbers(table.find(column.name), column)
         _check_percent(column, found)
-        if column.fill is None:
-            note(found.gaps, f"{column.name} is missing")
-        return np.where(found.gaps, column.fill or 0.0, found.values)
+        if column.name not in design.flagged:
+            note(found.gaps, f"{column.name} is missing", column.mean is not None)
+        return found.values
 
     def levels(column: CategoryColumn) -> np.ndarray:
         found, own = read_levels(reader.text(table.find(column.name)))
-        codes = positions([*found, MISSING_LEVEL], column.levels)[own]
+        codes = positions([*found, MISSING_LEVEL], column.levels, column.case_sensitive)[own]
         note((codes < 0) & (own < 0), f"{column.name} is missing")
         unseen = (codes < 0) & (own >= 0)
-        said = [f"{column.name} has the unseen level {level!r}" for level in found]
+        said = [f"{column.name} has the unseen level {x[:_LONGEST_LEVEL_SHOWN]!r}" for x in found]
         note(unseen, np.array(said, object)[own[unseen]])
-        return np.where(codes < 0, column.reference, codes)
+        return codes
 
-    values = [numbers(c) if isinstance(c, NumberColumn) else levels(c) for c in features.columns]
+    columns = design.columns
+    reader.prefetch(table.find(n) for n, c in columns.items() if isinstance(c, NumberColumn))
+    values = {
+        n: numbers(c) if isinstance(c, NumberColumn) else levels(c) for n, c in columns.items()
+    }
     exposure = None
-    if with_exposure and (name := features.roles.get("exposure")):
+    if name := exposure_column:
         exposure = reader.numbers(table.find(name), NumberColumn(name)).values
-        note(~(exposure > 0), f"{name} is missing or not above zero")
+        note(~(exposure > 0), f"{name} is missing or not above zero", can_be_averaged=False)
         exposure = np.where(exposure > 0, exposure, 1.0)
-    return NewRows(features.encode(values, len(table)), notes, exposure)
+    for row in np.flatnonzero(causes > _MAX_CAUSES):
+        notes[row] += f"; and {causes[row] - _MAX_CAUSES:,} more"
+    return NewRows(design.encode(values, len(table), for_scoring=True), notes, usable, exposure)
 
 
 def read_labels(reader: ColumnReader, name: str, labels: Sequence[Any]) -> np.ndarray:
-    """Each row's position among the model's labels, or -1 for a gap."""
-    if all(type(label) in (int, float) for label in labels):
+    """Each row's position among the model's labels, or -1 where it is missing."""
+    if all(type(label) in (int, float) and abs(label) < 2**53 for label in labels):
         values = reader.numbers(name, NumberColumn(name)).values
         distinct, codes = np.unique(values, return_inverse=True)
         found = [f"{value:.15g}" for value in distinct if value == value]
-        known = positions(found, [f"{label:.15g}" for label in labels])
+        known = positions(found, [f"{label:.15g}" for label in labels], case_sensitive=False)
         codes[np.isnan(values)] = -1
     else:
-        found, codes = read_levels(reader.text(name), is_target=True)
-        known = positions(found, [str(label) for label in labels])
-    if len(unknown := np.flatnonzero(known < 0)):
+        found, codes = read_levels(reader.text(name))
+        known = positions(found, [str(label) for label in labels], case_sensitive=False)
+    if unknown := [at for at in np.flatnonzero(known < 0) if names.key(found[at]) not in GAPS]:
         place = reader.table.place(int((codes == unknown[0]).argmax()))
         raise InputError(
-            f"Column {name!r}, {place}: {found[unknown[0]]!r} is none of the model's classes, "
-            f"{listed(list(labels))}."
+            f"Column {name!r}, {place}: {found[unknown[0]][:_LONGEST_LEVEL_SHOWN]!r} is none of "
+            f"the model's classes, {listed(list(labels))}."
         )
     return np.append(known, -1)[codes]
-
-
-def positions(found: Sequence[str], known: Sequence[str]) -> np.ndarray:
-    """Where each of `found` stands in `known`, or -1."""
-    position = {names.key(level): at for at, level in enumerate(known)}
-    return np.array([position.get(names.key(level), -1) for level in found], np.int32)
 
 
 def _check_percent(column: NumberColumn, found: Numbers) -> None:

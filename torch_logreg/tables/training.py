@@ -1,31 +1,32 @@
-"""From a table to training data: the columns that are used, what is learnt, and the terms."""
+"""From a table to training data: the columns and rows that are used, and the terms."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 
-from torch_logreg.core.errors import InputError, listed
-from torch_logreg.core.ranks import Ranks
+from torch_logreg.core.errors import NO_WEIGHT, InputError, listed
+from torch_logreg.core.ranks import Ranks, added
+from torch_logreg.data.labels import IndexedLabels
 from torch_logreg.data.polynomial import Pieces, Polynomial, refuse_too_many_terms
-from torch_logreg.model.labels import IndexedLabels
-from torch_logreg.model.sources import Chunk, Source, chunk_rows, kept_source
+from torch_logreg.data.sources import Chunk, Source, chunk_rows, kept_source
 from torch_logreg.tables import names
-from torch_logreg.tables.features import Features
 from torch_logreg.tables.files import Tables
-from torch_logreg.tables.kinds import Choices, read_kinds
-from torch_logreg.tables.levels import Levels
-from torch_logreg.tables.schema import MISSING_LEVEL, ROLES, CategoryColumn, Column, NumberColumn
-from torch_logreg.tables.usable import (
-    Tally,
-    UsableRows,
-    counts_rows,
-    read_usable_rows,
-    rows_left_out,
-)
+from torch_logreg.tables.identifiers import Tally, counts_rows
+from torch_logreg.tables.kinds import Choices, Kinds, read_kinds
+from torch_logreg.tables.levels import Levels, positions
+from torch_logreg.tables.usable import CompleteRows, UsableRows, read_usable_rows
+from torch_logreg.terms.category import Indicators
+from torch_logreg.terms.columns import MISSING_LEVEL, CategoryColumn, Column, NumberColumn
+from torch_logreg.terms.design import Design
+from torch_logreg.terms.number import Linear, Missing, Powers, imputed
+from torch_logreg.terms.term import Term
+
+# For a slice of this process's rows, how much of each one's weight is to count.
+Portions = Callable[[slice], np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -33,7 +34,7 @@ class TrainingTable:
     """The rows that are used, with every column typed."""
 
     choices: Choices  # with names as the table spells them
-    schema: list[Column]  # without what is learnt from the rows
+    design: Design  # without what is learnt from the rows
     renumbered: dict[str, np.ndarray]  # from all of a column's levels to those in these rows
     labels: list[Any] | None  # if the target holds indices into them
     pieces: Iterable[UsableRows]  # this process's
@@ -43,126 +44,200 @@ class TrainingTable:
     n_used: int
     left_out: dict[str, int]
     notices: list[str]
-    learns_from_rows: bool  # if so a fold is encoded anew, to learn nothing from held-out rows
 
-    def learn(self, chosen: Any = None) -> Features:
-        """Fills and polynomial scales come from the `chosen` rows, a mask that can be sliced."""
-        schema, polynomial, choices = self.schema, None, self.choices
-        numbers = [column.name for column in schema if isinstance(column, NumberColumn)]
+    @property
+    def learns_from_rows(self) -> bool:
+        """If so a fold is encoded anew, to learn nothing from its held-out rows."""
+        return self.choices.degree > 1 or bool(self.design.flagged)
 
-        def weighted() -> Iterator[tuple[UsableRows, np.ndarray]]:
+    def learn(self, portions: Portions | None = None) -> Design:
+        """The columns' averages, and any polynomial's centres and scales."""
+
+        def weighted() -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:
             start = 0
             for piece in self.pieces:
-                stop = start + len(piece.y)
-                yield piece, piece.weight * (1 if chosen is None else chosen[start:stop])
-                start = stop
+                rows, start = slice(start, start + len(piece.y)), start + len(piece.y)
+                yield self._values(piece), piece.weight * (portions(rows) if portions else 1)
 
-        def sums(cells: np.ndarray, weight: np.ndarray) -> tuple[float, float]:
-            return np.nansum(cells * weight), weight[~np.isnan(cells)].sum()
-
-        if choices.missing == "impute" and numbers:
-            parts = (np.array([sums(p.columns[n], w) for n in numbers]) for p, w in weighted())
-            total, weight = self.ranks.merge(parts, np.add).T
-            fills = dict(zip(numbers, (total / np.where(weight > 0, weight, 1)).tolist()))
-            schema = [replace(c, fill=fills[c.name]) if c.name in fills else c for c in schema]
-
-        def filled() -> Pieces:
-            for piece, weight in weighted():
-                cells = [self._cells(piece, c) for c in schema if isinstance(c, NumberColumn)]
-                values = np.column_stack(cells)[weight > 0]
-                yield torch.from_numpy(values), torch.from_numpy(weight[weight > 0])
-
-        if choices.degree > 1:
-            if not numbers:
-                raise InputError("Polynomial terms need a number column, and there is none.")
-            held = 1 if self.streamed else self.n_used // self.ranks.size
-            refuse_too_many_terms(len(numbers), choices.degree, held, torch.device("cpu"))
-            polynomial = Polynomial.learn(filled, choices.degree, self.ranks)
-        roles = {role: name for role, name in choices.roles.items() if role != "groups"}
-        used = [column.name for column in schema]
-        features = Features(len(schema), used, polynomial, schema, choices.target, roles)
-        if len(set(features.terms) | {"(Intercept)"}) <= len(features.terms):
-            twice = Counter([*features.terms, "(Intercept)"]).most_common(1)[0][0]
+        columns = self.design.columns
+        parts = ({n: _sums(c, v[n], w) for n, c in columns.items()} for v, w in weighted())
+        sums = self.ranks.merge(parts, added)
+        averaged = [_with_average(column, sums[name]) for name, column in columns.items()]
+        design = replace(self.design, table_columns=averaged)
+        if self.choices.degree > 1:
+            design = self._with_powers(design, weighted)
+        if len({*design.term_names, "(Intercept)"}) <= len(design.term_names):
+            twice = Counter([*design.term_names, "(Intercept)"]).most_common(1)[0][0]
             raise InputError(f"Two terms would both be named {twice!r}. Rename that column.")
-        return features
+        return design
 
-    def encode(self, features: Features, offset: np.ndarray | None = None) -> Source:
-        """`offset` has a value for each row of a table that is in one piece."""
-
+    def encode(self, design: Design) -> Source:
         def chunks() -> Iterator[Chunk]:
             for piece in self.pieces:
-                cells = [self._cells(piece, column) for column in features.columns]
-                columns = {n: piece.roles[role] for n, role in ROLES.items() if role in piece.roles}
-                columns |= {} if offset is None else {"offset": offset[piece.rows]}
-                size = chunk_rows(features.values_per_row) if self.streamed else len(piece.y)
+                values = self._values(piece)
+                size = chunk_rows(design.entries_per_row) if self.streamed else len(piece.y)
                 for start in range(0, len(piece.y), size):
                     rows = slice(start, start + size)
                     y = piece.y[rows]
                     yield Chunk(
-                        features.encode([column[rows] for column in cells], len(y), self.n_used),
+                        design.encode({k: v[rows] for k, v in values.items()}, len(y), self.n_used),
                         y if self.labels is None else IndexedLabels(y, self.labels),
-                        {name: values[rows] for name, values in columns.items()},
+                        {name: cells[rows] for name, cells in piece.beside.items()},
                     )
 
         return kept_source(chunks(), self.streamed, self.ranks)
 
-    def _cells(self, piece: UsableRows, column: Column) -> np.ndarray:
-        cells = piece.columns[column.name]
-        if isinstance(column, CategoryColumn):
-            return self.renumbered[column.name][cells]
-        return cells if column.fill is None else np.nan_to_num(cells, nan=column.fill)
+    def with_references(self, references: dict[str, int]) -> "TrainingTable":
+        """In the place of references that separate the classes."""
+        terms, changes = list(self.design.table_terms), []
+        for at, term in enumerate(terms):
+            if isinstance(term, Indicators) and term.column in references:
+                terms[at] = replace(term, reference=references[term.column])
+                levels = term.category(self.design.columns).levels
+                new, old = levels[references[term.column]], levels[term.reference]
+                changes.append(f"{term.column} = {new} in place of {old}")
+        notice = (
+            "A reference level that never shows some outcome would leave the other levels without "
+            f"estimates, so the commonest took its place: {listed(changes)}."
+        )
+        design = replace(self.design, table_terms=terms)
+        return replace(self, design=design, notices=[*self.notices, notice])
+
+    def _values(self, piece: UsableRows) -> dict[str, np.ndarray]:
+        values = {name: piece.columns[name] for name in self.design.columns}
+        return values | {name: new[values[name]] for name, new in self.renumbered.items()}
+
+    def _with_powers(self, design: Design, weighted: Callable[[], Iterable[Any]]) -> Design:
+        numbers = [term.column for term in design.terms if isinstance(term, Linear)]
+        if not numbers:
+            raise InputError("Polynomial terms need a number column, and there is none.")
+        held = 1 if self.streamed else self.n_used // self.ranks.size
+        refuse_too_many_terms(len(numbers), self.choices.degree, held, torch.device("cpu"))
+
+        def pieces() -> Pieces:
+            for values, weight in weighted():
+                cells = np.column_stack([imputed(design.columns, values, n) for n in numbers])
+                yield torch.from_numpy(cells[weight > 0]), torch.from_numpy(weight[weight > 0])
+
+        powers = Powers.of(Polynomial.learn(pieces, self.choices.degree, self.ranks), numbers)
+        scaled = iter(powers.first_degree())
+        terms = [next(scaled) if isinstance(term, Linear) else term for term in design.terms]
+        return replace(design, table_terms=terms, powers=powers)
 
 
 def read_training_table(tables: Tables, choices: Choices, ranks: Ranks) -> TrainingTable:
     kinds = read_kinds(tables, choices, ranks)
     pieces, tally = read_usable_rows(kinds, tables.streamed, ranks)
-    choices, notices, used = kinds.choices, kinds.notices, kinds.features
-    if choices.features is None and len(used) + sum(map(len, kinds.passed_over.values())) > 1:
-        if counters := [name for name in used if counts_rows(name, tally)]:
-            kinds.passed_over["a row counter or identifier"] = counters
-            used = {name: kind for name, kind in used.items() if name not in counters}
-    for reason, left in kinds.passed_over.items():
-        advice = "" if reason == "empty" else " To use one, list it in --features."
-        notices.append(f"Left out as {reason}: {listed(left)}.{advice}")
-    if not used:
-        raise InputError(" ".join([f"{kinds.source} has no feature columns to use.", *notices]))
-    gaps = {name: count for name in used if (count := tally.get(("filled", name)))}
-    if gaps:
-        filled = listed([f"{name} ({count:,})" for name, count in gaps.items()])
-        notices.append(f"Gaps filled with the mean, or given a level of their own: {filled}.")
-    left_out = rows_left_out(tally, strict=choices.missing == "drop")
+    choices, header, notices = kinds.choices, kinds.header, kinds.notices
+    used = _used_columns(kinds, tally)
+    missing = Counter({name: count for name in used if (count := tally["missing", name])})
+    imputes = _imputes(kinds, tally, missing)
 
-    labels, blank = getattr(kinds.target, "levels", None), tally["lost to", choices.target]
-    if labels and len(labels) == 1 and blank:
+    left_out = Counter({name: n for (what, name), n in tally.items() if what == "lacking"})
+    if missing and not imputes:
+        pieces, left_out, missing = CompleteRows(pieces), left_out + missing, Counter()
+    if not tables.streamed:
+        pieces = [UsableRows.joined(kept)] if (kept := list(pieces)) else []
+    reasons = {f"a gap in {name}": count for name, count in (+left_out).most_common()}
+    reasons |= {f"zero {role}": n for (what, role), n in tally.items() if what == "zero" and n}
+
+    columns: list[Column] = []
+    terms: list[Term] = []
+    present, renumbered = _levels_present(pieces, used, ranks), {}
+    for name, kind in used.items():
+        if isinstance(kind, Levels):
+            levels = [lv for lv, held in zip([*kind.levels, MISSING_LEVEL], present[name]) if held]
+            columns.append(CategoryColumn(name, levels, case_sensitive=choices.case_sensitive))
+            terms.append(Indicators(name, _reference(name, levels, choices)))
+            renumbered[name] = (present[name].cumsum() - 1).astype(np.int32)
+        else:
+            columns.append(_as_written(kind, tally))
+            terms += [Linear(name), Missing(name)] if name in missing else [Linear(name)]
+
+    design = Design(
+        len(columns), list(used), columns, terms, target=choices.target,
+        roles={role: name for role, name in choices.roles.items() if role != "groups"},
+        headerless_width=None if header.has_header else len(header.columns),
+    )  # fmt: skip
+    if not header.has_header:
+        notices.insert(
+            0,
+            f"{header.source} starts with data, so its columns are c1 to c{len(header.columns)}. "
+            "If its first line is a header, give --header.",
+        )
+    n_rows, n_used = tally["rows", ""], tally["usable" if imputes else "complete", ""]
+    about = n_rows, n_used, reasons, notices
+    return TrainingTable(
+        choices, design, renumbered, kinds.labels, pieces, tables.streamed, ranks, *about
+    )
+
+
+def _used_columns(kinds: Kinds, tally: Tally) -> dict[str, NumberColumn | Levels]:
+    used, passed_over = kinds.features, kinds.passed_over
+    if kinds.choices.features is None and len(used) + sum(map(len, passed_over.values())) > 1:
+        if counters := [name for name in used if counts_rows(name, tally)]:
+            passed_over["a row counter or identifier"] = counters
+            used = {name: kind for name, kind in used.items() if name not in counters}
+    for reason, left in passed_over.items():
+        can_be_used = reason not in ("empty", "lists or objects")
+        advice = " To use one, list it in --features." * can_be_used
+        kinds.notices.append(f"Left out as {reason}: {listed(left)}.{advice}")
+    if not used:
+        problem = f"{kinds.header.source} has no feature columns to use."
+        raise InputError(" ".join([problem, *kinds.notices]))
+    return used
+
+
+def _imputes(kinds: Kinds, tally: Tally, missing: Counter[str]) -> bool:
+    """Whether rows with a missing feature are kept. Too few rows to fit on are refused."""
+    target, asked = kinds.choices.target, kinds.choices.missing
+    usable, complete, blank = tally["usable", ""], tally["complete", ""], tally["lacking", target]
+    if not usable:
+        lacking = [name for (what, name), count in tally.items() if what == "lacking" and count]
         raise InputError(
-            f"The target has one class only ({labels[0]!r}), and {blank:,} gaps. "
+            f"Every row has a gap in {' or '.join(lacking)}." if lacking else NO_WEIGHT
+        )
+    if kinds.labels and len(kinds.labels) == 1 and blank:
+        raise InputError(
+            f"The target has one class only ({kinds.labels[0]!r}), and {blank:,} gaps. "
             "If an empty cell means the other class, write that in."
         )
 
-    schema: list[Column] = []
-    renumbered = {}
-    for name, kind in used.items():
-        if isinstance(kind, Levels):
-            held = tally["levels", name] > 0
-            levels = [level for level, kept in zip([*kind.levels, MISSING_LEVEL], held) if kept]
-            schema.append(CategoryColumn(name, levels, _reference(name, levels, choices)))
-            renumbered[name] = (held.cumsum() - 1).astype(np.int32)
-        else:
-            schema.append(_as_written(kind, tally))
-    if isinstance(pieces, list) and pieces:
-        pieces = [UsableRows.joined(pieces)]
-    return TrainingTable(
-        choices, schema, renumbered, labels, pieces, tables.streamed,
-        ranks, tally["rows", ""], tally["usable", ""], left_out, notices,
-        choices.degree > 1 or any(name not in renumbered for name in gaps),
-    )  # fmt: skip
+    where = listed([f"{name} ({count:,})" for name, count in missing.most_common()])
+    loses_a_class = len({*tally["targets", "complete"]}) < 2 <= len({*tally["targets", "usable"]})
+    if asked == "drop" and not complete:
+        raise InputError(f"Every row has a gap: {where}. Keep the rows with --missing impute.")
+    if asked == "drop" or (asked == "auto" and 2 * complete >= usable and not loses_a_class):
+        return False
+    if missing:
+        loss = "over half of them" if 2 * complete < usable else "all but one class"
+        why = f", since leaving the rows out would lose {loss}" * (asked == "auto")
+        kinds.notices.append(
+            f"Missing values were imputed{why}: {where}. A number takes its mean, and each such "
+            f"column has a term {MISSING_LEVEL}."
+        )
+    return True
+
+
+def _levels_present(
+    pieces: Iterable[UsableRows], used: dict[str, NumberColumn | Levels], ranks: Ranks
+) -> dict[str, np.ndarray]:
+    """For each category, a mask of its levels and then of its missing values."""
+    sizes = {name: len(kind.levels) + 1 for name, kind in used.items() if isinstance(kind, Levels)}
+    parts = (
+        {name: np.bincount(p.columns[name] % n, minlength=n) > 0 for name, n in sizes.items()}
+        for p in pieces
+    )
+    return ranks.merge(parts, added) if sizes else {}
 
 
 def _reference(name: str, levels: list[str], choices: Choices) -> int:
     if name not in choices.reference:
         return 0
     wanted = str(choices.reference[name])
-    return levels.index(names.find(wanted, levels, f"Column {name!r} has no level"))
+    if (at := positions([names.tidy(wanted)], levels, case_sensitive=False)[0]) < 0:
+        return levels.index(names.Index(levels).find(wanted, f"Column {name!r} has no level"))
+    return int(at)
 
 
 def _as_written(column: NumberColumn, tally: Tally) -> NumberColumn:
@@ -174,3 +249,17 @@ def _as_written(column: NumberColumn, tally: Tally) -> NumberColumn:
         percent=bool(tally["percent", name]),
         typical_size=float(total / max(count, 1)),
     )
+
+
+def _sums(column: Column, cells: np.ndarray, weight: np.ndarray) -> np.ndarray:
+    """Each level's weight; or a number's weighted sum, and the weight behind it."""
+    if isinstance(column, CategoryColumn):
+        return np.bincount(cells, weight, len(column.levels))
+    known = cells == cells
+    return np.array([(cells * weight).sum(where=known), weight.sum(where=known)])
+
+
+def _with_average(column: Column, sums: np.ndarray) -> Column:
+    if isinstance(column, CategoryColumn):
+        return replace(column, shares=(sums / sums.sum()).tolist())
+    return replace(column, mean=float(sums[0] / sums[1]) if sums[1] else 0.0)

@@ -1,64 +1,87 @@
 """Excel workbooks."""
 
-import fastexcel
+import datetime
+import io
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import polars as pl
+import python_calamine as calamine
 
 from torch_logreg.core.errors import InputError
 from torch_logreg.tables import names
-from torch_logreg.tables.table import HEADER_SEARCH_ROWS, Table, assemble, best_header
+from torch_logreg.tables.header import SEARCHED_ROWS, FirstRows
+from torch_logreg.tables.reading import Reading
+from torch_logreg.tables.table import Table, assemble
 
 
-def read_workbook(data: bytes, source: str, wanted: set[str], sheet: str | None) -> Table:
-    """From the named sheet, or else the first whose header has most of the `wanted` names."""
+def read_workbook(data: bytes, source: str, reading: Reading) -> Table:
+    """From the named sheet, or else the visible one whose header has most of the wanted names."""
     try:
-        return _read(fastexcel.read_excel(data), source, wanted, sheet)
-    except fastexcel.FastExcelError as error:
+        book = calamine.load_workbook(io.BytesIO(data))
+        chosen = _sheets(book, source, reading)
+        sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in chosen}
+    except calamine.CalamineError as error:
         cause = str(error).splitlines()[0]
         raise InputError(f"{source} cannot be read as a workbook: {cause}") from None
 
+    def first_rows(sheet: Any) -> FirstRows:
+        rows = sheet.to_python(nrows=SEARCHED_ROWS)
+        return FirstRows([[_as_text(cell) for cell in row] for row in rows], reading)
 
-def _read(book: fastexcel.ExcelReader, source: str, wanted: set[str], sheet: str | None) -> Table:
-    sheets = book.sheet_names
-    if sheet is not None:
-        by_number = sheet.isdecimal() and sheet not in sheets and 0 < int(sheet) <= len(sheets)
-        missing = f"{source} has no sheet"
-        sheets = [sheets[int(sheet) - 1] if by_number else names.find(sheet, sheets, missing)]
-
-    found = {}
-    for name in sheets:
-        top = book.load_sheet(
-            name, header_row=None, skip_rows=0, n_rows=HEADER_SEARCH_ROWS, dtypes="string"
-        )
-        if rows := top.to_polars().fill_null("").rows():
-            score, at = best_header(rows, wanted)
-            found[name] = score, at, rows[at], top.total_height
-    if not found:
+    tops = {name: first_rows(sheet) for name, sheet in sheets.items() if sheet.start}
+    if not tops:
         raise InputError(f"{source} is empty.")
-    name = max(found, key=lambda name: found[name][0])
-    score, at, header, height = found[name]
-    rivals = [other for other in found if other != name and score[0] and found[other][0] == score]
-    notices = (
-        [f"Read sheet {name!r}; {rivals[0]!r} has the same columns. Choose with --sheet."]
-        if rivals
-        else []
-    )
+    ranks = {name: (top.start.hits, top.width) for name, top in tops.items()}
+    name = max(ranks, key=ranks.__getitem__)
+    notices = []
+    if rivals := [other for other in ranks if other != name and ranks[other] == ranks[name]]:
+        notices = [f"Read sheet {name!r}; {rivals[0]!r} has the same columns. Choose with --sheet."]
 
-    if height <= at + 1:
-        columns = [pl.Series(dtype=pl.String) for _ in header]
-    else:
-        rest = {"header_row": None, "skip_rows": at + 1, "schema_sample_rows": None}
-        columns = book.load_sheet(name, **rest).to_polars().get_columns()  # type: ignore[call-overload]
-        if any(column.dtype == pl.String for column in columns):
-            # In a column that also holds text, numbers come rounded. Fetch them again whole.
-            numbers = book.load_sheet(name, **rest, dtypes="float").to_polars()  # type: ignore[call-overload]
-            columns = [_unrounded(*pair) for pair in zip(columns, numbers.get_columns())]
-    lines = np.arange(len(columns[0])) + at + 2
-    return assemble(header, columns, lines, source=source, unit="sheet row", notices=notices)
+    top, sheet = tops[name], sheets[name]
+    first = top.start.row + top.start.is_header
+    rows = sheet.to_python(empty_as_none=True)[first:]
+    columns = [_column(cells) for cells in (zip(*rows) if rows else [()] * top.width)]
+    header = top.rows[top.start.row]
+    if not top.start.is_header:
+        columns = [column for column in columns if column.count()]
+        header = reading.positional_names(len(columns), source)
+    lines = np.arange(len(rows)) + first + (sheet.start or (0, 0))[0] + 1
+    about = {"source": source, "unit": "sheet row", "has_header": top.start.is_header}
+    return assemble(header, columns, lines, notices=notices, **about)
 
 
-def _unrounded(cells: pl.Series, numbers: pl.Series) -> pl.Series:
-    if cells.dtype != pl.String:
-        return cells
-    rounded = (cells.cast(pl.Float64, strict=False) != numbers).fill_null(False)
-    return numbers.cast(pl.String).zip_with(rounded, cells)
+def _sheets(book: calamine.CalamineWorkbook, source: str, reading: Reading) -> list[str]:
+    sheet, all_names = reading.sheet, book.sheet_names
+    if sheet is None:
+        return [
+            about.name
+            for about in book.sheets_metadata
+            if about.visible == calamine.SheetVisibleEnum.Visible
+            and about.typ == calamine.SheetTypeEnum.WorkSheet
+        ]
+    if sheet.isdecimal() and sheet not in all_names and 0 < int(sheet) <= len(all_names):
+        return [all_names[int(sheet) - 1]]
+    return [names.Index(all_names).find(sheet, f"{source} has no sheet")]
+
+
+def _column(cells: Sequence[Any]) -> pl.Series:
+    """Typed if all its cells are of one type, and otherwise text. An error is a missing value."""
+    types = set(map(type, cells)) - {type(None)}
+    if types and types <= {int, float}:
+        numbers = pl.Series(cells, dtype=pl.Float64, strict=False)
+        # A workbook holds every number as a float, and an identifier should not end in ".0".
+        is_whole = ((numbers % 1 == 0) & (numbers.abs() < 2**53)).all()
+        return numbers.cast(pl.Int64) if is_whole else numbers
+    if types == {datetime.date, datetime.datetime}:
+        return pl.Series(cells, dtype=pl.Datetime("us"), strict=False)
+    if len(types) == 1:
+        return pl.Series(cells)
+    return pl.Series([_as_text(cell) or None for cell in cells], dtype=pl.String)
+
+
+def _as_text(cell: Any) -> str:
+    if isinstance(cell, float):
+        return repr(cell).removesuffix(".0")
+    return "" if cell is None else str(cell)

@@ -3,6 +3,7 @@
 import mmap
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
+from itertools import chain, islice
 from typing import Any
 
 import numpy as np
@@ -11,12 +12,12 @@ import torch
 from torch_logreg.core.errors import InputError, listed
 from torch_logreg.core.ranks import ALONE, Ranks
 from torch_logreg.core.runtime import resolve_device
-from torch_logreg.data.convert import as_stored
+from torch_logreg.data.convert import as_stored, require_aligned
 from torch_logreg.data.dense import DenseMatrix
+from torch_logreg.data.labels import IndexedLabels, with_declared_order
 from torch_logreg.data.matrix import Matrix
 from torch_logreg.data.polynomial import Polynomial
 from torch_logreg.data.spool import stored
-from torch_logreg.model.labels import IndexedLabels
 
 # The arguments that have a value for each row.
 ROW_COLUMNS = ("sample_weight", "offset", "exposure", "trials", "groups")
@@ -44,6 +45,18 @@ class Batches:
         if not (hasattr(source, "__iter__") or hasattr(source, "__getitem__")):
             raise InputError(f"Batches takes a loader, not a {type(source).__name__}.")
         self.source = source
+        self._begun: tuple[list[Any], Iterator[Any]] | None = None
+
+    def first(self) -> Any:
+        """The first batch, or None. The next pass goes on from it, so that it is read once."""
+        if self._begun is None:
+            rest = iter(self.source)
+            self._begun = list(islice(rest, 1)), rest
+        return next(iter(self._begun[0]), None)
+
+    def read(self) -> Iterator[Any]:
+        begun, self._begun = self._begun, None
+        return iter(self.source) if begun is None else chain(*begun)
 
 
 @dataclass(frozen=True)
@@ -69,6 +82,14 @@ class Source:
     streamed: bool  # if not, there is one chunk at most
     may_change: bool = True  # as our own scratch files cannot
 
+    def with_matrix(self, change: Callable[[Matrix], Any]) -> "Source":
+        def chunks() -> Iterator[Chunk]:
+            for chunk in self.chunks():
+                X = as_stored(chunk.X)
+                yield replace(chunk, X=change(X) if len(X) else X)
+
+        return replace(self, chunks=chunks)
+
     def expanded(self, polynomial: Polynomial) -> "Source":
         def chunks() -> Iterator[Chunk]:
             for whole in self.chunks():
@@ -86,7 +107,8 @@ def source_of(X: Any, y: Any, columns: Mapping[str, Any], device: Any = None) ->
     if isinstance(X, Batches):
         if given := [*["y"] * (y is not None), *columns]:
             raise InputError(f"With Batches, {given[0]} comes in each batch, not beside them.")
-        return Source(lambda: evened(map(as_chunk, X.source)), streamed=True)
+        return Source(lambda: evened(map(as_chunk, X.read())), streamed=True)
+    require_aligned({"X": X, "y": y, **columns})
     is_mapped = isinstance(X, np.memmap) and X.nbytes >= _STREAM_MAPS_FROM
     if is_mapped or _exceeds_the_gpu(X, device):
         return sliced(X, y, columns)
@@ -136,7 +158,8 @@ def _exceeds_the_gpu(X: Any, device: Any) -> bool:
     return values.is_cpu and size > _SHARE_OF_FREE_GPU_MEMORY * free
 
 
-def as_chunk(batch: Any, copy: bool = True) -> Chunk:
+def parts_of(batch: Any) -> tuple[Any, Any, Mapping[str, Any]]:
+    """Its X, its y or None, and what else it has for each row."""
     parts = batch if isinstance(batch, tuple | list) else [batch]
     X, y, columns = [*parts, None, None, None][:3]
     if len(parts) > 3 or X is None or isinstance(X, Mapping):
@@ -145,16 +168,25 @@ def as_chunk(batch: Any, copy: bool = True) -> Chunk:
         columns = {} if columns is None else {"sample_weight": columns}
     if unknown := [name for name in columns if name not in ROW_COLUMNS]:
         raise InputError(f"A batch holds {unknown[0]!r}; it may hold {listed(ROW_COLUMNS)}.")
+    require_aligned({"X": X, "y": y, **columns})
+    return X, y, columns
+
+
+def as_chunk(batch: Any, copy: bool = True) -> Chunk:
+    X, y, columns = parts_of(batch)
     matrix = as_stored(X)
 
-    def per_row(name: str, values: Any) -> np.ndarray:
+    def per_row(name: str, values: Any) -> Any:
+        if np.ma.is_masked(values):
+            raise InputError(f"{name} has masked values. Fill them or leave their rows out.")
         if isinstance(values, torch.Tensor):
             values = values.detach().cpu()
             values = (values.float() if values.dtype == torch.bfloat16 else values).numpy()
         array = np.array(values, copy=copy or None)
         if array.shape[:1] != (len(matrix),):
             raise InputError(f"X has {len(matrix):,} rows but {name} has shape {array.shape}.")
-        return array
+        declared = with_declared_order(values) if name == "y" else None
+        return declared if isinstance(declared, IndexedLabels) else array
 
     columns = {name: per_row(name, values) for name, values in columns.items()}
     return Chunk(matrix, None if y is None else per_row("y", y), columns)
@@ -191,7 +223,7 @@ def _portable(chunk: Chunk) -> Chunk:
 
 def _joined(chunks: list[Chunk]) -> Chunk:
     first, y = chunks[0], [chunk.y for chunk in chunks]
-    if isinstance(first.y, IndexedLabels):
+    if all(isinstance(part, IndexedLabels) and part.labels == first.y.labels for part in y):
         y = [IndexedLabels(np.concatenate([part.index for part in y]), first.y.labels)]
     return Chunk(
         first.X.above([chunk.X for chunk in chunks[1:]]),

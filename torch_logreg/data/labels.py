@@ -1,7 +1,7 @@
 """Class labels: their order, and their encoding as indices."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,17 +14,37 @@ from torch_logreg.core.hashing import text_hash
 from torch_logreg.data.convert import as_tensor
 
 MOST_CLASSES = 50_000
+IGNORE_INDEX = -100
+_FEW_CLASSES = 20
 
 
 @dataclass(frozen=True)
 class IndexedLabels:
-    """A target whose row i is `labels[index[i]]`."""
+    """A target whose row i is `labels[index[i]]`. The classes are in the order of `labels`."""
 
     index: np.ndarray
     labels: list[Any]
 
     def __getitem__(self, rows: slice) -> "IndexedLabels":
         return IndexedLabels(self.index[rows], self.labels)
+
+    def __array__(self, dtype: Any = None, copy: Any = None) -> np.ndarray:
+        return np.array(self.labels, dtype)[self.index]
+
+
+def with_declared_order(y: Any) -> Any:
+    """A pandas categorical or a polars enum as `IndexedLabels`, and anything else as it is."""
+    y = y.iloc[:, 0] if hasattr(y, "iloc") and y.shape[1:] == (1,) else y
+    dtype: Any = getattr(y, "dtype", None)
+    if hasattr(dtype, "ordered"):
+        index = np.asarray(getattr(y, "cat", y).codes)
+    elif type(dtype).__name__ == "Enum":
+        index = y.to_physical().cast(int).fill_null(-1).to_numpy()
+    else:
+        return y
+    if (index < 0).any():
+        raise InputError(f"y has no label in row {index.argmin()}.")
+    return IndexedLabels(index.astype(np.int64), dtype.categories.to_list())
 
 
 def sorted_labels(labels: Iterable[Any]) -> list[Any]:
@@ -35,8 +55,14 @@ def sorted_labels(labels: Iterable[Any]) -> list[Any]:
     return sorted(labels, key=lambda label: (str(label).casefold(), str(label)))
 
 
+def in_order(labels: Collection[Any], declared: Sequence[Any]) -> list[Any]:
+    """The declared order if it has them all, and otherwise sorted."""
+    ordered = [label for label in declared if label in labels]
+    return ordered if len(ordered) == len(labels) else sorted_labels(labels)
+
+
 def as_labels(y: Any, n_rows: int, device: torch.device) -> tuple[Tensor, list[Any] | None]:
-    """Numbers as they are; anything else as indices into a list, which comes second."""
+    """Numbers as they are; anything else as indices into an ordered list, which comes second."""
     if y is None:
         raise InputError("y is missing: give one label for each row of X.")
     names = None
@@ -44,7 +70,7 @@ def as_labels(y: Any, n_rows: int, device: torch.device) -> tuple[Tensor, list[A
         y, names = y.index, y.labels
     elif not isinstance(y, Tensor):
         y = y if np.ma.is_masked(y) else np.asarray(y)
-        if y.dtype.kind not in "biufc":
+        if y.dtype.kind not in "biufc" or (y.dtype == np.uint64 and y.max(initial=0) >= 2**63):
             y, names = _factorise(y)
     labels = as_tensor(y, "y")
     if labels.ndim == 2 and labels.shape[1] == 1:
@@ -59,13 +85,18 @@ def as_labels(y: Any, n_rows: int, device: torch.device) -> tuple[Tensor, list[A
 
 
 def encode(labels: Tensor, names: list[Any] | None) -> tuple[Tensor, list[Any]]:
-    """Indices into the sorted list of the classes that occur."""
+    """Indices into the list of the classes that occur, in their order."""
     values, index = _distinct(labels)
-    if names is None:
-        return index, values
-    found = [names[value] for value in values]
-    classes = sorted_labels(found)
-    return reindex(index, found, classes), classes
+    return index, values if names is None else [names[value] for value in values]
+
+
+def as_ignored(y: Tensor | np.ndarray) -> Tensor | None:
+    """A flat mask of the indices that PyTorch's losses would ignore; None if there are none."""
+    if isinstance(y, np.ndarray) and y.dtype.kind not in "if":
+        return None
+    indices = as_tensor(y, "y")
+    ignored = (indices == IGNORE_INDEX) if indices.dtype.is_signed else None
+    return ignored.reshape(-1).cpu() if ignored is not None and ignored.any() else None
 
 
 def as_numbers(values: Any) -> np.ndarray:
@@ -109,9 +140,9 @@ def find_class(label: Any, classes: Sequence[Any], option: str) -> int:
 
 def refuse_continuous(classes: Sequence[Any], n_rows: int, insisted: bool) -> None:
     """Stop a measurement from being taken for thousands of classes."""
-    count, numbers = len(classes), all(isinstance(label, int | float) for label in classes)
-    fractions = numbers and count > 2 and any(label != int(label) for label in classes)
-    if (fractions or (count > 20 and count > n_rows / 2)) and not insisted:
+    count, numbers = len(classes), all(math.isfinite(_as_number(label)) for label in classes)
+    fractions = count > 2 and any(isinstance(label, float) and label % 1 for label in classes)
+    if (fractions or (count > _FEW_CLASSES and count > n_rows / 2)) and not insisted:
         advice = (
             "It looks continuous: set the family (--family) to gaussian, or poisson for counts."
             if numbers
@@ -123,6 +154,26 @@ def refuse_continuous(classes: Sequence[Any], n_rows: int, insisted: bool) -> No
         )
     if count > MOST_CLASSES:
         raise InputError(f"The target has {count:,} classes; the limit is {MOST_CLASSES:,}.")
+
+
+def refuse_counts(rows_by_label: Mapping[Any, int], is_in_a_table: bool) -> None:
+    """Stop many whole numbers from being taken for classes where they count or measure something.
+
+    That takes two of three signs. Class codes run from 0 or 1 without a break, their highest are
+    about as common as the rest, and they mostly come as arrays.
+    """
+    if len(rows_by_label) <= _FEW_CLASSES or not all(type(x) is int for x in rows_by_label):
+        return
+    low, high = min(rows_by_label), max(rows_by_label)
+    is_broken = low not in (0, 1) or high - low >= len(rows_by_label)
+    in_top_fifth = sum(n for x, n in rows_by_label.items() if 5 * (high - x) <= high - low)
+    has_thin_tail = 20 * in_top_fifth < sum(rows_by_label.values())
+    if is_broken + has_thin_tail + is_in_a_table >= 2:
+        raise InputError(
+            f"The target has {len(rows_by_label):,} distinct whole numbers, from {low:,} to "
+            f"{high:,}. Set the family (--family) to poisson for counts, gaussian for "
+            "measurements, or multinomial if they are classes."
+        )
 
 
 def _as_number(label: Any) -> float:
@@ -141,7 +192,8 @@ def _factorise(y: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     for label, at in seen.items():
         if label is None or (not isinstance(label, str) and str(label) in ("nan", "<NA>", "NaT")):
             raise InputError(f"y has no label in row {int((index == at).argmax())}.")
-    return index.reshape(y.shape), list(seen)
+    ordered = sorted_labels(seen)
+    return np.array(places(list(seen), ordered), int)[index].reshape(y.shape), ordered
 
 
 def _distinct(labels: Tensor) -> tuple[list[Any], Tensor]:

@@ -1,0 +1,105 @@
+"""Tables of counts, and held-out figures that the folds themselves must not distort."""
+
+import numpy as np
+import oracle
+import pandas as pd
+import pytest
+import torch
+from sklearn.model_selection import LeaveOneOut
+
+import torch_logreg as tl
+from torch_logreg.analysis.sharing import held_out_copies
+
+SMOKERS = pd.DataFrame(
+    {"smoker": ["no", "no", "yes", "yes"], "ill": [0, 1, 0, 1], "n": [900, 100, 600, 400]}
+)
+GROUPED = pd.DataFrame({"smoker": ["no", "yes"], "ill": [100, 400], "n": 1000})
+DOSES = pd.DataFrame({"dose": [1, 2, 3, 4], "share": [0.1, 0.3, 0.6, 0.9], "n": 50})
+
+
+@pytest.mark.parametrize(
+    "data",
+    [
+        {"X": SMOKERS, "y": "ill", "sample_weight": "n"},
+        {"X": GROUPED, "y": "ill", "trials": "n"},
+        {"X": [[0], [0], [1], [1]], "y": SMOKERS["ill"], "sample_weight": SMOKERS["n"]},
+        {"X": tl.Batches([SMOKERS[:1], SMOKERS[1:]]), "y": "ill", "sample_weight": "n"},
+    ],
+)
+def test_a_count_table_is_judged_as_its_rows_would_be(data):
+    rows = tl.fit(
+        SMOKERS.loc[SMOKERS.index.repeat(SMOKERS["n"]), ["smoker", "ill"]], "ill", folds=5
+    )
+    found = tl.fit(**data, folds=5).metrics
+    assert found["roc_auc"] == pytest.approx(0.7, abs=0.02)
+    assert found["log_loss"] == pytest.approx(rows.metrics["log_loss"], abs=0.003)
+    assert np.sum(found["confusion_matrix"]) == pytest.approx(2000)
+    assert tl.fit_cv(**data).coef.item() == pytest.approx(np.log(6), abs=0.05)
+
+
+@pytest.mark.parametrize("n_folds", [2, 5, 13])
+@pytest.mark.parametrize("count", [1, 3, 1000])
+def test_copies_are_dealt_out_at_random_and_none_is_lost(n_folds, count):
+    cards, copies = np.arange(13_000), np.full((13_000, 1), count)
+    dealt = np.hstack([held_out_copies(cards, copies, fold, n_folds) for fold in range(n_folds)])
+    assert (dealt.sum(1) == count).all() and dealt.min() >= 0
+    np.testing.assert_allclose(dealt.mean(0), count / n_folds, rtol=0.06)
+    assert dealt.var() == pytest.approx(count / n_folds * (1 - 1 / n_folds), rel=0.15)
+
+
+def test_rows_stay_whole_under_groups_or_weights_that_are_no_counts(frame):
+    whole = tl.fit(frame, "y", folds=5).metrics["log_loss"]
+    halved = tl.fit(frame, "y", sample_weight=np.full(600, 2.5), folds=5)
+    grouped = tl.fit(frame, "y", sample_weight=np.full(600, 2), groups=np.arange(600), folds=5)
+    assert halved.metrics["log_loss"] == pytest.approx(whole)
+    assert not halved.notices and not grouped.notices
+
+
+def test_shares_beside_trials_are_read_as_shares(command):
+    DOSES.to_csv("d.csv", index=False)
+    run = command("train", "d.csv", "--target", "share", "--trials", "n", "--json", "--out", "run")
+    assert run.json["coefficients"]["share"]["dose"] == pytest.approx(1.424, abs=1e-3)
+    assert "share of successes" in run.err
+    counted = tl.fit(DOSES.assign(share=[5, 15, 30, 45]), "share", trials="n")
+    assert run.json["log_likelihood"] == pytest.approx(counted.log_likelihood)
+
+    # Rows of nothing but 0 and 1 are read as the others are, in a stream and in a later file.
+    ends = pd.DataFrame({"dose": [0, 9], "share": [0, 1], "n": 50})
+    as_counts = ends.assign(share=[0, 50])
+    assert tl.load("run").evaluate(ends)["brier"] == pytest.approx(
+        counted.evaluate(as_counts)["brier"]
+    )
+    parts = [(t[["dose"]].to_numpy(), t["share"], {"trials": t["n"]}) for t in (ends, DOSES)]
+    expected = tl.fit(pd.concat([ends, DOSES]), "share", trials="n")
+    torch.testing.assert_close(tl.fit(tl.Batches(parts)).coef, expected.coef)
+
+
+@pytest.mark.parametrize("family", ["binomial", "multinomial"])
+def test_leaving_one_out_does_not_rank_by_the_folds_intercepts(family):
+    X, _ = oracle.synthetic(family, 120, 3)
+    y = np.arange(120) % (2 if family == "binomial" else 3)
+    found = tl.fit(X, y, alpha=10, folds=LeaveOneOut()).metrics
+    assert 0.35 < found["roc_auc"] < 0.65
+
+
+@pytest.mark.parametrize("as_frame", [False, True])
+def test_an_offset_cannot_be_forgotten(frame, as_frame, tmp_path):
+    X, y, offset = frame[["x"]], frame["y"], np.sin(np.arange(600))
+    X = X if as_frame else X.to_numpy()
+    result = tl.fit(X, y, offset=offset, valid=(X, y, {"offset": offset}))
+    assert result.metrics["log_loss"] == pytest.approx(result.objective)
+    result.save(tmp_path)
+    for call in [
+        lambda: tl.load(tmp_path).evaluate(X, y),
+        lambda: tl.fit(X, y, offset=offset, valid=(X, y)),
+    ]:
+        with pytest.raises(tl.InputError, match="fitted with an offset"):
+            call()
+
+
+def test_the_baseline_predicts_the_training_rate(frame, tmp_path):
+    rate, ill = frame["y"].mean(), frame[frame["y"] == 1]
+    result = tl.fit(frame, "y", valid=ill, class_weight={1: 9})
+    result.save(tmp_path)
+    for metrics in result.metrics, tl.load(tmp_path).evaluate(ill):
+        assert metrics["baseline"]["log_loss"] == pytest.approx(-np.log(rate))

@@ -1,0 +1,103 @@
+"""The terms of number columns."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import torch
+
+from torch_logreg.data.polynomial import Polynomial
+from torch_logreg.terms.columns import MISSING_LEVEL, NumberColumn
+from torch_logreg.terms.term import Columns, Entries, Term, Values
+
+
+def imputed(columns: Columns, values: Values, name: str) -> np.ndarray:
+    """A number column, with its training mean where a value is missing."""
+    column, cells = columns[name], values[name]
+    assert isinstance(column, NumberColumn)
+    missing = np.isnan(cells)
+    return np.where(missing, column.mean or 0.0, cells) if missing.any() else cells
+
+
+@dataclass(frozen=True)
+class Linear(Term):
+    """The number itself. Beside its higher powers it is centred and scaled, as they are."""
+
+    kind = "linear"
+    column: str
+    centre: float = 0.0
+    scale: float = 1.0
+
+    def names(self, columns: Columns) -> list[str]:
+        return [self.column]
+
+    def transform(self, columns: Columns, values: Values) -> Entries:
+        cells = imputed(columns, values, self.column)
+        is_plain = self.centre == 0 and self.scale == 1
+        return Entries(0, cells if is_plain else (cells - self.centre) / self.scale)
+
+    def sources(self, columns: Columns) -> Iterator[tuple[int, str, float]]:
+        yield 0, self.column, 1.0
+
+
+@dataclass(frozen=True)
+class Missing(Term):
+    """One where the number is missing, since that it is missing is often informative."""
+
+    kind = "missing"
+    column: str
+
+    def names(self, columns: Columns) -> list[str]:
+        return [f"{self.column}[{MISSING_LEVEL}]"]
+
+    def transform(self, columns: Columns, values: Values) -> Entries:
+        return Entries(np.where(np.isnan(values[self.column]), 0, -1), 1.0)
+
+    def sources(self, columns: Columns) -> Iterator[tuple[int, str, float]]:
+        yield 0, self.column, 1.0
+
+
+@dataclass(frozen=True)
+class Powers(Term):
+    """Every product of from two to `degree` number columns, each centred and scaled first."""
+
+    kind = "powers"
+    columns: list[str]
+    centres: list[float]
+    scales: list[float]
+    degree: int
+
+    @staticmethod
+    def of(polynomial: Polynomial, names: list[str]) -> "Powers":
+        centres, scales = polynomial.centre.tolist(), polynomial.scale.tolist()
+        return Powers(names, centres, scales, polynomial.degree)
+
+    @cached_property
+    def polynomial(self) -> Polynomial:
+        """These terms preceded by those of the first degree, as a module."""
+        how: dict[str, Any] = {"dtype": torch.float64, "device": "cpu"}
+        centre, scale = torch.tensor(self.centres, **how), torch.tensor(self.scales, **how)
+        return Polynomial(centre, scale, self.degree)
+
+    @property
+    def entries_per_row(self) -> int:
+        return self.polynomial.out_features - len(self.columns)
+
+    def first_degree(self) -> list[Linear]:
+        return list(map(Linear, self.columns, self.centres, self.scales))
+
+    def names(self, columns: Columns) -> list[str]:
+        return self.polynomial.term_names(self.columns)[len(self.columns) :]
+
+    def transform(self, columns: Columns, values: Values) -> Entries:
+        numbers = np.column_stack([imputed(columns, values, name) for name in self.columns])
+        higher = self.polynomial(torch.from_numpy(numbers)).numpy().T[len(self.columns) :]
+        return Entries(np.arange(len(higher))[:, None], higher)
+
+    def sources(self, columns: Columns) -> Iterator[tuple[int, str, float]]:
+        """A third of `a^2*b` is b's."""
+        for place, powers in enumerate(list(self.polynomial.powers())[len(self.columns) :]):
+            for at, power in powers.items():
+                yield place, self.columns[at], power / powers.total()
