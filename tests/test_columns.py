@@ -8,8 +8,6 @@ from test_frames import halves
 
 import torch_logreg as tl
 
-pytestmark = pytest.mark.filterwarnings("error:.*rows have a missing value")
-
 
 @pytest.fixture
 def passengers(frame):

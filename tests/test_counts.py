@@ -1,7 +1,6 @@
 """Tables of counts, and held-out figures that the folds themselves must not distort."""
 
 import numpy as np
-import oracle
 import pandas as pd
 import pytest
 import torch
@@ -31,7 +30,7 @@ def test_a_count_table_is_judged_as_its_rows_would_be(data):
         SMOKERS.loc[SMOKERS.index.repeat(SMOKERS["n"]), ["smoker", "ill"]], "ill", folds=5
     )
     found = tl.fit(**data, folds=5).metrics
-    assert found["roc_auc"] == pytest.approx(0.7, abs=0.02)
+    assert found["roc_auc"] == pytest.approx(rows.metrics["roc_auc"], abs=0.015)
     assert found["log_loss"] == pytest.approx(rows.metrics["log_loss"], abs=0.003)
     assert np.sum(found["confusion_matrix"]) == pytest.approx(2000)
     assert tl.fit_cv(**data).coef.item() == pytest.approx(np.log(6), abs=0.05)
@@ -74,12 +73,13 @@ def test_shares_beside_trials_are_read_as_shares(command):
     torch.testing.assert_close(tl.fit(tl.Batches(parts)).coef, expected.coef)
 
 
-@pytest.mark.parametrize("family", ["binomial", "multinomial"])
-def test_leaving_one_out_does_not_rank_by_the_folds_intercepts(family):
-    X, _ = oracle.synthetic(family, 120, 3)
-    y = np.arange(120) % (2 if family == "binomial" else 3)
-    found = tl.fit(X, y, alpha=10, folds=LeaveOneOut()).metrics
-    assert 0.35 < found["roc_auc"] < 0.65
+@pytest.mark.parametrize("classes", [2, 3])
+def test_leaving_one_out_does_not_rank_by_the_folds_intercepts(classes):
+    def auc(seed):
+        X, y = np.random.default_rng(seed).standard_normal((60, 3)), np.arange(60) % classes
+        return tl.fit(X, y, alpha=10, folds=LeaveOneOut()).metrics["roc_auc"]
+
+    assert np.mean([auc(seed) for seed in range(8)]) == pytest.approx(0.5, abs=0.1)
 
 
 @pytest.mark.parametrize("as_frame", [False, True])

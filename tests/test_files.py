@@ -48,7 +48,7 @@ SAVED = {
     "byte-order mark": {"encoding": "utf-8-sig"},
     "quoted": {"quoting": 1},
     "title": {"above": ["Exported on 2024-01-31", "", "y"]},
-    "padded title": {"above": ["Sales, by region,,", ",,"]},
+    "padded title": {"above": ['"Sales, by region",,', ",,"]},
     "blank rows": {"above": [""] * 150, "between": "\n\n"},
     "workbook": {"above": []},
     "workbook with a title": {"above": ["Sales", "", "y"]},

@@ -214,3 +214,21 @@ assert products.fp32_precision == ("tf32" if {"allow_tf32" in setting} else "iee
 def test_the_loss_refuses_labels_that_are_no_class(classes, label):
     with pytest.raises(tl.InputError, match="class indices"):
         tl.LogisticRegression(2, classes).loss(torch.ones(2, 2), torch.tensor([1, label]))
+
+
+def test_the_head_keeps_its_fits_threshold():
+    X, y = map(torch.tensor, oracle.synthetic("binomial"))
+    head, restored = (tl.LogisticRegression(4, dtype=torch.float64) for _ in range(2))
+    result = head.fit(X, y, threshold=0.3)
+    restored.load_state_dict(head.state_dict())
+    for module in head, restored, tl.fit(X, y, threshold=0.3).model:
+        assert module.predict(X).tolist() == result.predict(X).tolist()
+    assert head.predict(X, threshold=0.5).sum() < head.predict(X).sum()
+
+
+def test_a_frozen_bias_is_not_overwritten():
+    head = tl.LogisticRegression(4)
+    before = head.linear.bias.requires_grad_(False).clone()
+    with pytest.raises(tl.InputError, match="bias is frozen"):
+        head.fit(*oracle.synthetic("binomial"))
+    assert head.linear.bias.equal(before)

@@ -71,3 +71,42 @@ def test_images_and_tokens_are_pooled():
 def test_an_unknown_layer_is_named():
     with pytest.raises(tl.InputError, match="no layer 'fc'. It has: 0, 1"):
         tl.probe(network(), *loaders(), layers=["fc"])
+
+
+class Encoder(nn.Module):
+    def __init__(self):
+        super().__init__()
+        torch.manual_seed(0)
+        self.words = nn.Embedding(20, 6)
+
+    def forward(self, input_ids, attention_mask):
+        return self.words(input_ids)
+
+
+def sentences():
+    """Synthetic: 60 rows of up to 8 tokens, padded with token 0."""
+    generator = torch.Generator().manual_seed(0)
+    mask = torch.arange(8) < torch.randint(1, 9, (60, 1), generator=generator)
+    return torch.randint(1, 20, (60, 8), generator=generator) * mask, mask.long()
+
+
+@pytest.mark.parametrize("by_name", [True, False])
+def test_padding_is_not_pooled_and_ignored_labels_are_left_out(by_name):
+    (ids, mask), encoder = sentences(), Encoder()
+    y = (ids[:, 0] > 9).long().index_fill(0, torch.arange(10), -100)
+    inputs = {"input_ids": ids, "attention_mask": mask} if by_name else (ids, mask)
+    found = tl.probe(encoder, [(inputs, y)], alphas=[0.1]).results["output"]
+    means = torch.stack([encoder.words(row[row > 0]).mean(0) for row in ids])
+    assert (found.classes, found.n_used) == ([0, 1], 50)
+    expected = tl.fit(means[10:], y[10:], alpha=0.1)
+    torch.testing.assert_close(found.coef, expected.coef, atol=1e-5, rtol=1e-5)
+
+
+def test_each_labelled_token_is_a_row():
+    (ids, mask), encoder = sentences(), Encoder()
+    y = (ids % 3).masked_fill(mask == 0, -100)
+    found = tl.probe(encoder, [((ids, mask), y)], alphas=[0.1]).results["output"]
+    head = tl.LogisticRegression(6, 3)
+    expected = tl.fit(encoder.words(ids[ids > 0]), y[ids > 0], alpha=0.1)
+    for result in found, head.fit(encoder.words(ids), y, alpha=0.1):
+        torch.testing.assert_close(result.coef, expected.coef, atol=1e-5, rtol=1e-5)

@@ -71,3 +71,13 @@ def test_in_a_pipeline_searched_by_two_jobs_and_pickled():
     search = GridSearchCV(pipeline, grid, scoring="neg_log_loss", n_jobs=2, cv=2).fit(X, y)
     assert list(search.best_params_.values()) == [1]
     assert (pickle.loads(pickle.dumps(search)).predict_proba(X) == search.predict_proba(X)).all()
+
+
+def test_select_from_model_keeps_what_a_lasso_keeps():
+    from sklearn.datasets import load_breast_cancer
+    from sklearn.feature_selection import SelectFromModel
+    from sklearn.preprocessing import scale
+
+    X, y = load_breast_cancer(return_X_y=True)
+    selector = SelectFromModel(LogisticRegressionClassifier(l1_ratio=1)).fit(scale(X), y)
+    assert selector.get_support().sum() == 16

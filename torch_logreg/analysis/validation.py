@@ -127,12 +127,15 @@ def _fit_along(
     return Fold(held_out, fits, took_fallback, converged)
 
 
-def pooled_predictions(folds: list[Fold], at: int, term_means: Tensor) -> Predictions:
+def pooled_predictions(
+    folds: list[Fold], at: int, term_means: Tensor, may_pool: bool
+) -> Predictions:
     """Every fold's held-out predictions together.
 
     A fold that holds out more positives has fewer to learn from, and scores all its rows lower.
     Where such differences are a fair part of the logits' spread, as when single rows are left
-    out, they would decide the ranking. The folds are then ranked from a common level.
+    out, they would decide the ranking. The folds are then ranked from a common level, as they
+    always are unless they `may_pool`: shared counts are drawn without regard to class.
     """
     parts = [fold.predictions(at) for fold in folds]
     pooled = Predictions.pooled(parts)
@@ -141,7 +144,7 @@ def pooled_predictions(folds: list[Fold], at: int, term_means: Tensor) -> Predic
     levels = torch.stack([coef @ term_means + bias for coef, bias in (f.fits[at] for f in folds)])
     centre, shifts = levels.mean(0).cpu(), (levels - levels.mean(0)).cpu()
     spread = pooled.mean(lambda piece: (piece.logits - centre).square().mean(1, keepdim=True))
-    if shifts.square().mean() <= _HARMLESS_SHIFT**2 * spread:
+    if may_pool and shifts.square().mean() <= _HARMLESS_SHIFT**2 * spread:
         return pooled
 
     def levelled(part: Predictions, shift: Tensor) -> Predictions:

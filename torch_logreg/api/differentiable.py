@@ -44,7 +44,7 @@ def differentiable_fit(
     Returns:
         `weight` of shape (..., k, d) and `bias` of shape (..., k); k is 1 for two classes.
     """
-    X = torch.as_tensor(X)
+    X = X if isinstance(X, Tensor) else torch.as_tensor(X)
     home, X = X.device, X.to(fitting_device(X.device))
     features, labels, weight, strength, leading = _as_problems(X, y, alpha, sample_weight)
     classes = _count_classes(labels, num_classes)

@@ -127,7 +127,7 @@ def _as_rows(X: Tensor, y: Any, options: dict[str, Any]) -> tuple[Tensor, Tensor
     leading = X.shape[:-1]
 
     def flatten(name: str, values: Any) -> Tensor:
-        values = torch.as_tensor(values)
+        values = as_tensor(values, name)
         if values.shape[: len(leading)] != leading:
             raise InputError(f"X has shape {(*X.shape,)} but {name} has {(*values.shape,)}.")
         return values.flatten(0, len(leading) - 1)

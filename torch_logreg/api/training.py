@@ -54,7 +54,7 @@ def train(
     dataset, estimator = inputs.dataset, Estimator(inputs.dataset)
     scoring = _checked_scoring(plan, inputs)
     valid, counts = _validation_rows(inputs, plan.valid)
-    splits, count, source, notices = _splits(inputs, plan, valid, options.seed)
+    splits, count, source, shares_rows = _splits(inputs, plan, valid, options.seed)
     options = replace(options, init=narrowed_init(options.init, inputs.design))
     alphas: list[Any] = [options.alpha]
     if plan.tune:
@@ -99,7 +99,7 @@ def train(
         result.threshold = float(plan.threshold)
     if plan.holds_out or plan.no_folds or dashboard:
         if folds:
-            predictions = pooled_predictions(folds, at, result.term_means)
+            predictions = pooled_predictions(folds, at, result.term_means, not shares_rows)
         else:
             predictions = Predictions.of(valid or dataset, result.slopes, result.intercept)
         if plan.tunes_threshold:
@@ -108,9 +108,9 @@ def train(
         about = result.threshold, source, plan.holds_out, chose
         result.metrics = quality(predictions, result.null_logits, *about) | counts
         result.metrics["fallback_folds"] = sum(fold.took_fallback[at] for fold in folds)
-        if notices:  # a shared row is in several folds
+        if shares_rows:
             result.metrics["n_rows"] = min(predictions.count, dataset.rows.count)
-        result.notices += notices + _notices(result, folds)
+        result.notices += [_SHARED] * shares_rows + _notices(result, folds)
         if dashboard:
             show_result(dashboard, result, dataset, predictions, folds)
     if dataset.rows.ranks.joined:  # from here on, one rank may be asked what the others are not
@@ -169,13 +169,13 @@ def _validation_rows(inputs: Inputs, valid: Any) -> tuple[Dataset | None, dict[s
 
 def _splits(
     inputs: Inputs, plan: Plan, valid: Dataset | None, seed: int
-) -> tuple[Iterable[tuple[Dataset, Dataset]], int, str, list[str]]:
-    """The extra fits to make, their number, what to call the scored rows, and any notice."""
+) -> tuple[Iterable[tuple[Dataset, Dataset]], int, str, bool]:
+    """The extra fits to make, their number, the scored rows' name, and whether folds share rows."""
     dataset = inputs.dataset
     if valid is not None:
-        return [(dataset, valid)] * plan.tune, int(plan.tune), "the validation rows", []
+        return [(dataset, valid)] * plan.tune, int(plan.tune), "the validation rows", False
     if not plan.holds_out:
-        return [], 0, "the training rows", []
+        return [], 0, "the training rows", False
     automatic = isinstance(plan.folds, str) and plan.folds == "auto"
     folds = make_folds(
         dataset,
@@ -187,8 +187,8 @@ def _splits(
     if automatic and (dataset.rows.count >= _LARGE_ROWS or work >= _LARGE_WORK):
         folds, source = folds[:1], "one held-out fifth of the rows"
     source += " by groups" * ("groups" in dataset.given)
-    notices = [_SHARED] * isinstance(folds[0][0], SharedSelection)
-    return (inputs.split(*fold) for fold in folds), len(folds), source, notices
+    shares_rows = isinstance(folds[0][0], SharedSelection)
+    return (inputs.split(*fold) for fold in folds), len(folds), source, shares_rows
 
 
 def _notices(result: FitResult, folds: list[Fold]) -> list[str]:

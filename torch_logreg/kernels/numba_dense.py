@@ -10,7 +10,7 @@ import torch
 from numba import njit, uint64
 from torch import Tensor
 
-from torch_logreg.kernels.compiling import compiled
+from torch_logreg.core.compiling import compiled
 from torch_logreg.kernels.numba_rows import losses_and_residuals
 from torch_logreg.kernels.threads import over_ranges
 

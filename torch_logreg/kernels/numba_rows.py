@@ -11,8 +11,8 @@ from llvmlite import ir
 from numba import njit, types
 from numba.extending import intrinsic
 
+from torch_logreg.core.compiling import compiled
 from torch_logreg.kernels.backend import BERNOULLI, POISSON
-from torch_logreg.kernels.compiling import compiled
 
 _EXP_SERIES = np.array([1 / math.factorial(power) for power in range(13, -1, -1)])
 _ATANH_SERIES = np.array([2 / (2 * power + 1) for power in range(17, -1, -1)])

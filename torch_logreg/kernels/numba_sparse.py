@@ -8,7 +8,7 @@ import torch
 from numba import uint64
 from torch import Tensor
 
-from torch_logreg.kernels.compiling import compiled
+from torch_logreg.core.compiling import compiled
 from torch_logreg.kernels.numba_dense import (
     WORK_OF_A_ROW,
     combine_moments,

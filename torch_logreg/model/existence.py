@@ -16,7 +16,7 @@ from torch_logreg.model.margins import read_margins, undetermined, worth_reading
 from torch_logreg.model.problem import Problem
 from torch_logreg.model.redundancy import find_redundant, is_well_conditioned
 from torch_logreg.objective.glm import GlmObjective
-from torch_logreg.solvers.auto import choose_method
+from torch_logreg.solvers.auto import TRIVIAL_WORK, choose_method
 from torch_logreg.solvers.iterate import Stopping, relative_gap
 from torch_logreg.solvers.newton import newton_step
 from torch_logreg.solvers.sampled import sampled_newton, warm_start
@@ -28,6 +28,7 @@ _MOST_EXACT_WORK = {"cpu": 5e10, "cuda": 2e12}
 _MOST_NEWTON_STEPS = 80
 _MOST_FLOAT32_STEPS = 25
 # With fewer rows than this for each parameter, complete separation is worth trying for first.
+# Where Hessians are at hand, it takes fewer rows than parameters.
 _CAPACITY = 10
 
 
@@ -49,14 +50,15 @@ def diagnose(
         start.numel() <= _MOST_EXACT_PARAMETERS
         and objective.costs.hessian_work <= _MOST_EXACT_WORK[start.device.type]
     )
-    if method != "newton-cg" and affordable:
-        return _by_newton(problem, stopping, checkpoint.within("newton"))
-
-    if _CAPACITY * start.numel() > objective.costs.rows:
+    is_exact = method != "newton-cg" and affordable
+    is_wide = (1 if is_exact else _CAPACITY) * start.numel() > objective.costs.rows
+    if is_wide and not (is_exact and objective.costs.hessian_work <= TRIVIAL_WORK):
         found = by_weakening_ridges(problem, stopping)
         if isinstance(found, Diagnosis):
             return found
         start = found
+    if is_exact:
+        return _by_newton(problem, stopping, checkpoint.within("newton"))
     if not affordable:
         return by_drift(problem, objective, start, stopping, checkpoint.within("cg"))
     verdict, seen, rest = watch_cg(objective, start, stopping, checkpoint.within("cg"))

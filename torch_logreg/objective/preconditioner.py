@@ -38,13 +38,18 @@ def kronecker_preconditioner(
 
     That is the Hessian if every row's curvature is a multiple of one K x K matrix, `classes`.
     """
-    classes, traces = theta.new_zeros(len(theta), len(theta)), []
+    # Of very many classes only the diagonal is kept, as a vector.
+    is_rotated = len(theta) <= _MOST_ROTATED_CLASSES
+    classes, traces = theta.new_zeros(()), []
     for block, z in passes.logits(theta):  # of a sample, which is at hand
         curvature = passes.curvature(block, z)
-        classes.add_(curvature.summed(), alpha=1 / total_weight)
-        traces.append(curvature.diagonal().sum(1, keepdim=True))
+        variances = curvature.diagonal()
+        summed = curvature.summed() if is_rotated else variances.sum(0)
+        classes = classes + summed.double() / total_weight
+        traces.append(variances.sum(1, keepdim=True))
+    trace = float(classes.trace() if is_rotated else classes.sum())
     # Where the ridge outweighs a column's curvature, how it varies with the others hardly matters.
-    ordinary = float(classes.trace()) / len(theta)
+    ordinary = trace / len(theta)
     is_coupled = (l2 <= _RIDGE_DOMINATES * ordinary) & (passes.scaling.idle == 0)
     is_coupled[-1] = True
     coupled = is_coupled.nonzero()[:, 0]
@@ -59,7 +64,7 @@ def kronecker_preconditioner(
         within: LinearMap = partial(_times, inverse)
     else:
         dtype = torch.float32 if rough else passes.rows.like.dtype
-        within = _kronecker_inverse(classes, features, l2[coupled], dtype)
+        within = _kronecker_inverse(classes / max(trace, 1e-300), features, l2[coupled], dtype)
     if len(coupled) == len(l2):
         return within
     alone = 1 / (ordinary + l2)
@@ -86,11 +91,8 @@ def _kronecker_inverse(
     classes: Tensor, features: Tensor, l2: Tensor, dtype: torch.dtype
 ) -> LinearMap:
     # The caller deals with the mean over classes; any ordinary curvature will do for it here.
-    classes = classes / classes.trace().clamp_min(1e-300) + 1 / len(classes) ** 2
-    if len(classes) <= _MOST_ROTATED_CLASSES:
-        spectrum, basis = torch.linalg.eigh(classes)
-    else:
-        spectrum, basis = classes.diagonal(), None
+    classes = classes + 1 / len(classes) ** 2
+    spectrum, basis = torch.linalg.eigh(classes) if classes.ndim == 2 else (classes, None)
     # Directions in class space whose curvatures are within a small factor share one inverse.
     spectrum = spectrum.clamp_min(1e-5 * spectrum.max())
     band = ((spectrum.max() / spectrum).log() / math.log(_BAND_WIDTH)).long()

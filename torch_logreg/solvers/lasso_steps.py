@@ -126,8 +126,9 @@ def _add_multiple(total: np.ndarray, vector: np.ndarray, factor: float) -> None:
 
 @cache
 def _compiled_sweeps() -> Callable[..., tuple[float, bool]]:
-    from numba import njit
     from numba.extending import overload
+
+    from torch_logreg.core.compiling import compiled
 
     @overload(_add_multiple, inline="always")
     def without_a_temporary(total: Any, vector: Any, factor: Any) -> Callable[..., None]:
@@ -137,7 +138,7 @@ def _compiled_sweeps() -> Callable[..., tuple[float, bool]]:
 
         return add
 
-    return njit(cache=True, nogil=True)(_sweeps)
+    return compiled(nogil=True)(_sweeps)
 
 
 def _solve_on_support(

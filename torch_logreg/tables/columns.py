@@ -68,7 +68,7 @@ class ColumnReader:
         first, second = readings(stripped, known.is_date)
         what = "a date" if known.is_date else "a number"
         is_stray = stripped.is_not_null() & first.is_null() & second.is_null()
-        fail(is_stray, f"is not {what}. Correct or empty the cell{advice}.")
+        fail(is_stray, f"is not {what}. Correct or empty the cell.{advice}")
         has_commas = bool(stripped.str.contains(",").any())
         convention = self._settle(first, second, has_commas, known, form.convention, fail)
         form.convention = convention or form.convention
@@ -128,7 +128,8 @@ class ColumnReader:
         text = [name for name in names if self.table.columns[name].dtype == pl.String]
         if (size := _BATCH_CELLS // len(self.table)) > 1:
             for start in range(0, len(text), size):
-                batch = {name: self.text(name) for name in text[start : start + size]}
+                require_polars_threads()
+                batch = {name: self.table.columns[name] for name in text[start : start + size]}
                 self._plain |= self._read_plain(batch)
 
     def _read_plain(self, columns: dict[str, pl.Series]) -> dict[str, Numbers | None]:
@@ -146,13 +147,13 @@ class ColumnReader:
             return values, ~(unread | np.isinf(values)).any(1)
 
         def glimpses() -> pl.Series:
-            return pl.concat([cells.head(GLIMPSE) for cells in columns.values()])
+            return pl.concat([cells.head(GLIMPSE) for cells in columns.values()], rechunk=True)
 
         if len(self.table) > GLIMPSE:
             columns = dict(compress(columns.items(), parse(glimpses())[1]))
         if not columns:
             return found
-        text = pl.concat(columns.values())
+        text = pl.concat(columns.values(), rechunk=len(columns) > 1)
         values, is_plain = parse(text)
         first = glimpses() if len(self.table) > GLIMPSE else text
         if self.conventions.decimal == ",":

@@ -106,12 +106,12 @@ def _read_piece(table: Table, kinds: Kinds, first_row: int) -> tuple[UsableRows,
         tally[f"written {found.convention}", name], tally["percent", name] = 1, found.percent
         return found.values
 
-    as_category = ", or name the column in --categorical"
+    as_category = " If the column holds codes, name it in --categorical."
     y = read(choices.target, kinds.target, as_category * choices.classify)
     roles = {role: read_role(reader, role, name) for role, name in choices.roles.items()}
     columns = {}
     for name, kind in kinds.features.items():
-        cells = columns[name] = read(name, kind, f"{as_category} or --drop")
+        cells = columns[name] = read(name, kind, f"{as_category} Or leave it out with --drop.")
         if isinstance(kind, NumberColumn):
             sizes = np.abs(cells[:: len(cells) // _SIZED_ROWS + 1])
             tally["size", name] = np.array([np.nansum(sizes), (sizes == sizes).sum()])

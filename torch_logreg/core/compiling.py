@@ -3,22 +3,25 @@
 import hashlib
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 from numba import njit
 from numba.core.caching import FunctionCache
 
-# Numba stamps a function with its own file alone, and kernels call functions in other files.
-_SOURCES = hashlib.sha256(
-    b"".join(file.read_bytes() for file in sorted(Path(__file__).parent.glob("*.py")))
-).hexdigest()
+
+@cache
+def _stamp(folder: Path) -> str:
+    """Numba goes by a function's own file alone, and kernels call functions in other files."""
+    sources = (file.read_bytes() for file in sorted(folder.glob("*.py")))
+    return hashlib.sha256(b"".join(sources)).hexdigest()
 
 
 class _Cache(FunctionCache):
     def __init__(self, function: Callable[..., Any]) -> None:
         super().__init__(function)
-        self._cache_file._source_stamp = _SOURCES
+        self._cache_file._source_stamp = _stamp(Path(function.__code__.co_filename).parent)
 
     def load_overload(self, *arguments: Any) -> Any:
         with suppress(OSError):
