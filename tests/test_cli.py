@@ -264,6 +264,24 @@ def test_format_1_still_opens_whole():
     assert model.model.penalty() > 0 and model.model.class_weight[0] != 1
 
 
+@pytest.mark.filterwarnings("ignore:.*rows have a missing value")
+def test_format_2_still_opens_whole():
+    model, rows = tl.load(FIXTURES / "format2.safetensors"), pd.read_csv(FIXTURES / "format2.csv")
+    np.testing.assert_allclose(model.predict_proba(rows)[:, 1], rows["p_True"], rtol=1e-12)
+    assert model.predict(rows).tolist() == (rows["p_True"] > 0.4).tolist()
+    assert model.terms[2:6] == ["income[(missing)]", "town[east]", "town[north]", "age^2"]
+    assert model.evaluate(rows)["baseline"]["log_loss"] == pytest.approx(0.69325639193)
+
+
+def test_a_format_1_model_scores_an_unseen_level_at_the_training_average():
+    model = tl.load(FIXTURES / "format1.safetensors")
+    rows = pd.read_csv(FIXTURES / "format1.csv", keep_default_na=False)
+    (name,) = model.design.describe()["categorical"]
+    with pytest.warns(UserWarning, match="unseen level"):
+        table = model.predict_table(rows.assign(**{name: "elsewhere"}), explain=True)
+    np.testing.assert_allclose(table[f"share_{name}"], 0, atol=1e-12)
+
+
 def test_pipes_and_interruption(command, people):
     pd.concat([people] * 200).to_csv("many.csv", index=False)
     program = " ".join(PROGRAM)

@@ -166,5 +166,7 @@ def test_many_whole_numbers_need_a_family(frame, command):
     for X in frame[["x"]].to_numpy(), halves(frame[["x"]].to_numpy(), counts):
         with pytest.raises(tl.InputError, match="--family"):
             tl.fit(X, None if isinstance(X, tl.Batches) else counts)
+    with pytest.raises(tl.InputError, match="5,001 classes; the limit is 5,000"):
+        tl.fit(np.ones((15_003, 1)), np.arange(15_003) % 5001)
     assert len(tl.fit(frame[["x"]], np.arange(600) % 60, alpha=1).classes) == 60
     assert "Choose from auto" in command("train", "d.csv", "--target", "word", "--family", "x").err

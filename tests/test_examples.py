@@ -78,6 +78,13 @@ def test_python_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatc
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
 
 
+def test_the_probit_example_checks_its_targets():
+    names = {}
+    exec(next(b for b in blocks(ROOT / "docs/python.md", "python") if "Probit" in b), names)
+    with pytest.raises(names["tl"].InputError, match="0 or 1"):
+        names["tl"].fit(names["X"], 2 * names["y"] - 1, family=names["Probit"]())
+
+
 def test_the_readmes_commands_run_and_print_what_it_shows(command):
     lines = [line for block in blocks(PAGES[0], "sh") for line in block.splitlines()]
     runs = [

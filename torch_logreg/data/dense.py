@@ -109,7 +109,7 @@ class DenseMatrix(Matrix):
     def block_rows(self, outputs: int) -> int:
         width = max(self.shape[1], outputs)
         if self.values.is_cpu:
-            rows = max(_CPU_BLOCK_VALUES // width, min(8 * outputs, 1024), 64)
+            rows = max(_CPU_BLOCK_VALUES // width, min(8 * min(outputs, self.shape[1]), 1024), 64)
             return rows if self.dtype == torch.float64 else min(rows, _LONGEST_FLOAT32_SUM)
         least, most = _GPU_BLOCK_VALUES
         return max(min(max(self.stored // 32, self.drawn_from // 32, least), most) // width, 64)

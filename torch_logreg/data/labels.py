@@ -14,6 +14,7 @@ from torch_logreg.core.hashing import text_hash
 from torch_logreg.data.convert import as_tensor
 
 MOST_CLASSES = 50_000
+_MAX_UNASKED_CLASSES = 5000
 IGNORE_INDEX = -100
 _FEW_CLASSES = 20
 
@@ -154,6 +155,12 @@ def refuse_continuous(classes: Sequence[Any], n_rows: int, insisted: bool) -> No
         )
     if count > MOST_CLASSES:
         raise InputError(f"The target has {count:,} classes; the limit is {MOST_CLASSES:,}.")
+    if count > _MAX_UNASKED_CLASSES and not insisted:
+        raise InputError(
+            f"The target has {count:,} classes; the limit is {_MAX_UNASKED_CLASSES:,}, since each "
+            "pass takes time for every row and class. To wait for more, set the family (--family) "
+            "to multinomial."
+        )
 
 
 def refuse_counts(rows_by_label: Mapping[Any, int], is_in_a_table: bool) -> None:
