@@ -11,7 +11,10 @@ import pytest
 import scipy.linalg  # noqa: F401 (so that its threads are limited too)
 import torch
 from hypothesis import settings
+from stand_in import standing_in
 from threadpoolctl import threadpool_limits
+
+from torch_logreg.kernels import backend
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=20, database=None)
 settings.load_profile("seeded")
@@ -19,8 +22,13 @@ settings.load_profile("seeded")
 ROOT = Path(__file__).parent.parent
 SHARED = Path(os.environ.get("TORCH_LOGREG_SHARED", ROOT.parent / "shared"))
 
-needs_cuda = pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA device")
-DEVICES = ["cpu", pytest.param("cuda", marks=needs_cuda)]
+HAS_GPU = torch.cuda.is_available()
+if not HAS_GPU:
+    os.environ["TRITON_INTERPRET"] = "1"  # Triton's kernels then run on the CPU, slowly
+
+on_cuda = pytest.mark.cuda  # on a GPU, or else on its stand-in
+needs_gpu = pytest.mark.skipif(not HAS_GPU, reason="needs a real CUDA device")
+DEVICES = ["cpu", pytest.param("cuda", marks=on_cuda)]
 
 SMALL_PIECES = {
     "data.sources.CHUNK_VALUES": 1000,
@@ -34,6 +42,17 @@ SMALL_PIECES = {
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
     threadpool_limits(1, "blas")
+
+
+@pytest.fixture(autouse=True)
+def cuda_or_its_stand_in(request):
+    """Triton's interpreter is too slow for large fits, so it runs only where it is named."""
+    if HAS_GPU or not request.node.get_closest_marker("cuda"):
+        yield
+        return
+    with standing_in("cuda"), pytest.MonkeyPatch.context() as patch:
+        patch.setitem(backend._COMPILE_FROM, "cuda", float("inf"))
+        yield
 
 
 def shared_path(name):

@@ -4,13 +4,18 @@ import numpy as np
 import oracle
 import pytest
 import torch
-from conftest import DEVICES, needs_cuda
+from conftest import DEVICES, needs_gpu, on_cuda
 
 import torch_logreg as tl
 from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.objective.passes import Passes
 
-KERNELS = [("cpu", "torch"), ("cpu", "numba"), pytest.param("cuda", "triton", marks=needs_cuda)]
+KERNELS = [
+    ("cpu", "torch"),
+    ("cpu", "numba"),
+    pytest.param("cuda", "triton", marks=needs_gpu),
+    pytest.param("cuda", "torch", marks=on_cuda),
+]
 
 
 def true_gap(family, X, y, result, **penalty):

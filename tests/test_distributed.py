@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 import rank as scenarios
-from conftest import needs_cuda
+from conftest import needs_gpu
 from test_streaming import assert_same
 
 import torch_logreg as tl
@@ -54,7 +54,7 @@ def test_two_ranks_give_the_answer_of_one(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "where", [{}, pytest.param({"ranks": 1, "device": "cuda"}, marks=needs_cuda, id="cuda")]
+    "where", [{}, pytest.param({"ranks": 1, "device": "cuda"}, marks=needs_gpu, id="cuda")]
 )
 def test_one_small_all_reduce_for_each_pass(tmp_path, where):
     for found in play("traffic", tmp_path, **where):

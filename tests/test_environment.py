@@ -15,6 +15,7 @@ import matplotlib
 import oracle
 import pytest
 import torch
+from stand_in import standing_in
 
 import torch_logreg as tl
 from torch_logreg.kernels import backend
@@ -195,3 +196,27 @@ def test_a_default_device_does_not_draw_cpu_data_away(frame, tmp_path):
     with torch.device("meta"):
         found = everything("meta")
     assert found == everything("cpu")
+
+
+def test_the_stand_in_raises_where_a_gpu_would():
+    with standing_in("cuda"):
+        here, there = torch.ones(3), torch.ones(3, device="cuda")
+        assert (there[1:] * here.sum()).is_cuda and there.cpu().is_cpu
+        for mixing in lambda: here + there, lambda: here[there.long()], there.numpy:
+            with pytest.raises((RuntimeError, TypeError)):
+                mixing()
+
+
+def test_a_device_without_float64_is_fitted_on_the_cpu():
+    X, y = map(torch.tensor, oracle.synthetic("multinomial"))
+    X, expected = X.float(), tl.fit(X.float(), y, alpha=0.1, standardize=False).coef.float()
+    with standing_in("mps"):
+        X, y = X.to("mps").requires_grad_(), y.to("mps")
+        head = tl.LogisticRegression(4, 3, device="mps")
+        head.fit(X, y, alpha=0.1, standardize=False, sample_weight=torch.ones(300, device="mps"))
+        probed = tl.probe(torch.nn.Identity(), [(X, y)], alphas=[0.1], standardize=False).head
+        weight, _ = tl.differentiable_fit(X, y, torch.tensor(0.1, device="mps"))
+        for found in head.linear.weight, probed.linear.weight, weight:
+            assert found.device.type == "mps"
+            torch.testing.assert_close(found.cpu(), expected)
+        assert tl.check_gradients(head, X, y) and head.hessian(X, y).shape == (15, 15)

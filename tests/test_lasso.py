@@ -5,7 +5,7 @@ import oracle
 import pytest
 import scipy.sparse
 import torch
-from conftest import DEVICES, needs_cuda
+from conftest import DEVICES, on_cuda
 
 import torch_logreg as tl
 from torch_logreg.core.objective import Effort
@@ -80,7 +80,7 @@ def test_a_wide_path_is_screened_and_still_exact(family, dtype, layout):
 @pytest.mark.parametrize(
     ("device", "way"),
     [("cpu", "columns"), ("cpu", "hessian"), ("cpu", "products")]
-    + [pytest.param("cuda", way, marks=needs_cuda) for way in ("hessian", "products")],
+    + [pytest.param("cuda", way, marks=on_cuda) for way in ("hessian", "products")],
 )
 @pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
 @pytest.mark.parametrize("family", FAMILIES)
@@ -223,7 +223,7 @@ def test_sparse_l1_loads_the_kernels_sooner():
 
 @pytest.mark.parametrize(
     ("device", "way"),
-    [("cpu", "columns"), ("cpu", "products"), pytest.param("cuda", "products", marks=needs_cuda)],
+    [("cpu", "columns"), ("cpu", "products"), pytest.param("cuda", "products", marks=on_cuda)],
 )
 @pytest.mark.parametrize("seed", range(3))
 def test_softmax_on_rare_levels_does_not_overshoot_and_stall(seed, way, device, monkeypatch):

@@ -1,6 +1,5 @@
 """One test holds every family, storage and kernel to the plain torch passes, and those to NumPy."""
 
-import os
 from dataclasses import replace
 from importlib.util import find_spec
 
@@ -9,6 +8,7 @@ import oracle
 import pytest
 import scipy.sparse
 import torch
+from conftest import on_cuda
 
 from torch_logreg.data.convert import as_matrix
 from torch_logreg.data.dense import DenseMatrix
@@ -19,16 +19,12 @@ from torch_logreg.objective.fused import FusedPasses
 from torch_logreg.objective.sparse_softmax import SparseSoftmaxPasses
 
 FAMILIES = ["binomial", "multinomial", "poisson", "gaussian"]
-INTERPRETED = os.environ.get("TRITON_INTERPRET") == "1" and find_spec("triton") is not None
-GPU = "cpu" if INTERPRETED else "cuda"
-needs_gpu = pytest.mark.skipif(
-    not (INTERPRETED or torch.cuda.is_available()), reason="needs CUDA, or TRITON_INTERPRET=1"
-)
+needs_triton = pytest.mark.skipif(not find_spec("triton"), reason="needs Triton")
 KERNELS = [
     ("cpu", "torch"),
     ("cpu", "numba"),
-    pytest.param(GPU, "torch", marks=needs_gpu, id="gpu-torch"),
-    pytest.param(GPU, "triton", marks=needs_gpu, id="gpu-triton"),
+    pytest.param("cuda", "torch", marks=on_cuda),
+    pytest.param("cuda", "triton", marks=[on_cuda, needs_triton]),
 ]
 
 

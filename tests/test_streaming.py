@@ -5,7 +5,7 @@ import oracle
 import pytest
 import scipy.sparse
 import torch
-from conftest import DEVICES, needs_cuda
+from conftest import DEVICES, on_cuda
 from torch.utils.data import DataLoader, TensorDataset
 
 import torch_logreg as tl
@@ -210,7 +210,7 @@ def test_memory_maps(command, monkeypatch):
     np.testing.assert_allclose(found, tl.fit(X, y).predict_proba(X)[:, 1], atol=1e-7)
 
 
-@needs_cuda
+@on_cuda
 def test_a_pinned_buffer_may_be_refilled_at_once():
     buffer = torch.ones(2**24).pin_memory()
     arrived = sent(buffer, torch.device("cuda"))
@@ -218,7 +218,7 @@ def test_a_pinned_buffer_may_be_refilled_at_once():
     assert arrived.all()
 
 
-@needs_cuda
+@on_cuda
 def test_rows_too_large_for_the_gpu_are_fed_from_the_host(monkeypatch):
     monkeypatch.setattr("torch_logreg.data.sources._SHARE_OF_FREE_GPU_MEMORY", 0)
     X, y = oracle.synthetic("binomial", 900)
