@@ -170,3 +170,8 @@ def test_many_whole_numbers_need_a_family(frame, command):
         tl.fit(np.ones((15_003, 1)), np.arange(15_003) % 5001)
     assert len(tl.fit(frame[["x"]], np.arange(600) % 60, alpha=1).classes) == 60
     assert "Choose from auto" in command("train", "d.csv", "--target", "word", "--family", "x").err
+
+
+def test_a_ticked_box_in_two_cases_is_one_class(frame):
+    with pytest.raises(tl.InputError, match="one class only"):
+        tl.fit(frame.assign(y=["Yes", None, "yes", None] * 150), "y")

@@ -46,12 +46,14 @@ def test_copies_are_dealt_out_at_random_and_none_is_lost(n_folds, count):
     assert dealt.var() == pytest.approx(count / n_folds * (1 - 1 / n_folds), rel=0.15)
 
 
-def test_rows_stay_whole_under_groups_or_weights_that_are_no_counts(frame):
-    whole = tl.fit(frame, "y", folds=5).metrics["log_loss"]
-    halved = tl.fit(frame, "y", sample_weight=np.full(600, 2.5), folds=5)
-    grouped = tl.fit(frame, "y", sample_weight=np.full(600, 2), groups=np.arange(600), folds=5)
-    assert halved.metrics["log_loss"] == pytest.approx(whole)
-    assert not halved.notices and not grouped.notices
+def test_rows_stay_whole_unless_they_are_a_tables_counts(frame):
+    for x, weight in (frame["x"].round(), 2.5), (frame["x"], 2):
+        table = frame.assign(x=x)
+        weighted = tl.fit(table, "y", sample_weight=np.full(600, weight), folds=5).metrics
+        assert weighted["log_loss"] == pytest.approx(
+            tl.fit(table, "y", folds=5).metrics["log_loss"]
+        )
+    assert not tl.fit(SMOKERS, "ill", sample_weight="n", groups=range(4), folds=2).notices
 
 
 def test_shares_beside_trials_are_read_as_shares(command):

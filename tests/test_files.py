@@ -105,7 +105,9 @@ def test_names_that_are_numbers(frame, command):
     frame.set_axis([2019, 2020], axis=1).to_csv("years.csv", index=False)
     frame.set_axis([0, 1], axis=1).to_csv("counted.csv", index=False)
     assert_clean_fit(train(command, "years.csv", "--target", 2020), frame, "2019")
-    assert_clean_fit(train(command, "counted.csv", "--target", 1, "--header"), frame, "0")
+    assert_clean_fit(train(command, "counted.csv", "--target", 1), frame, "0")
+    frame.set_axis([7, 1], axis=1).to_csv("doubtful.csv", index=False)
+    assert_clean_fit(train(command, "doubtful.csv", "--target", 1, "--header"), frame, "7")
     assert train(command, "counted.csv", "--no-header").json["n_used"] == 601
 
 
@@ -216,3 +218,26 @@ def test_a_wide_table_is_read_as_a_narrow_one_is(command):
     wide.assign(x7=wide["x7"].abs(), y=[0, 1] * 20).to_parquet("d.parquet")
     train(command, "d.csv", "--target", "y", "--alpha", 1, "--out", "run")
     assert command("predict", "run", "d.csv").table == command("predict", "run", "d.parquet").table
+
+
+def test_a_header_of_text_over_text_whose_name_recurs(command):
+    Path("d.csv").write_text("word,spam\n" + "red,ham\nred,spam\nblue,ham\nblue,spam\n" * 5)
+    assert train(command, "d.csv", "--target", "spam").json["n_used"] == 20
+
+
+def test_a_row_one_cell_long_is_not_given_a_name(frame, command):
+    frame.to_csv("d.csv", index=False)
+    train(command, "d.csv", "--target", "y", "--out", "run")
+    Path("new.csv").write_text("x,y\n1,800,0\n")
+    assert "3 cells, where the header has 2" in command("predict", "run", "new.csv").err
+
+
+def test_empty_cells_shift_nothing_in_a_file_without_a_header(frame, command):
+    table = frame.assign(a=np.sin(frame.index), town=["p", "q"] * 300)[["y", "x", "town", "a"]]
+    table.to_csv("d.csv", index=False, header=False)
+    train(command, "d.csv", "--target", "c1", "--out", "run")
+    Path("new.csv").write_text(",,q,\n1,2.5,p,\n0,1.5,q,\n")
+    write_workbook("new.xlsx", {"Sheet1": [[1, None, "p", 2.5], [0, None, "q", 1.5]]})
+    notes = [row["note"] for row in command("predict", "run", "new.csv").table]
+    assert notes == ["c2 is missing; c4 is missing", "c4 is missing", "c4 is missing"]
+    assert {row["note"] for row in command("predict", "run", "new.xlsx").table} == {"c2 is missing"}

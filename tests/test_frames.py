@@ -66,7 +66,8 @@ def test_a_flag_may_be_true_in_one_file_and_1_in_the_next(frame, trained):
 
 
 @pytest.mark.parametrize(
-    "way", ["pandas", "values", "array", "stream", "batches", "polars", "arrow", "parquet"]
+    "way",
+    ["pandas", "values", "array", "stream", "batches", "polars", "arrow", "ordered", "parquet"],
 )
 def test_a_declared_order_names_the_positive_class(frame, way, command):
     order, expected = ["control", "case"], slope(frame)
@@ -84,6 +85,7 @@ def test_a_declared_order_names_the_positive_class(frame, way, command):
         "stream": lambda: tl.fit(halves(X.to_numpy(), y)),
         "batches": lambda: tl.fit(halves(X, y)),
         "polars": lambda: tl.fit(pl.from_pandas(frame).cast({"y": pl.Enum(order)}), "y"),
+        "ordered": lambda: tl.fit(X, pa.chunked_array([pa.array(y.cat.as_ordered())])),
         "arrow": lambda: tl.fit(pa.Table.from_pandas(frame), "y"),
     }[way]()
     assert result.classes == order and result.coef.item() == pytest.approx(expected)
@@ -104,8 +106,13 @@ def test_the_target_is_never_a_feature_too(frame):
         (frame, frame["y"] == 1),
         (frame, frame["y"].map({0: "no", 1: "yes"})),
         (frame, frame[["y"]]),
+        (frame, frame["y"].to_numpy()),
+        (pa.table(frame), pa.table(frame)["y"]),
     ]:
         assert tl.fit(X, y).coef.tolist() == [[pytest.approx(slope(frame))]]
+    sizes = frame.assign(y=np.exp(frame["x"] + np.sin(frame.index)))
+    for y in np.log(sizes["y"]), sizes["y"].astype("float32"):
+        assert tl.fit(sizes, y, "gaussian").terms == ["x"]
     # A target that was only computed from a column keeps that column's name.
     assert tl.fit(frame[["x"]], frame["x"] + np.sin(np.arange(600)) > 0).terms == ["x"]
 
@@ -189,8 +196,8 @@ def test_a_column_of_lists_is_left_out(frame):
 
 
 def test_dates_of_other_types(frame, command):
-    months = (frame["x"] * 10).round().astype(int)
-    periods = frame.assign(x=[pd.Period("2020-01", "M") + m for m in months])
+    later = (frame["x"] * 10).round().astype(int)
+    periods = frame.assign(x=[pd.Period("2020-01-01", "D") + days for days in later])
     days = [period.start_time.date() for period in periods["x"]]
     expected = slope(frame.assign(x=[(day - datetime.date(1970, 1, 1)).days for day in days])[1:])
     arrow = frame.assign(x=pd.array([None, *days[1:]], "date32[pyarrow]"))
@@ -200,10 +207,23 @@ def test_dates_of_other_types(frame, command):
     periods[1:].assign(wait=pd.Timedelta(hours=36)).to_parquet("d.parquet")
     report = command("train", "d.parquet", "--target", "y", "--json", "--out", "run").json
     assert report["coefficients"]["1"]["x"] == pytest.approx(expected)
-    assert command("predict", "run", "d.parquet", "--keep", "wait").table[0]["wait"] == "P1DT12H"
+    assert (
+        command("predict", "run", "d.parquet", "--keep", "wait").table[0]["wait"]
+        == "1 days 12:00:00"
+    )
 
 
 @pytest.mark.filterwarnings("ignore:Sparse")
 def test_blocked_sparse_tensors(frame):
     X = torch.tensor(frame[["x"]].to_numpy()).to_sparse_bsr((2, 1))
     assert tl.fit(X, frame["y"]).coef.item() == pytest.approx(slope(frame))
+
+
+@pytest.mark.parametrize("unit", ["M", "Q"])
+def test_periods_and_durations_are_levels_in_pandas_spelling(frame, unit, command):
+    frame["when"] = pd.period_range("2020-01", periods=3, freq=unit).repeat(200)
+    frame["wait"] = pd.to_timedelta([-1, 36] * 300, "h")
+    frame.to_parquet("d.parquet")
+    report = command("train", "d.parquet", "--target", "y", "--categorical", "wait", "--json").json
+    for name, found in report["categorical"].items():
+        assert found["levels"] == sorted(map(str, frame[name].unique()))

@@ -110,3 +110,15 @@ def test_each_labelled_token_is_a_row():
     expected = tl.fit(encoder.words(ids[ids > 0]), y[ids > 0], alpha=0.1)
     for result in found, head.fit(encoder.words(ids), y, alpha=0.1):
         torch.testing.assert_close(result.coef, expected.coef, atol=1e-5, rtol=1e-5)
+
+
+@pytest.mark.filterwarnings("ignore:.*nested tensors")
+def test_pytorchs_own_padding_mask():
+    (ids, mask), words = sentences(), Encoder().words
+    encoder = nn.TransformerEncoder(nn.TransformerEncoderLayer(6, 2, 8, batch_first=True), 1).eval()
+    y = (ids[:, 0] > 9).numpy() + 1
+    inputs = {"src": words(ids).detach(), "src_key_padding_mask": mask == 0}
+    found = tl.probe(encoder, [(inputs, y)], layers=["layers.0", "output"], alphas=[0.1])
+    means = torch.stack([encoder(words(row[row > 0])).mean(0) for row in ids])
+    for result in found.results.values():
+        torch.testing.assert_close(result.coef, tl.fit(means, y, alpha=0.1).coef, atol=1e-4, rtol=0)

@@ -11,11 +11,12 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.hashing import mixed
-from torch_logreg.data.rows import Block
+from torch_logreg.data.rows import Block, Rows
 from torch_logreg.model.dataset import Dataset
 
 _ROUNDING = 1e-6
 _MAX_COPIES = 2**52
+_MAX_TABLE_ROWS = 1_000_000
 
 
 def copies_of(block: Block) -> Tensor:
@@ -31,9 +32,11 @@ def copies_of(block: Block) -> Tensor:
 def total_copies(dataset: Dataset) -> int:
     """How many rows the data stands for; or 0 where its rows stay whole.
 
-    They do where groups are given, and where the weights are not counts.
+    They do where groups are given, and where the weights are not a table's counts.
     """
     if "groups" in dataset.given or not {"sample_weight", "trials"} & {*dataset.given}:
+        return 0
+    if "trials" not in dataset.given and not _features_repeat(dataset.rows):
         return 0
 
     def sums(chunk: Block) -> tuple[Tensor, Tensor]:
@@ -44,6 +47,18 @@ def total_copies(dataset: Dataset) -> int:
 
     total, fractions = map(float, dataset.rows.total(map(sums, dataset.rows.chunks())))
     return 0 if fractions or not dataset.rows.count < round(total) < _MAX_COPIES else round(total)
+
+
+def _features_repeat(rows: Rows) -> bool:
+    """A table of counts has a row for each outcome at the same features.
+
+    Where rows have features of their own they are subjects, whatever their weights. Copies of one
+    in both parts of a split would let a model be scored on what it had memorised.
+    """
+    if rows.count > _MAX_TABLE_ROWS:
+        return False
+    hashes = rows.merge((c.X.row_hashes() for c in rows.chunks()), lambda a, b: torch.cat([a, b]))
+    return len(hashes.unique()) <= 0.8 * rows.count
 
 
 def held_out_copies(cards: np.ndarray, copies: np.ndarray, fold: int, n_folds: int) -> np.ndarray:

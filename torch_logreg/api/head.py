@@ -3,7 +3,6 @@
 from copy import deepcopy
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor
 
@@ -72,7 +71,7 @@ class LogisticRegression(Classifier):
             raise InputError(
                 f"X has shape {(*shape,)}; this head takes {self.in_features} columns."
             )
-        if isinstance(y, Tensor | np.ndarray) and (ignored := as_ignored(y)) is not None:
+        if not isinstance(y, int) and (ignored := as_ignored(y)) is not None:
             weight = options.get("sample_weight")
             weight = 1 if weight is None else as_tensor(weight, "sample_weight").cpu().reshape(-1)
             options = options | {"sample_weight": ~ignored * weight}

@@ -120,13 +120,13 @@ def _first_rows(data: Any, ranks: "Ranks") -> Any:
 def _target_by_position(first: Any, target: str | None) -> str:
     """In a file without a header. A bare number may count the columns from 1 or from 0."""
     if target is None or not target.isdecimal():
-        return target or list(first.columns)[-1]
+        return target or first.positional[-1]
     choices = [name for name in (f"c{target}", f"c{int(target) + 1}") if name in first.columns]
     with_classes = [name for name in choices if first.columns[name].n_unique() <= 2]
     if len(choices) == 1 or len(with_classes) == 1:
         return (with_classes or choices)[0]
     raise InputError(
-        f"{first.source} has no header, so its columns are c1 to c{len(first.columns)}. "
+        f"{first.source} has no header, so its columns are c1 to {first.positional[-1]}. "
         "Give one of those as --target."
     )
 

@@ -33,19 +33,36 @@ class IndexedLabels:
         return np.array(self.labels, dtype)[self.index]
 
 
-def with_declared_order(y: Any) -> Any:
-    """A pandas categorical or a polars enum as `IndexedLabels`, and anything else as it is."""
-    y = y.iloc[:, 0] if hasattr(y, "iloc") and y.shape[1:] == (1,) else y
-    dtype: Any = getattr(y, "dtype", None)
+def declared(column: Any) -> IndexedLabels | None:
+    """A pandas categorical, a polars enum or an ordered Arrow dictionary; -1 is a missing value."""
+    dtype: Any = getattr(column, "dtype", None)
     if hasattr(dtype, "ordered"):
-        index = np.asarray(getattr(y, "cat", y).codes)
+        index, labels = getattr(column, "cat", column).codes, dtype.categories.to_list()
     elif type(dtype).__name__ == "Enum":
-        index = y.to_physical().cast(int).fill_null(-1).to_numpy()
+        index, labels = column.to_physical().cast(int).fill_null(-1), dtype.categories.to_list()
+    elif getattr(getattr(dtype, "pyarrow_dtype", None), "ordered", False):
+        return declared(column.array.__arrow_array__())
+    elif getattr(getattr(column, "type", None), "ordered", False):
+        whole = column.combine_chunks() if hasattr(column, "chunks") else column
+        index, labels = whole.indices.cast("int64").fill_null(-1), whole.dictionary.to_pylist()
     else:
+        return None
+    return IndexedLabels(np.asarray(index).astype(np.int64), labels)
+
+
+def with_declared_order(y: Any) -> Any:
+    """As `IndexedLabels` where it has one, and otherwise as it is."""
+    if (
+        found := declared(y.iloc[:, 0] if hasattr(y, "iloc") and y.shape[1:] == (1,) else y)
+    ) is None:
         return y
-    if (index < 0).any():
-        raise InputError(f"y has no label in row {index.argmin()}.")
-    return IndexedLabels(index.astype(np.int64), dtype.categories.to_list())
+    if (found.index < 0).any():
+        raise InputError(f"y has no label in row {found.index.argmin()}.")
+    return found
+
+
+def is_missing(label: Any) -> bool:
+    return label is None or (not isinstance(label, str) and str(label) in ("nan", "<NA>", "NaT"))
 
 
 def sorted_labels(labels: Iterable[Any]) -> list[Any]:
@@ -91,9 +108,9 @@ def encode(labels: Tensor, names: list[Any] | None) -> tuple[Tensor, list[Any]]:
     return index, values if names is None else [names[value] for value in values]
 
 
-def as_ignored(y: Tensor | np.ndarray) -> Tensor | None:
+def as_ignored(y: Any) -> Tensor | None:
     """A flat mask of the indices that PyTorch's losses would ignore; None if there are none."""
-    if isinstance(y, np.ndarray) and y.dtype.kind not in "if":
+    if not isinstance(y, Tensor) and np.asarray(y).dtype.kind not in "if":
         return None
     indices = as_tensor(y, "y")
     ignored = (indices == IGNORE_INDEX) if indices.dtype.is_signed else None
@@ -197,7 +214,7 @@ def _factorise(y: np.ndarray) -> tuple[np.ndarray, list[Any]]:
     except TypeError:
         raise InputError("y must hold numbers or text.") from None
     for label, at in seen.items():
-        if label is None or (not isinstance(label, str) and str(label) in ("nan", "<NA>", "NaT")):
+        if is_missing(label):
             raise InputError(f"y has no label in row {int((index == at).argmax())}.")
     ordered = sorted_labels(seen)
     return np.array(places(list(seen), ordered), int)[index].reshape(y.shape), ordered

@@ -62,6 +62,9 @@ def extract(
 
     def keep(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
         values = _first_tensor(output, name)
+        if values.is_nested:  # as nn.TransformerEncoder makes from a padding mask
+            shape = None if mask is None else (*mask.shape, values.size(-1))
+            values = torch.nested.to_padded_tensor(values, 0.0, shape)
         if pool is not None:
             values = pool(values)
         elif not per_token:
@@ -83,18 +86,18 @@ def extract(
             if not (isinstance(batch, tuple | list) and len(batch) >= 2):
                 raise InputError("A loader must yield (inputs, labels) pairs.")
             arguments, named = _arguments(batch[0], home)
-            y = torch.as_tensor(batch[1]) if _holds_indices(batch[1]) else batch[1]
+            y = batch[1] if torch.is_tensor(batch[1]) else np.asarray(batch[1])
             mask = _attention_mask(backbone, arguments, named)
-            per_token = torch.is_tensor(y) and y.ndim == 2 and y.shape[1] > 1
+            per_token = y.ndim == 2 and y.shape[1] > 1
             backbone(*arguments, **named)
             y, kept = _labelled(y, mask if per_token else None)
-            labels.append(y if kept is None else y[kept])
+            labels.append(y if kept is None else y[kept if torch.is_tensor(y) else kept.numpy()])
             for name in layers:
                 rows = _checked(latest.pop(name, None), name, len(y))
                 features[name].append(rows if kept is None else rows[kept.to(rows.device)])
     if not labels:
         raise InputError("A loader gave no batches.")
-    joined = torch.cat(labels) if torch.is_tensor(labels[0]) else list(chain(*labels))
+    joined = torch.cat(labels) if torch.is_tensor(labels[0]) else np.concatenate(labels)
     return {name: torch.cat(features.pop(name)) for name in layers}, joined
 
 
@@ -119,14 +122,8 @@ def _attention_mask(
     return mask == 0 if torch.is_tensor(mask := named.get("src_key_padding_mask")) else None
 
 
-def _holds_indices(y: Any) -> bool:
-    return not torch.is_tensor(y) and np.asarray(y).dtype.kind == "i"
-
-
 def _labelled(y: Any, mask: Tensor | None) -> tuple[Any, Tensor | None]:
     """The labels in a row, and a mask of those that count, unless all do."""
-    if not torch.is_tensor(y):
-        return y, None
     ignored, y = as_ignored(y), y.reshape(-1)
     kept = None if ignored is None else ~ignored
     if mask is not None and mask.numel() == len(y):

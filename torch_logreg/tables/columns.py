@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from datetime import datetime, timedelta
 from functools import cached_property
 from itertools import compress
 
@@ -234,8 +235,16 @@ def holds_single_values(cells: pl.Series) -> bool:
 
 def as_text(cells: pl.Series) -> pl.Series:
     if cells.dtype == pl.Duration:
-        return cells.dt.to_string("iso")
+        return pl.Series(
+            [cell if cell is None else _spelt(cell) for cell in cells], dtype=pl.String
+        )
     return (cells.fill_nan(None) if cells.dtype.is_float() else cells).cast(pl.String)
+
+
+def _spelt(duration: timedelta) -> str:
+    """As pandas writes it."""
+    within_a_day = (datetime.min + (duration - timedelta(duration.days))).time()
+    return f"{duration.days} days {'+' * (duration.days < 0)}{within_a_day}"
 
 
 def choices_for(dates: bool) -> tuple[str, str]:

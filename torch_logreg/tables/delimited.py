@@ -36,6 +36,7 @@ class _Layout:
     header: list[str]
     has_header: bool
     skipped: int  # the lines above the first row of data
+    notices: list[str]
 
 
 def read_delimited(
@@ -50,7 +51,7 @@ def read_delimited(
         layout = _find_layout(data, source, reading)
         delimiter, header, skipped = layout.delimiter, layout.header, layout.skipped
         about: dict[str, Any] = {"source": source, "unit": "line", "delimiter": delimiter}
-        about |= {"has_header": layout.has_header, "notices": notices, "forms": {}}
+        about |= {"has_header": layout.has_header, "notices": notices + layout.notices, "forms": {}}
         # Each column of each piece has a cost of its own, so wide tables get long pieces.
         size = max(PIECE_BYTES, min(_BYTES_PER_COLUMN * len(header), _LONGEST_PIECE))
         while data:
@@ -152,19 +153,27 @@ def _find_layout(data: bytes, source: str, reading: Reading) -> _Layout:
         raise InputError(f"{source} is empty.")
     check_width(len(header), source)
     body = [row for row in top.rows[at + is_header :] if "".join(row).strip()]
+    notices: list[str] = []
     if not is_header:
-        width = top.width - all(len(row) == top.width and not row[-1].strip() for row in body)
-        header = reading.positional_names(width, source)
-    elif _has_row_names(header, body):
+        # A delimiter at the end of each line makes no column, unless training had one there.
+        is_spare = not reading.trained_on or top.width > reading.trained_on[0]
+        width = top.width - (is_spare and not any("".join(row[top.width - 1 :]) for row in body))
+        header, notices = reading.positional_names(width, source)
+    elif _has_row_names(header, body, start.splitlines()[ends[at + 1] :]):
         header.insert(0, "")
-    return _Layout(delimiter, header, is_header, ends[at + is_header])
+        notices = [f"The header of {source} is one cell short, so the first column is row names."]
+    return _Layout(delimiter, header, is_header, ends[at + is_header], notices)
 
 
-def _has_row_names(header: list[str], body: list[Any]) -> bool:
-    """R's `write.table` leaves their column out of the header."""
-    is_one_short = all(len(row) == len(header) + 1 for row in body)
-    are_distinct = is_one_short and len({row[0] for row in body}) == len(body)
-    return are_distinct and any(row[-1].strip() for row in body)
+def _has_row_names(header: list[str], body: list[Any], lines: list[bytes]) -> bool:
+    """R's `write.table` leaves their column out of the header. They are quoted, text or a count."""
+    if not body or any(len(row) != len(header) + 1 for row in body):
+        return False
+    first = [row[0] for row in body]
+    is_a_count = first == [str(at + 1) for at in range(max(len(first), 3))]
+    are_names = lines[0].startswith(b'"') or all(re.search("[^-+.\\deE]", cell) for cell in first)
+    are_distinct = len(set(first)) == len(first)
+    return (is_a_count or are_names) and are_distinct and any(row[-1].strip() for row in body)
 
 
 def _read_regular(

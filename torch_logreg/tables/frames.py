@@ -2,13 +2,17 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from importlib.util import find_spec
 from typing import Any
 
 import numpy as np
 import polars as pl
+import torch
+from torch import Tensor
 
 from torch_logreg.core.errors import InputError
-from torch_logreg.data.convert import require_aligned
+from torch_logreg.data.convert import as_tensor, require_aligned
+from torch_logreg.data.labels import declared, is_missing
 from torch_logreg.tables import names
 from torch_logreg.tables.table import Table, assemble, check_width, unnamed
 
@@ -24,11 +28,14 @@ def from_frame(frame: Any) -> Table:
     if isinstance(frame, pl.LazyFrame):
         frame = frame.collect()
     check_width(frame.shape[1], "The frame")
-    if hasattr(frame, "column_names"):
-        frame = _from_arrow(frame)
-    columns = frame if isinstance(frame, pl.DataFrame) else (cells for _, cells in frame.items())
+    if is_arrow := hasattr(frame, "column_names"):
+        if frame.schema.pandas_metadata and find_spec("pandas"):  # which knows its own types best
+            return from_frame(frame.to_pandas())
+    header = frame.column_names if is_arrow else frame.columns
+    columns = frame.columns if is_arrow else frame
+    columns = (cells for _, cells in frame.items()) if hasattr(frame, "iloc") else columns
     typed = [_typed(cells) for cells in columns]
-    titles = [names.tidy(str(name)) or unnamed(at) for at, name in enumerate(frame.columns)]
+    titles = [names.tidy(str(name)) or unnamed(at) for at, name in enumerate(header)]
     types = {title: kind for title, (_, kind) in zip(titles, typed) if kind}
     cells = [column for column, _ in typed]
     return assemble(titles, cells, np.arange(len(frame)), source="The frame", label_types=types)
@@ -53,35 +60,21 @@ def with_columns(frame: Any, given: Mapping[str, Any]) -> tuple[Table, dict[str,
     return table, named
 
 
-def declared_levels(arrow: Any) -> dict[str, list[str]]:
-    """An Arrow batch's dictionaries, where their order was declared and is not that first seen."""
-    is_from_a_frame = {b"pandas", b"r"} & set(arrow.schema.metadata or ())
-    return {
-        field.name: [str(level) for level in arrow[field.name].dictionary.to_pylist()]
-        for field in arrow.schema
-        if hasattr(field.type, "ordered") and (field.type.ordered or is_from_a_frame)
-    }
-
-
-def _from_arrow(arrow: Any) -> pl.DataFrame:
-    frame = pl.DataFrame(arrow)
-    batches = arrow.unify_dictionaries().to_batches() if hasattr(arrow, "to_batches") else [arrow]
-    levels = declared_levels(batches[0]) if batches else {}
-    return frame.cast(
-        {k: pl.Enum(v) for k, v in levels.items() if frame[k].dtype == pl.Categorical}
-    )
-
-
 def _add_column(table: Table, values: Any, role: str) -> str:
     column, kind = _typed(values) if hasattr(values, "null_count") else _beside(values, role)
     if len(column) != len(table):
         raise InputError(f"X has {len(table):,} rows but {role} has {len(column):,}.")
-    # A column that was taken from the frame, and perhaps relabelled, is not a feature as well.
     given = values.columns[0] if hasattr(values, "columns") else getattr(values, "name", None)
     name = names.tidy(str(given)) if given is not None else ""
-    own = table.columns.get(name)
-    is_new = own is None and isinstance(given, str) and name
-    if not (is_new or (own is not None and _is_the_same(own, column, role))):
+    # A column that was taken from the frame is not a feature as well.
+    if name in table.columns:
+        own = table.columns[name]
+        name = name if own.equals(column) or (role == "y" and _is_recoded(own, column)) else ""
+    elif role == "y" and len(table.columns) > 1 and not (isinstance(given, str) and name):
+        name = next((n for n, own in table.columns.items() if own.equals(column)), "")
+    elif not isinstance(given, str):
+        name = ""
+    if not name:
         name = role
         while name in table.columns:
             name += "_"
@@ -92,14 +85,18 @@ def _add_column(table: Table, values: Any, role: str) -> str:
     return name
 
 
-def _is_the_same(own: pl.Series, given: pl.Series, role: str) -> bool:
+def _is_recoded(own: pl.Series, given: pl.Series) -> bool:
+    """Whether a target is its namesake under other labels, or on another scale."""
     if pl.Object in (own.dtype, given.dtype):
         return False
-    if own.equals(given) or role != "y":
-        return own.equals(given)
-    # Labels that correspond one to one. Any two columns of all-distinct values would, too.
-    pairs = pl.DataFrame({"own": own, "given": given}).drop_nulls().unique()
-    return pairs["own"].n_unique() == pairs["given"].n_unique() == len(pairs) <= len(own) / 2
+    pairs = pl.DataFrame({"own": own, "given": given}).fill_nan(None).drop_nulls().unique()
+    counts = pairs["own"].n_unique(), pairs["given"].n_unique()
+    if len(pairs) <= len(own) / 2:
+        return counts == (len(pairs), len(pairs))
+    # Any two columns of distinct values correspond one to one, so these must also keep the order.
+    ordered = pairs.sort("own")["given"]
+    keeps_order = ordered.is_sorted() or ordered.is_sorted(descending=True)
+    return keeps_order and counts[1] > max(0.9 * counts[0], 5)
 
 
 def _beside(values: Any, role: str) -> Typed:
@@ -108,15 +105,20 @@ def _beside(values: Any, role: str) -> Typed:
     if hasattr(values, "factorize"):
         import pandas as pd
 
-        return _from_pandas(pd.Series(values))
-    array = np.asanyarray(values.detach().cpu() if hasattr(values, "detach") else values)
+        return _typed(pd.Series(values))
+    array = np.asanyarray(_on_the_cpu(values, role) if isinstance(values, Tensor) else values)
     array = array[:, 0] if array.shape[1:] == (1,) else array
     if array.ndim != 1:
         raise InputError(f"{role} needs one value for each row, but has shape {array.shape}.")
     if array.dtype == object or np.ma.is_masked(array):
-        cells = (None if str(cell) in ("nan", "<NA>", "NaT") else cell for cell in array.tolist())
+        cells = (None if is_missing(cell) else cell for cell in array.tolist())
         return _typed(pl.Series(list(cells), strict=False))
     return _typed(pl.Series(np.asarray(array)))
+
+
+def _on_the_cpu(values: Tensor, role: str) -> Tensor:
+    values = as_tensor(values, role).cpu()
+    return values.float() if values.dtype == torch.bfloat16 else values
 
 
 def _offset(values: Any, n_rows: int) -> np.ndarray:
@@ -129,9 +131,14 @@ def _offset(values: Any, n_rows: int) -> np.ndarray:
 
 
 def _typed(column: Any) -> Typed:
+    if (found := declared(column)) is not None:
+        levels, types = [*map(str, found.labels)], {*map(type, found.labels)}
+        cells = pl.Series([*levels, None], dtype=pl.Enum(list(dict.fromkeys(levels))))
+        kind = types.pop() if len(types) == 1 and types <= {*_LABEL_TYPES.values()} else None
+        return cells.gather(found.index), kind
     if not isinstance(column, pl.Series):
         return _from_pandas(column) if hasattr(column, "factorize") else _typed(pl.Series(column))
-    return column, str if column.dtype in (pl.String, pl.Categorical, pl.Enum) else None
+    return column, str if column.dtype in (pl.String, pl.Categorical) else None
 
 
 def _from_pandas(column: Any) -> Typed:
@@ -142,8 +149,6 @@ def _from_pandas(column: Any) -> Typed:
     dtype = column.dtype
     if isinstance(dtype, pd.ArrowDtype):
         return _typed(pl.Series(column.array.__arrow_array__()))
-    if isinstance(dtype, pd.PeriodDtype):
-        return _from_pandas(column.dt.start_time)
     if dtype.kind in "iuf":
         if dtype.kind == "f" or column.hasnans:
             return pl.Series(column.to_numpy(float, na_value=np.nan)), None
@@ -153,14 +158,9 @@ def _from_pandas(column: Any) -> Typed:
     if dtype.kind == "b" and not column.hasnans:
         return pl.Series(column.to_numpy(bool)), None
 
-    if is_declared := isinstance(dtype, pd.CategoricalDtype):
-        codes, values = column.cat.codes.to_numpy(), dtype.categories
-    else:
-        try:
-            codes, values = column.factorize()
-        except TypeError:  # lists, say. They are refused only if the column is used.
-            return pl.Series([None] * len(column), dtype=pl.List(pl.Null)), None
-    levels = [*map(str, values)]
-    kind = pl.Enum(list(dict.fromkeys(levels))) if is_declared else pl.String
-    cells = pl.Series([*levels, None], dtype=kind).gather(codes.astype(np.int64))
+    try:
+        codes, values = column.factorize()
+    except TypeError:  # lists, say. They are refused only if the column is used.
+        return pl.Series([None] * len(column), dtype=pl.List(pl.Null)), None
+    cells = pl.Series([*map(str, values), None], dtype=pl.String).gather(codes)
     return cells, _LABEL_TYPES.get(pd.api.types.infer_dtype(values))

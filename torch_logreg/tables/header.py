@@ -3,21 +3,21 @@
 A header is told from data by the whole row: somewhere it is unlike the column below it.
 """
 
-import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 
 import polars as pl
 
 from torch_logreg.tables import names
 from torch_logreg.tables.columns import cleaned, readings
 from torch_logreg.tables.reading import Reading
+from torch_logreg.tables.table import POSITIONAL
 
 SEARCHED_ROWS = 100
 _COMPARED_COLUMNS = 50  # at each end of the row
-_POSITIONAL = re.compile(r"c[1-9]\d*")
 
 Row = Sequence[str]
 
@@ -83,14 +83,22 @@ class FirstRows:
 
     def _first_full_row(self) -> int:
         first = next((at for at in range(len(self.rows)) if self._is_full(at)), 0)
-        # Data may start with rows that are mostly empty. A title is text, or is narrower.
-        while first and len(self.rows[first - 1]) == self.width:
-            above, below = self._typed[first - 1].values(), self._typed[first].values()
-            is_data = True in below and True in above and not self._has_text_over_values(first)
-            if not is_data or self._has_text_over_values(first - 1):
-                break
-            first -= 1
+        if first and (self.reading.header is False or not self._is_header(first, True)):
+            # Data may start with rows that are mostly empty.
+            above = takewhile(lambda at: not self._is_title(at), range(first - 1, -1, -1))
+            first = min((at for at in above if self._filled[at]), default=first)
         return first
+
+    def _is_title(self, at: int) -> bool:
+        """Narrower than the table, or unlike its columns, or text of its own in the first."""
+        row = self.rows[at]
+        if not self._filled[at]:
+            return False
+        if len(row) != self.width or self._has_text_over_values(at):
+            return True
+        if self._typed[at][0] is not False or self._filled[at] > 1:
+            return False
+        return row[0] not in self._column(0, self.rows[at + 1 :])
 
     def _is_header(self, at: int, is_first: bool) -> bool:
         if self._has_text_over_values(at):
@@ -109,17 +117,22 @@ class FirstRows:
         named = [j for j, cell in enumerate(row) if names.key(cell) in self._wanted]
         if len(named) > 1 or (named and not recurs(named[0])):
             return True
-        if self._wanted and all(map(_POSITIONAL.fullmatch, self._wanted)):
+        # A class may have the target's name. Then the row's other cells have to speak.
+        is_text = True not in self._typed[at].values()
+        if named and is_text and not any(recurs(j) for j in self._typed[at] if j not in named):
+            return is_first
+        if self._wanted and all(map(POSITIONAL.fullmatch, self._wanted)):
             return False
         # pandas numbers the columns of a frame that has no names.
         counted = [cell.strip() for cell in row[not row[0].strip() :]] if row else []
-        if len(counted) > 2 and counted == [*map(str, range(len(counted)))]:
-            return True
+        if counted == [*map(str, range(len(counted)))]:
+            if len(counted) > 2 or not any(map(str.isdecimal, self._column(0, below) or ["0"])):
+                return True
         text = [j for j, typed in self._typed[at].items() if typed is False]
         repetitive = [j for j in text if self._is_repetitive(j, below)]
         if repetitive:
             return not any(map(recurs, repetitive))
-        return True not in self._typed[at].values() and not any(map(recurs, text))
+        return is_text and not any(map(recurs, text))
 
     def _has_text_over_values(self, at: int) -> bool:
         below = self._typed[at + 1 :]

@@ -148,7 +148,8 @@ def _read(
         piece.keep_glimpses()
         reader, target = ColumnReader(piece, choices.conventions), piece.find(choices.target)
         is_flag = piece.columns[target].dtype == pl.Boolean
-        types.add(kind := bool if is_flag else piece.label_types.get(target))
+        kind = bool if is_flag else piece.label_types.get(target)
+        types.update([kind] if piece.columns[target].count() else [])
         # A frame's labels come back as they went in, even text that looks like numbers.
         verbatim = as_text | {target} if kind and choices.classify else as_text
         reader.prefetch(name for name in map(piece.find, needed) if name not in verbatim)

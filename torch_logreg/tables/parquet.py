@@ -9,11 +9,17 @@ import numpy as np
 import polars as pl
 
 from torch_logreg.core.errors import InputError
-from torch_logreg.tables.frames import declared_levels
 from torch_logreg.tables.table import Table, assemble, check_width
 
 PIECE_CELLS = 2**22
 _LEAST_PIECE_ROWS = 1000
+_PERIODS = {
+    "Y-DEC": ("y", "%Y"),
+    "Q-DEC": ("q", "%YQ%q"),
+    "M": ("mo", "%Y-%m"),
+    "D": ("d", "%F"),
+    "h": ("h", "%F %R"),
+}
 
 
 def read_parquet(opener: Callable[[], IO[bytes]], source: str) -> Iterator[Table]:
@@ -46,20 +52,25 @@ def _enums(opener: Callable[[], IO[bytes]], schema: pl.Schema) -> dict[str, pl.E
     levels: dict[str, dict[str, None]] = {}
     with opener() as file:
         for batch in pyarrow.parquet.ParquetFile(file).iter_batches(columns=columns):
-            for name, found in declared_levels(batch).items():
-                levels.setdefault(name, {}).update(dict.fromkeys(found))
+            is_from_a_frame = bool({b"pandas", b"r"} & set(batch.schema.metadata or ()))
+            for name in columns:
+                # Other writers' dictionaries are in the order in which levels were first seen.
+                if is_from_a_frame or getattr(batch[name].type, "ordered", False):
+                    found = batch[name].dictionary.to_pylist()
+                    levels.setdefault(name, {}).update(dict.fromkeys(found))
     return {name: pl.Enum(list(found)) for name, found in levels.items()}
 
 
 def _without_extension(column: pl.Series) -> pl.Series:
-    """A pandas period is stored as a count of its own unit since 1970, and becomes its start."""
+    """A pandas period is stored as a count of its unit since 1970. It is text, as in a frame."""
     kind = column.dtype
     if not isinstance(kind, pl.Extension):
         return column
     storage = column.ext.storage()
-    unit = json.loads(kind.ext_metadata() or "{}").get("freq", "")
-    steps = {"Y-DEC": "y", "Q-DEC": "q", "M": "mo", "D": "d", "h": "h", "min": "m", "s": "s"}
-    if kind.ext_name() != "pandas.period" or unit not in steps:
+    if kind.ext_name() != "pandas.period":
         return storage
-    later = pl.format("{}" + steps[unit], pl.lit(storage))
-    return pl.select(pl.datetime(1970, 1, 1).dt.offset_by(later)).to_series()
+    if (unit := json.loads(kind.ext_metadata() or "{}").get("freq")) not in _PERIODS:
+        return storage
+    step, form = _PERIODS[unit]
+    start = pl.datetime(1970, 1, 1).dt.offset_by(pl.format("{}" + step, pl.lit(storage)))
+    return pl.select(start.dt.to_string(form)).to_series()

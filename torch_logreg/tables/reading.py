@@ -15,18 +15,19 @@ class Reading:
     # A model that was trained without a header knows that file's width, and its target's name.
     trained_on: tuple[int, str] | None = None
 
-    def positional_names(self, width: int, source: str) -> list[str]:
-        """For a file without a header. New rows may lack the target, wherever it stood."""
+    def positional_names(self, width: int, source: str) -> tuple[list[str], list[str]]:
+        """For a file without a header, and any notice. New rows may lack the target."""
         full, target = self.trained_on or (width, "")
         names = [f"c{at + 1}" for at in range(full)]
         if width == full - 1:
-            return [name for name in names if name != target]
+            notice = f"{source} has no header and is one column short, so it lacks the target."
+            return [name for name in names if name != target], [notice] * (target != names[-1])
         if width != full:
             raise InputError(
                 f"{source} has no header and {width:,} columns. The model was trained on "
                 f"{full:,}, so it takes those, with or without the target."
             )
-        return names
+        return names, []
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """A table of cells whose types are not yet decided."""
 
+import re
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
@@ -15,6 +16,7 @@ from torch_logreg.tables import names
 
 MOST_COLUMNS = 100_000
 GLIMPSE = 200
+POSITIONAL = re.compile(r"c[1-9]\d*")
 
 
 @dataclass
@@ -57,6 +59,11 @@ class Table:
             return name
         lacks = " has no column" if self.has_header else " has no header, and so no column"
         return self.index.find(name, self.source + lacks)
+
+    @property
+    def positional(self) -> list[str]:
+        """The names that a file without a header was given, apart from those of partitions."""
+        return [] if self.has_header else [n for n in self.columns if POSITIONAL.fullmatch(n)]
 
     def place(self, row: int) -> str:
         return f"{self.unit} {self.lines[row]}" + f" of {self.source}" * self.has_siblings

@@ -157,12 +157,12 @@ def read_training_table(tables: Tables, choices: Choices, ranks: Ranks) -> Train
     design = Design(
         len(columns), list(used), columns, terms, target=choices.target,
         roles={role: name for role, name in choices.roles.items() if role != "groups"},
-        headerless_width=None if header.has_header else len(header.columns),
+        headerless_width=len(header.positional) or None,
     )  # fmt: skip
     if not header.has_header:
         notices.insert(
             0,
-            f"{header.source} starts with data, so its columns are c1 to c{len(header.columns)}. "
+            f"{header.source} starts with data, so its columns are c1 to {header.positional[-1]}. "
             "If its first line is a header, give --header.",
         )
     n_rows, n_used = tally["rows", ""], tally["usable" if imputes else "complete", ""]
@@ -197,7 +197,7 @@ def _imputes(kinds: Kinds, tally: Tally, missing: Counter[str]) -> bool:
         raise InputError(
             f"Every row has a gap in {' or '.join(lacking)}." if lacking else NO_WEIGHT
         )
-    if kinds.labels and len(kinds.labels) == 1 and blank:
+    if kinds.labels and len({names.key(str(label)) for label in kinds.labels}) == 1 and blank:
         raise InputError(
             f"The target has one class only ({kinds.labels[0]!r}), and {blank:,} gaps. "
             "If an empty cell means the other class, write that in."

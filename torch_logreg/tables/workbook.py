@@ -45,8 +45,10 @@ def read_workbook(data: bytes, source: str, reading: Reading) -> Table:
     columns = [_column(cells) for cells in (zip(*rows) if rows else [()] * top.width)]
     header = top.rows[top.start.row]
     if not top.start.is_header:
-        columns = [column for column in columns if column.count()]
-        header = reading.positional_names(len(columns), source)
+        while not (columns[0].count() or reading.trained_on):  # a title may stand further left
+            del columns[0]
+        header, told = reading.positional_names(len(columns), source)
+        notices += told
     lines = np.arange(len(rows)) + first + (sheet.start or (0, 0))[0] + 1
     about = {"source": source, "unit": "sheet row", "has_header": top.start.is_header}
     return assemble(header, columns, lines, notices=notices, **about)
