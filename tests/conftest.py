@@ -2,6 +2,7 @@ import csv
 import io
 import json
 import os
+from collections import Counter
 from dataclasses import dataclass
 from importlib.util import find_spec
 from pathlib import Path
@@ -42,6 +43,16 @@ SMALL_PIECES = {
 if "PYTEST_XDIST_WORKER" in os.environ:
     torch.set_num_threads(1)
     threadpool_limits(1, "blas")
+
+
+def pytest_collection_modifyitems(config, items):
+    """The stand-in is slow, so it takes every fifth case of each test, unless `-m cuda` asks."""
+    cases = Counter()
+    for item in items if not (HAS_GPU or config.getoption("markexpr") == "cuda") else ():
+        if item.get_closest_marker("cuda"):
+            if cases[item.originalname] % 5:
+                item.add_marker(pytest.mark.skip("a further case for the stand-in; see -m cuda"))
+            cases[item.originalname] += 1
 
 
 @pytest.fixture(autouse=True)

@@ -39,7 +39,8 @@ def test_mostly_distinct_text_is_left_out_and_every_row_is_scored(
 
 def test_stray_text_among_numbers_is_still_an_error(frame):
     few, many = (frame["x"] > 0).astype(int).astype(str), frame["x"].astype(str)
-    for x in few.mask(frame.index == 9, "3+"), many.mask(frame.index % 10 == 9, "ask"):
+    notes = pd.Series(["ask", "tbc", "50k", "refused", "unknown", "later", "no"] * 100)[:600]
+    for x in few.mask(frame.index == 9, "3+"), many.mask(frame.index % 10 == 9, notes):
         with pytest.raises(tl.InputError, match="row 9: .* is not a number"):
             tl.fit(frame.assign(x=x), "y")
 
@@ -175,3 +176,17 @@ def test_many_whole_numbers_need_a_family(frame, command):
 def test_a_ticked_box_in_two_cases_is_one_class(frame):
     with pytest.raises(tl.InputError, match="one class only"):
         tl.fit(frame.assign(y=["Yes", None, "yes", None] * 150), "y")
+
+
+def test_a_saved_index_is_left_out_even_if_it_repeats(frame, command):
+    pd.concat([frame, frame]).to_parquet("d.parquet")
+    pd.concat([frame, frame]).to_csv("d.csv")
+    for path in "d.parquet", "d.csv":
+        assert command("train", path, "--target", "y", "--json").json["features"] == ["x"]
+
+
+def test_na_in_a_later_file_is_missing_where_it_was_no_level(frame):
+    result = tl.fit(frame.assign(town=["a", "b", None] * 200), "y", missing="impute")
+    found = result.logits(pd.DataFrame({"x": 0, "town": ["NA", None]}), strict=True)
+    assert found[0] == found[1]
+    assert "NA is a level in: town" in tl.fit(frame.assign(town=["a", "NA"] * 300), "y").notices[0]

@@ -97,6 +97,8 @@ def test_an_offset_cannot_be_forgotten(frame, as_frame, tmp_path):
     ]:
         with pytest.raises(tl.InputError, match="fitted with an offset"):
             call()
+    with pytest.warns(UserWarning, match="taken as zero"):
+        result.predict(X)
 
 
 def test_the_baseline_predicts_the_training_rate(frame, tmp_path):
@@ -105,3 +107,14 @@ def test_the_baseline_predicts_the_training_rate(frame, tmp_path):
     result.save(tmp_path)
     for metrics in result.metrics, tl.load(tmp_path).evaluate(ill):
         assert metrics["baseline"]["log_loss"] == pytest.approx(-np.log(rate))
+
+
+@pytest.mark.parametrize("weights", [[900.5, 100, 600, 400], SMOKERS["n"] / 2000])
+def test_a_table_whose_counts_have_fractions(weights):
+    result = tl.fit_cv(SMOKERS[["smoker", "ill"]], "ill", sample_weight=weights)
+    assert result.coef.item() == pytest.approx(np.log(6), abs=0.1)
+    assert result.metrics["roc_auc"] == pytest.approx(0.69, abs=0.04)
+
+
+def test_percentages_beside_trials_get_a_notice():
+    assert "counts" in tl.fit(DOSES.assign(share=[5.5, 15, 30, 45]), "share", trials="n").notices[0]

@@ -122,3 +122,18 @@ def test_pytorchs_own_padding_mask():
     means = torch.stack([encoder(words(row[row > 0])).mean(0) for row in ids])
     for result in found.results.values():
         torch.testing.assert_close(result.coef, tl.fit(means, y, alpha=0.1).coef, atol=1e-4, rtol=0)
+
+
+def test_a_mask_that_comes_third_or_is_made_inside():
+    class Wrapper(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.encoder = Encoder()
+
+        def forward(self, ids):
+            return self.encoder(ids, attention_mask=ids > 0)
+
+    (ids, mask), y = sentences(), torch.arange(60) % 2
+    cases = [(Encoder(), ((ids, mask), y)), (Encoder(), (ids, mask, y)), (Wrapper(), (ids, y))]
+    first, *others = (tl.probe(net, [batch], alphas=[0.1]).head for net, batch in cases)
+    assert all(head.linear.weight.equal(first.linear.weight) for head in others)

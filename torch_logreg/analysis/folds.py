@@ -120,7 +120,7 @@ def _dealt(dataset: Dataset, count: int, seed: int) -> list[Split]:
 
     def shared_rows() -> Iterator[np.ndarray]:
         for chunk, cards in dealt:
-            counts = copies_of(chunk).round().long().cpu().numpy()
+            counts = copies_of(chunk).long().cpu().numpy()
             for fold in range(count):
                 held_out = held_out_copies(cards, counts, fold, count)
                 sizes[fold] += (held_out < counts).any(1).sum(), held_out.any(1).sum()

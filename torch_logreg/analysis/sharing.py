@@ -15,50 +15,56 @@ from torch_logreg.data.rows import Block, Rows
 from torch_logreg.model.dataset import Dataset
 
 _ROUNDING = 1e-6
+_PARTS = 100  # the fewest that a weight with a fraction is cut into
 _MAX_COPIES = 2**52
 _MAX_TABLE_ROWS = 1_000_000
 
 
 def copies_of(block: Block) -> Tensor:
-    """Each row's weight; or with trials, its successes and its failures."""
-    assert block.weight is not None
+    """Each row's count; or with trials, its successes and its failures."""
+    weight = torch.ones_like(block.y).double() if block.weight is None else block.weight
+    count = torch.where(_is_whole(weight), weight, weight.clamp_min(_PARTS)).round()
     if block.trials is None:
-        return block.weight
-    successes = block.weight * block.y
-    # A share that was rounded for the file still stands for a whole number of successes.
-    return torch.cat([successes.round(), block.weight - successes.round()], 1)
+        return count
+    successes = (count * block.y).round()  # a share may have been rounded for the file
+    return torch.cat([successes, count - successes], 1)
 
 
 def total_copies(dataset: Dataset) -> int:
-    """How many rows the data stands for; or 0 where its rows stay whole.
-
-    They do where groups are given, and where the weights are not a table's counts.
-    """
-    if "groups" in dataset.given or not {"sample_weight", "trials"} & {*dataset.given}:
+    """How many rows the data stands for; or 0 where its rows stay whole."""
+    rows, given = dataset.rows, dataset.given
+    if "groups" in given or not (
+        "trials" in given or ("sample_weight" in given and _is_a_table(rows))
+    ):
         return 0
-    if "trials" not in dataset.given and not _features_repeat(dataset.rows):
-        return 0
-
-    def sums(chunk: Block) -> tuple[Tensor, Tensor]:
-        weight = torch.ones_like(chunk.y) if chunk.weight is None else chunk.weight
-        return weight.sum(), (
-            (weight - weight.round()).abs() > _ROUNDING * weight.clamp(max=1)
-        ).sum()
-
-    total, fractions = map(float, dataset.rows.total(map(sums, dataset.rows.chunks())))
-    return 0 if fractions or not dataset.rows.count < round(total) < _MAX_COPIES else round(total)
+    total = int(rows.total((copies_of(chunk).sum(),) for chunk in rows.chunks())[0])
+    return total if rows.count < total < _MAX_COPIES else 0
 
 
-def _features_repeat(rows: Rows) -> bool:
+def _is_a_table(rows: Rows) -> bool:
     """A table of counts has a row for each outcome at the same features.
 
-    Where rows have features of their own they are subjects, whatever their weights. Copies of one
-    in both parts of a split would let a model be scored on what it had memorised.
+    Other weighted rows are subjects. Copies of one in both parts of a split would let a model be
+    scored on what it had memorised.
     """
     if rows.count > _MAX_TABLE_ROWS:
         return False
-    hashes = rows.merge((c.X.row_hashes() for c in rows.chunks()), lambda a, b: torch.cat([a, b]))
-    return len(hashes.unique()) <= 0.8 * rows.count
+
+    def marks(chunk: Block) -> Tensor:
+        features, weight = chunk.X.row_hashes(), chunk.weight
+        cell = features + mixed(chunk.y[:, 0].double().view(torch.int64))
+        return torch.stack(
+            [features, cell, cell * 0 if weight is None else ~_is_whole(weight[:, 0])]
+        )
+
+    features, cells, fractions = rows.merge(map(marks, rows.chunks()), lambda *m: torch.cat(m, 1))
+    # Survey weights have fractions too, but a survey has several subjects in a cell.
+    may_count = not fractions.any() or len(cells.unique()) == rows.count
+    return may_count and len(features.unique()) <= 0.8 * rows.count
+
+
+def _is_whole(weight: Tensor) -> Tensor:
+    return (weight - weight.round()).abs() <= _ROUNDING * weight.clamp(max=1)
 
 
 def held_out_copies(cards: np.ndarray, copies: np.ndarray, fold: int, n_folds: int) -> np.ndarray:
@@ -84,8 +90,10 @@ def held_out_copies(cards: np.ndarray, copies: np.ndarray, fold: int, n_folds: i
 
 
 def with_copies(block: Block, copies: np.ndarray) -> Block:
+    assert block.weight is not None
     counts = torch.from_numpy(copies).to(block.y.device, torch.float64)
     total = counts.sum(1, keepdim=True)
+    weight = total * (block.weight / copies_of(block).sum(1, keepdim=True))
     if block.trials is None:
-        return replace(block, weight=total, frequency=total)
-    return replace(block, y=counts[:, :1] / total, weight=total, frequency=None, trials=total)
+        return replace(block, weight=weight, frequency=weight)
+    return replace(block, y=counts[:, :1] / total, weight=weight, frequency=None, trials=weight)

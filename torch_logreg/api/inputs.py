@@ -82,8 +82,10 @@ def read_inputs(
             raise InputError(f"{named[0]} names a column, and X is an array without any.")
         source = source_of(X, y, columns, data.get("device"))
         inputs = _from_arrays(source, target, int(degree), ranks, data)
-    if inputs.dataset.outcome.as_shares:
+    if inputs.dataset.outcome.has_fractions:
         notice = "The target lies between 0 and 1, so it was read as each row's share of successes."
+        if not inputs.dataset.outcome.as_shares:
+            notice = "The target has fractions, yet was read as counts. Shares lie from 0 to 1."
         return replace(inputs, notices=[*inputs.notices, notice])
     return inputs
 

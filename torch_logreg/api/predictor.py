@@ -18,6 +18,7 @@ from torch_logreg.core.errors import InputError, warn
 from torch_logreg.core.runtime import fitting
 from torch_logreg.data.convert import as_column, as_matrix, require_aligned
 from torch_logreg.data.matrix import Matrix
+from torch_logreg.data.sources import Batches
 from torch_logreg.model.dataset import Outcome
 from torch_logreg.model.module import GeneralizedLinearModel
 from torch_logreg.tables.reading import Conventions
@@ -208,6 +209,8 @@ class Predictor:
     ) -> Iterator[Scored]:
         """All the rows in order: in one piece, or in as many as a file or a stream comes in."""
         found, source = False, "X"
+        if "offset" in self.design.roles and offset is None and not isinstance(X, Batches):
+            warn("This model was fitted with an offset. None is given, so it is taken as zero.")
         if is_new_table(X, self.design):
             from torch_logreg.tables.scoring import encode_new_rows
 

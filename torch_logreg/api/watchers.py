@@ -109,6 +109,7 @@ def _boundary(result: FitResult, dataset: Dataset) -> "Boundary | None":
     values = points.cpu().numpy()
     margins = 0.05 * np.ptp(values, axis=0) + (np.ptp(values, axis=0) == 0)
     axes = np.linspace(values.min(0) - margins, values.max(0) + margins, _BOUNDARY_GRID).T
-    p = result.predict_proba(np.stack(np.meshgrid(*axes), -1).reshape(-1, 2)).cpu().numpy()
+    places = np.stack(np.meshgrid(*axes), -1).reshape(-1, 2)
+    p = result.predict_proba(places, np.zeros((len(places), len(result.slopes)))).cpu().numpy()
     grid = p.reshape(_BOUNDARY_GRID, _BOUNDARY_GRID, -1)
     return Boundary(values, block.y[:, 0].long().cpu().numpy(), axes, grid)

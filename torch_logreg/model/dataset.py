@@ -28,6 +28,7 @@ class Outcome:
     one_vs_rest: bool = False
     labels: list[Any] | None = None  # every label of the data, in order
     as_shares: bool = False  # whether y was the share of its trials that succeeded, not their count
+    has_fractions: bool = False  # in y, beside trials
 
     @property
     def name(self) -> str:
@@ -244,7 +245,7 @@ def choose_outcome(target: TargetSettings, seen: Seen) -> Outcome:
         for option in (name for name, value in needing_classes.items() if value is not None):
             raise InputError(f"{option} needs class labels, and this {family.name} fit has none.")
         as_shares = (seen.has_fractions or target.as_shares) and not seen.exceeds_one
-        return Outcome(family, as_shares=as_shares)
+        return Outcome(family, as_shares=as_shares, has_fractions=seen.has_fractions)
 
     found = labels.in_order(seen.labels, seen.declared)
     if classes is not None:

@@ -3,7 +3,7 @@
 import inspect
 import sys
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -16,6 +16,8 @@ from torch_logreg.core.errors import InputError, listed
 from torch_logreg.data.labels import as_ignored
 
 OUTPUT = "output"
+# Hugging Face's name and PyTorch's, and whether each marks the tokens or else the padding.
+_MASKS = {"attention_mask": True, "src_key_padding_mask": False}
 Pool = Callable[[Tensor], Tensor]
 
 
@@ -58,7 +60,13 @@ def extract(
     home = next((t.device for t in chain(backbone.parameters(), backbone.buffers())), device)
     features: dict[str, list[Tensor]] = {name: [] for name in layers}
     labels, latest = [], {}
-    mask, per_token = None, False
+    mask: Tensor | None = None
+    per_token = False
+
+    def note_mask(parameters: list[str], module: nn.Module, given: Any, named: Any) -> None:
+        nonlocal mask
+        if mask is None:  # the outermost counts, since inner layers get it in other forms
+            mask = _attention_mask(dict(zip(parameters, given)) | named)
 
     def keep(name: str, module: nn.Module, inputs: Any, output: Any) -> None:
         values = _first_tensor(output, name)
@@ -77,17 +85,19 @@ def extract(
         for module in backbone.modules():
             undo.callback(setattr, module, "training", module.training)
         backbone.eval()
+        for module in backbone.modules():
+            if {*(parameters := _parameters(module))} & {*_MASKS}:
+                hook = partial(note_mask, parameters)
+                undo.callback(module.register_forward_pre_hook(hook, with_kwargs=True).remove)
         for name in layers:
             undo.callback(modules[name].register_forward_hook(partial(keep, name)).remove)
         shown = sys.stderr.isatty()
         for batch in track(
             loader, title, console=Console(stderr=True), transient=True, disable=not shown
         ):
-            if not (isinstance(batch, tuple | list) and len(batch) >= 2):
-                raise InputError("A loader must yield (inputs, labels) pairs.")
-            arguments, named = _arguments(batch[0], home)
-            y = batch[1] if torch.is_tensor(batch[1]) else np.asarray(batch[1])
-            mask = _attention_mask(backbone, arguments, named)
+            inputs, y = _inputs_and_labels(batch)
+            arguments, named = _arguments(inputs, home)
+            mask = _attention_mask(named)
             per_token = y.ndim == 2 and y.shape[1] > 1
             backbone(*arguments, **named)
             y, kept = _labelled(y, mask if per_token else None)
@@ -111,15 +121,27 @@ def _arguments(inputs: Any, device: torch.device | None) -> tuple[list[Any], dic
     return [*map(moved, inputs if are_several else [inputs])], {}
 
 
-def _attention_mask(
-    backbone: nn.Module, arguments: list[Any], named: dict[str, Any]
-) -> Tensor | None:
-    """True for the tokens that are not padding, under Hugging Face's name or PyTorch's."""
-    with suppress(ValueError):  # a scripted module has no signature
-        named = dict(zip(inspect.signature(backbone.forward).parameters, arguments)) | named
-    if torch.is_tensor(mask := named.get("attention_mask")):
-        return mask != 0
-    return mask == 0 if torch.is_tensor(mask := named.get("src_key_padding_mask")) else None
+def _inputs_and_labels(batch: Any) -> tuple[Any, Any]:
+    if not (isinstance(batch, tuple | list) and len(batch) >= 2):
+        raise InputError("A loader must yield (inputs, labels) pairs.")
+    # As in (input_ids, attention_mask, labels). Otherwise what follows the labels is not needed.
+    has_more_inputs = len(batch) > 2 and all(torch.is_tensor(t) and t.ndim > 1 for t in batch[:2])
+    has_more_inputs = has_more_inputs and batch[0].shape[:2] == batch[1].shape
+    inputs, y = (batch[:-1], batch[-1]) if has_more_inputs else batch[:2]
+    return inputs, y if torch.is_tensor(y) else np.asarray(y)
+
+
+def _parameters(module: nn.Module) -> list[str]:
+    is_scripted = isinstance(module, torch.jit.ScriptModule)  # and so has no signature
+    return [] if is_scripted else list(inspect.signature(module.forward).parameters)
+
+
+def _attention_mask(arguments: Mapping[str, Any]) -> Tensor | None:
+    """True for the tokens that are not padding."""
+    for name, marks_tokens in _MASKS.items():
+        if torch.is_tensor(mask := arguments.get(name)) and mask.ndim == 2:
+            return (mask != 0) == marks_tokens
+    return None
 
 
 def _labelled(y: Any, mask: Tensor | None) -> tuple[Any, Tensor | None]:

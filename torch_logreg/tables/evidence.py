@@ -18,7 +18,7 @@ from torch_logreg.terms.columns import NumberColumn
 Evidence = Counter[str]
 
 _CURRENCY = "currency "
-_FEW_VALUES, _MANY_FORMS = 20, 5
+_FEW_VALUES, _MANY_FORMS = 20, 10
 
 
 def examine(reader: ColumnReader, name: str, keep_text: bool) -> Evidence:
@@ -80,14 +80,17 @@ def strays(evidence: Evidence) -> int:
 def is_text_after_all(column: NumberColumn, counted: pl.DataFrame) -> bool:
     """Whether the text among a column's numbers is meant, given the counts of its spellings.
 
-    It is where a few values recur, as in 0, 1, 2 and 3+, or where it takes many forms, as codes do.
+    It is where a few values recur, as in 0, 1, 2 and 3+, or where it is many different codes.
     """
     cells = cleaned(counted["cell"])
     first, second = readings(cells, column.is_date)
-    text = counted["count"].filter(cells.is_not_null() & first.is_null() & second.is_null())
+    is_text = cells.is_not_null() & first.is_null() & second.is_null()
+    text, codes = (
+        counted["count"].filter(is_text & also) for also in (True, cells.str.contains(r"\d"))
+    )
     if cells.drop_nulls().n_unique() <= _FEW_VALUES:
         return bool((text > 1).any())
-    return len(text) >= _MANY_FORMS and 20 * text.sum() >= counted["count"].sum()
+    return len(codes) >= _MANY_FORMS and 20 * codes.sum() >= counted["count"].sum()
 
 
 def form_of(column: NumberColumn, evidence: Evidence) -> Form:

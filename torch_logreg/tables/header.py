@@ -115,7 +115,7 @@ class FirstRows:
             return names.key(row[j]) in map(names.key, cells)
 
         named = [j for j, cell in enumerate(row) if names.key(cell) in self._wanted]
-        if len(named) > 1 or (named and not recurs(named[0])):
+        if len({row[j] for j in named}) > 1 or not all(map(recurs, named)):
             return True
         # A class may have the target's name. Then the row's other cells have to speak.
         is_text = True not in self._typed[at].values()

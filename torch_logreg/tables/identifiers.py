@@ -12,6 +12,8 @@ _INDEX = re.compile(
     r"^(\(column \d+\)|unnamed: \d+|__index_level_\d+__|#|row|index|idx|rownames?)$", re.IGNORECASE
 )
 _IDENTIFIER = re.compile(rf"(?i:{_INDEX.pattern}|(^|[ _.-])id$)|[a-z](Id|ID)$")
+# What pandas' own index is saved as. It may repeat, as it does once frames are concatenated.
+_FRAME_INDEX = re.compile(r"\(column 1\)|Unnamed: 0|__index_level_\d+__")
 _SKETCH = 32
 
 # Counts over all pieces, by what is counted and in which column.
@@ -22,6 +24,8 @@ def signs_of_an_identifier(name: str, values: np.ndarray) -> Tally:
     """From one piece of a column, for `counts_rows`."""
     if values[0] % 1 or (values % 1).any():
         return {("no identifier", name): 1}
+    if _FRAME_INDEX.fullmatch(name):
+        return {("sketch", name): [], ("judged", name): 1}
     if _IDENTIFIER.search(name):
         fits = len(np.unique(values)) == len(values)
     else:

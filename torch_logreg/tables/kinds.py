@@ -232,7 +232,7 @@ def _notices(
             f"Read as numbers, despite their leading zeros: {listed(padded)}. "
             "If they are codes, name them in --categorical."
         )
-    unasked = (name for name in categories if name not in choices.as_levels)
+    unasked = [name for name in categories if name not in choices.as_levels]
     if mixed := [
         n for n in unasked if evidence.number_column(n, seen[n]) and evidence.strays(seen[n])
     ]:
@@ -241,6 +241,11 @@ def _notices(
         notices.append(
             f"Spellings that differ only in case were merged: {listed(merged)}. "
             "To keep them apart, use --case-sensitive."
+        )
+    features = (name for name in unasked if name != choices.target)
+    if literal := [name for name in features if {"NA", "N/A"} & {*categories[name].levels}]:
+        notices.append(
+            f"NA is a level in: {listed(literal)}. If it means missing, empty its cells."
         )
     return notices
 

@@ -64,7 +64,10 @@ def encode_new_rows(
 
     def levels(column: CategoryColumn) -> np.ndarray:
         found, own = read_levels(reader.text(table.find(column.name)))
-        codes = positions([*found, MISSING_LEVEL], column.levels, column.case_sensitive)[own]
+        places = positions([*found, MISSING_LEVEL], column.levels, column.case_sensitive)
+        if gaps := [at for at in np.flatnonzero(places[:-1] < 0) if names.key(found[at]) in GAPS]:
+            own = np.where(np.isin(own, gaps), -1, own)  # NA was no level in training
+        codes = places[own]
         note((codes < 0) & (own < 0), f"{column.name} is missing")
         unseen = (codes < 0) & (own >= 0)
         said = [f"{column.name} has the unseen level {x[:_LONGEST_LEVEL_SHOWN]!r}" for x in found]
