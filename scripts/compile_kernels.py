@@ -93,7 +93,7 @@ def main() -> None:
         print(dtype, end=": ")
         triton_softmax.standardised(X, row, row, 1040)
     one_output(BERNOULLI, torch.zeros(1, 256), extras=True)  # Triton makes a constant of a 1
-    for classes, weighted in itertools.product((3, 1000, triton_softmax.MOST_CLASSES), (0, 1)):
+    for classes, weighted in itertools.product((3, 1000, triton_softmax.MAX_CLASSES), (0, 1)):
         softmax(classes, bool(weighted))
 
 

@@ -37,7 +37,7 @@ SMALL_PIECES = {
     "tables.delimited.PIECE_BYTES": 700,
     "tables.delimited._BYTES_PER_COLUMN": 0,
     "tables.parquet.PIECE_CELLS": 0,
-    "tables.parquet._LEAST_PIECE_ROWS": 17,
+    "tables.parquet._MIN_PIECE_ROWS": 17,
 }
 
 if "PYTEST_XDIST_WORKER" in os.environ:

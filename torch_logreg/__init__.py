@@ -8,42 +8,50 @@ from torch_logreg.core import process
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
-    from torch_logreg.api.differentiable import differentiable_fit
-    from torch_logreg.api.fit import fit, fit_cv, fit_path
-    from torch_logreg.api.gradients import check_gradients
-    from torch_logreg.api.head import LogisticRegression
-    from torch_logreg.api.predictor import Predictor
-    from torch_logreg.api.probing import probe
-    from torch_logreg.api.result import FitResult
-    from torch_logreg.api.saved import load
+    from torch_logreg.api import fit, fit_cv, fit_path
     from torch_logreg.core.errors import ConvergenceWarning, InputError, RankError, SeparationError
-    from torch_logreg.core.families import Bernoulli, Categorical, Family, Gaussian, Poisson
     from torch_logreg.data.sources import Batches
-    from torch_logreg.model.module import GeneralizedLinearModel
+    from torch_logreg.families.base import Family
+    from torch_logreg.families.bernoulli import Bernoulli
+    from torch_logreg.families.categorical import Categorical
+    from torch_logreg.families.gaussian import Gaussian
+    from torch_logreg.families.poisson import Poisson
+    from torch_logreg.families.registry import register_family
+    from torch_logreg.nn.differentiable import differentiable_fit
+    from torch_logreg.nn.gradients import check_gradients
+    from torch_logreg.nn.head import LogisticRegression
+    from torch_logreg.nn.module import GeneralizedLinearModel
+    from torch_logreg.nn.probing import probe
+    from torch_logreg.penalties.base import Penalty
+    from torch_logreg.results.loading import load
+    from torch_logreg.results.predictor import Predictor
+    from torch_logreg.results.result import FitResult
 
 # Loaded on first use, so that `torch-logreg --help` does not wait for torch.
 _HOMES = {
     "Batches": "data.sources",
-    "Bernoulli": "core.families",
-    "Categorical": "core.families",
+    "Bernoulli": "families.bernoulli",
+    "Categorical": "families.categorical",
     "ConvergenceWarning": "core.errors",
-    "Family": "core.families",
-    "FitResult": "api.result",
-    "Gaussian": "core.families",
-    "GeneralizedLinearModel": "model.module",
+    "Family": "families.base",
+    "FitResult": "results.result",
+    "Gaussian": "families.gaussian",
+    "GeneralizedLinearModel": "nn.module",
     "InputError": "core.errors",
-    "LogisticRegression": "api.head",
-    "Poisson": "core.families",
+    "LogisticRegression": "nn.head",
+    "Penalty": "penalties.base",
+    "Poisson": "families.poisson",
+    "Predictor": "results.predictor",
     "RankError": "core.errors",
     "SeparationError": "core.errors",
-    "check_gradients": "api.gradients",
-    "differentiable_fit": "api.differentiable",
-    "probe": "api.probing",
-    "fit": "api.fit",
-    "fit_cv": "api.fit",
-    "load": "api.saved",
-    "Predictor": "api.predictor",
-    "fit_path": "api.fit",
+    "check_gradients": "nn.gradients",
+    "differentiable_fit": "nn.differentiable",
+    "fit": "api",
+    "fit_cv": "api",
+    "fit_path": "api",
+    "load": "results.loading",
+    "probe": "nn.probing",
+    "register_family": "families.registry",
 }
 __all__ = list(_HOMES)
 

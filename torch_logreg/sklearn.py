@@ -1,7 +1,6 @@
 """A drop-in for scikit-learn's `LogisticRegression`."""
 
 import warnings
-from dataclasses import replace
 from numbers import Real
 from typing import Any, Self
 
@@ -15,14 +14,11 @@ from sklearn.utils.class_weight import compute_class_weight
 from sklearn.utils.multiclass import check_classification_targets
 from sklearn.utils.validation import check_is_fitted, validate_data
 
-from torch_logreg.api.inputs import read_inputs
-from torch_logreg.api.plan import Plan
-from torch_logreg.api.training import shortfall, train
 from torch_logreg.core.errors import InputError
-from torch_logreg.core.runtime import fitting
 from torch_logreg.data.convert import as_column
-from torch_logreg.kernels.backend import auto_for
-from torch_logreg.model.options import Options
+from torch_logreg.options import Options
+from torch_logreg.runs.run import Interface, run
+from torch_logreg.runs.specification import Specification
 
 _READING = {"accept_sparse": "csr", "dtype": [np.float64, np.float32]}
 
@@ -87,26 +83,23 @@ class LogisticRegressionClassifier(ClassifierMixin, BaseEstimator):
 
         # scikit-learn minimises C times the summed loss plus the penalty.
         total, penalised = len(y) if weight is None else weight.sum(), np.isfinite(self.C)
-        options = Options(
-            alpha=1 / (self.C * total) if penalised and total > 0 else None,
-            l1_ratio=self.l1_ratio if penalised and total > 0 else 0.0,
-            standardize=False,
-            tol=self.tol,
-            max_iter=self.max_iter,
-        )
-        with fitting():
-            inputs = read_inputs(
-                X, index, auto_for(options.l1_ratio),
-                sample_weight=weight, classes=range(len(classes)), device=self.device,
-            )  # fmt: skip
-            dataset = replace(inputs.dataset, has_intercept=bool(self.fit_intercept))
-            result = train(replace(inputs, dataset=dataset), options, Plan())
+        options: Options = {
+            "standardize": False,
+            "fit_intercept": bool(self.fit_intercept),
+            "sample_weight": weight,
+            "classes": range(len(classes)),
+            "tol": self.tol,
+            "max_iter": self.max_iter,
+            "device": self.device,
+        }
+        if penalised and total > 0:
+            options["alpha"], options["l1_ratio"] = 1 / (self.C * total), self.l1_ratio
+        (result,) = run(Specification.of(options), Interface(X, index))
         if result.fallback:
             message = f"The classes are separated, so a ridge holds the columns {result.separated}."
             warnings.warn(message, stacklevel=2)
-        if not result.converged:
-            message = f"The fit {shortfall(result)}."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
+        if result.shortfall:
+            warnings.warn(f"The fit {result.shortfall}.", ConvergenceWarning, stacklevel=2)
 
         coef, intercept = result.coef.cpu().numpy(), result.intercept.cpu().numpy()
         if result.baseline is not None:

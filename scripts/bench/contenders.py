@@ -68,7 +68,7 @@ def adelie(X: Any, y: Any, alpha: Any, tol: float) -> Fit:
     return list(zip(state.betas.toarray(), state.intercepts)), None
 
 
-def torch_lbfgs(X: Any, y: Any, alpha: Any, tol: float, most_passes: int = 100_000) -> Fit:
+def torch_lbfgs(X: Any, y: Any, alpha: Any, tol: float, max_passes: int = 100_000) -> Fit:
     """The usual recipe: `nn.Linear`, a built-in loss and `torch.optim.LBFGS`."""
     import torch
     import torch.nn.functional as F
@@ -81,7 +81,7 @@ def torch_lbfgs(X: Any, y: Any, alpha: Any, tol: float, most_passes: int = 100_0
     criterion = F.binary_cross_entropy_with_logits if classes == 2 else F.cross_entropy
     target = y[:, None].to(X.dtype) if classes == 2 else y
     optimiser = torch.optim.LBFGS(
-        linear.parameters(), max_iter=most_passes, max_eval=most_passes, tolerance_grad=tol,
+        linear.parameters(), max_iter=max_passes, max_eval=max_passes, tolerance_grad=tol,
         tolerance_change=1e-12, line_search_fn="strong_wolfe",
     )  # fmt: skip
 

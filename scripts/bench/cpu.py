@@ -22,7 +22,7 @@ from bench.worker import ACCURACY, save
 
 # A peer is given up on once one fit takes this many times the best peer's time.
 _PATIENCE = 2.0
-_FIRST_WAIT, _LEAST_WAIT, _IMPORT_WAIT = 120.0, 2.0, 40.0
+_FIRST_WAIT, _MIN_WAIT, _IMPORT_WAIT = 120.0, 2.0, 40.0
 
 
 def race(name: str, adelie_python: str | None) -> Race:
@@ -39,7 +39,7 @@ def race(name: str, adelie_python: str | None) -> Race:
         for contender in [OURS, OURS_LOOSE, *PEERS[name]]:
             python = adelie_python if contender == "adelie" else sys.executable
             if python is not None:
-                wait = _FIRST_WAIT if best == np.inf else max(_PATIENCE * best, _LEAST_WAIT)
+                wait = _FIRST_WAIT if best == np.inf else max(_PATIENCE * best, _MIN_WAIT)
                 entries.append(_entry(contender, _runs(python, folder, contender, wait), wait))
                 if contender not in (OURS, OURS_LOOSE) and entries[-1].reached:
                     best = min(best, entries[-1].seconds)
@@ -48,15 +48,15 @@ def race(name: str, adelie_python: str | None) -> Race:
 
 def one_pass() -> str:
     """A fused loss-and-gradient pass over `tall`, against merely reading X."""
-    from torch_logreg.model.dataset import prepare
-    from torch_logreg.model.problem import pose
+    from torch_logreg.data.dataset import prepare
+    from torch_logreg.fitting.problem import build_problems
 
     X, y, alpha = workloads.tall()
-    return compare_with_a_read(pose(prepare(X, y)).each[0], torch.from_numpy(X))
+    return compare_with_a_read(build_problems(prepare(X, y)).each[0], torch.from_numpy(X))
 
 
 def compare_with_a_read(problem: Any, X: torch.Tensor) -> str:
-    objective, theta = problem.objective(problem.penalty(1e-6)), problem.null_start() + 0.01
+    objective, theta = problem.objective(), problem.null_start() + 0.01
     pairs = [
         (median_seconds(lambda: objective.evaluate(theta)), median_seconds(lambda: float(X.sum())))
         for _ in range(9)

@@ -17,7 +17,7 @@ from bench.report import Entry, Race
 from bench.worker import ACCURACY, TOLERANCES
 
 _LONGEST_SEARCH = 25.0  # seconds for each peer
-_MOST_PASSES = {"tall": 1000, "probe": 150}
+_MAX_PASSES = {"tall": 1000, "probe": 150}
 
 
 def race(name: str) -> Race:
@@ -44,7 +44,7 @@ def race(name: str) -> Race:
             seconds = statistics.median(timed(contender, tol)[0] for _ in range(3))
         return Entry(label, seconds, gap, gap <= ACCURACY, fit[1], memory, None, curve)
 
-    recipe = partial(torch_lbfgs, most_passes=_MOST_PASSES[name])
+    recipe = partial(torch_lbfgs, max_passes=_MAX_PASSES[name])
     entries = [enter(OURS, ours, [None])]
     entries.append(enter("torch.optim.LBFGS", recipe, TOLERANCES if name == "tall" else [1e-9]))
     if name == "tall":
@@ -54,11 +54,11 @@ def race(name: str) -> Race:
 
 
 def one_pass() -> str:
-    from torch_logreg.model.dataset import prepare
-    from torch_logreg.model.problem import pose
+    from torch_logreg.data.dataset import prepare
+    from torch_logreg.fitting.problem import build_problems
 
     X, y, _ = gpu_workloads.tall()
-    return compare_with_a_read(pose(prepare(X, y)).each[0], X)
+    return compare_with_a_read(build_problems(prepare(X, y)).each[0], X)
 
 
 def _scikit_learn(X: Tensor, y: Tensor, alpha: float, tol: float) -> Fit:

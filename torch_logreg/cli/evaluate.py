@@ -26,10 +26,10 @@ def evaluate(
     date_order: shared.DateOrder = None,
 ) -> None:
     """Report a saved model's quality on DATA."""
-    from torch_logreg.api.saved import load
+    from torch_logreg.results.loading import load
+    from torch_logreg.results.quality import render_quality
+    from torch_logreg.results.text import printable
     from torch_logreg.runs.folder import summary_json
-    from torch_logreg.runs.quality import render_quality
-    from torch_logreg.runs.text import printable
     from torch_logreg.tables.reading import Reading
 
     model = load(run)

@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from torch_logreg.cli.options import names_in
+from torch_logreg.cli.options import DataOptions, names_in
 from torch_logreg.cli.output import tell
 from torch_logreg.core.errors import InputError, listed
 from torch_logreg.tables.reading import Reading
@@ -14,65 +14,71 @@ from torch_logreg.tables.reading import Reading
 if TYPE_CHECKING:
     import torch
 
-    from torch_logreg.api.inputs import Inputs
     from torch_logreg.core.ranks import Ranks
+    from torch_logreg.inputs.settings import DataSettings
+    from torch_logreg.inputs.training import Inputs
     from torch_logreg.terms.design import Design
 
 # Below this many bytes of data, starting a GPU takes longer than the fit.
 _GPU_FROM = 50_000_000
-_PASSED_ON = (
-    "family positive trials exposure missing case_sensitive decimal date_order class_weight degree"
-)
+
+
+def data_settings(given: DataOptions) -> dict[str, Any]:
+    """Those that can be settled before the data has been seen, by their names in Python."""
+    same = "family positive trials exposure missing case_sensitive decimal date_order class_weight"
+    settings = {name: getattr(given, name) for name in [*same.split(), "degree"]}
+    return settings | {"sample_weight": given.weights, "reference": _references(given.reference)}
 
 
 def load_training_data(
-    given: dict[str, Any], ranks: "Ranks", is_unpenalised: bool = False
+    given: DataOptions,
+    settings: "DataSettings",
+    ranks: "Ranks",
+    stream: bool = False,
+    is_unpenalised: bool = False,
 ) -> "Inputs":
-    """`given` holds a command's options by name."""
-    from torch_logreg.api.inputs import read_inputs
-    from torch_logreg.kernels.backend import auto_for
+    from torch_logreg.inputs.training import read_inputs
     from torch_logreg.tables.files import Arrays, sample_data
     from torch_logreg.tables.folders import read_path
 
-    path, sample, target = given["data"], given["dataset"], given["target"]
+    path, sample, target = given.data, given.dataset, given.target
     if (path is None) == (sample is None):
         raise InputError("Give a data file or --dataset, and not both.")
     if sample and ranks.joined:
         raise InputError("Ranks share out the files of a folder. Give one in place of --dataset.")
     labels = labels_file(target)
-    wanted = [target, *names_in(given["features"])] if target else []
-    reading = Reading(wanted, given["sheet"], given["encoding"], given["header"])
-    how = given.get("stream", False), ranks, labels or True
-    data = sample_data(sample.value) if sample else read_path(path, reading, *how)
+    wanted = [target, *names_in(given.features)] if target else []
+    reading = Reading(wanted, given.sheet, given.encoding, given.header)
+    how = stream, ranks, labels or True
+    data = sample_data(sample.value) if sample else read_path(path or Path(), reading, *how)
 
-    lists = {name: given[name] for name in ("features", "drop", "categorical")}
+    lists = {name: getattr(given, name) for name in ("features", "drop", "categorical")}
     # Only the header can tell a name with a comma in it from two names.
     in_doubt = any("," in text for v in lists.values() for text in v or ())
     first = _first_rows(data, ranks) if in_doubt or target is None or target.isdecimal() else None
     known = [] if first is None else list(first.columns)
-    arguments: dict[str, Any] = {name: names_in(v, known) or None for name, v in lists.items()}
-    arguments["reference"] = _references(given["reference"])
-    arguments |= {"sample_weight": given["weights"], "groups": given.get("groups")}
-    settings = arguments | {name: given[name] for name in _PASSED_ON.split()}
+    chosen: dict[str, Any] = {name: names_in(v, known) or None for name, v in lists.items()}
+    settings = replace(settings, **chosen)
 
     X: Any = data
     y: Any = target
     if isinstance(data, Arrays):
         if target not in (None, data.target) and labels is None:
             raise InputError(f"This data's target is {data.target}, so leave --target out.")
-        if data.names and any(arguments.values()):
+        if data.names and any(
+            [*lists.values(), settings.reference, given.weights, settings.groups]
+        ):
             import polars as pl
 
             X, y = pl.DataFrame(data.X, data.names, orient="row"), pl.Series(data.target, data.y)
         else:
-            X, y, settings["feature_names"] = data.X, data.y, data.names
+            X, y, settings = data.X, data.y, replace(settings, feature_names=data.names)
     elif first is not None and not first.has_header:
         y = _target_by_position(first, target)
     elif target is None:
         raise InputError(f"Say which column to predict with --target: one of {listed(known, 15)}.")
-    auto_backend = auto_for(given.get("l1_ratio", 0.0), is_path=given.get("alpha") == "cv")
-    settings["device"] = _device(given["device"], path)
-    inputs = read_inputs(X, y, auto_backend, is_unpenalised, ranks=ranks, **settings)
+    settings = replace(settings, device=_device(given.device, path))
+    inputs = read_inputs(X, y, settings, ranks, is_unpenalised)
     if isinstance(data, Arrays):
         inputs = replace(inputs, design=replace(inputs.design, target=data.target))
     return inputs

@@ -8,6 +8,7 @@ import typer
 
 from torch_logreg import __version__
 from torch_logreg.cli import evaluate, gradcheck, predict, train
+from torch_logreg.cli.options import command_of
 from torch_logreg.cli.output import BAD_INPUT, tell, whole_writes
 from torch_logreg.core.errors import InputError, RankError
 from torch_logreg.core.process import is_distributed
@@ -20,7 +21,12 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     context_settings={"help_option_names": ["-h", "--help"]},
 )
-for command in train.train, predict.predict, evaluate.evaluate, gradcheck.gradcheck:
+for command in (
+    command_of(train.TrainOptions, train.train),
+    predict.predict,
+    evaluate.evaluate,
+    command_of(gradcheck.CheckOptions, gradcheck.gradcheck),
+):
     app.command(no_args_is_help=True)(command)
 
 

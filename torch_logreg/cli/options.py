@@ -1,9 +1,11 @@
 """The options that several commands share."""
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, TypeVar
 
 import typer
 
@@ -136,3 +138,46 @@ def names_in(values: list[str] | None, known: Iterable[str] = ()) -> list[str]:
     whole = set(known)
     parts = (part for v in values or () for part in ([v] if v in whole else v.split(",")))
     return [part.strip() for part in parts if part.strip()]
+
+
+@dataclass
+class DataOptions:
+    """Those of `train` and `gradcheck` that say which rows and columns to model, and how."""
+
+    data: OptionalData = None
+    target: Target = None
+    dataset: Dataset = None
+    features: Features = None
+    drop: Drop = None
+    categorical: Categorical = None
+    reference: Reference = None
+    positive: Positive = None
+    weights: Weights = None
+    trials: Trials = None
+    exposure: Exposure = None
+    missing: Missing = "auto"
+    case_sensitive: CaseSensitive = False
+    family: Family = "auto"
+    class_weight: ClassWeight = None
+    degree: Degree = 1
+    device: Device = "auto"
+    header: Header = None
+    sheet: Sheet = None
+    encoding: Encoding = None
+    decimal: Decimal = None
+    date_order: DateOrder = None
+
+
+Given = TypeVar("Given")
+
+
+def command_of(kind: type[Given], act: Callable[[Given], None]) -> Callable[..., None]:
+    """A command for typer, whose options are the fields of a dataclass."""
+
+    def command(**options: Any) -> None:
+        act(kind(**options))
+
+    command.__name__, command.__doc__ = act.__name__, act.__doc__
+    command.__signature__ = inspect.signature(kind)  # type: ignore[attr-defined]
+    command.__annotations__ = kind.__init__.__annotations__
+    return command

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
 from typing import Any
 
-from torch_logreg.runs.text import printable
+from torch_logreg.results.text import printable
 
 CHECK_FAILED, BAD_INPUT, NOT_CONVERGED = 1, 2, 3
 _SECONDS_BETWEEN_LINES = 20.0
@@ -84,6 +84,9 @@ class ProgressBar:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.stop()
+
+    def stop(self) -> None:
         self._stopped.set()
         if not self._bar.disable:  # or some versions of rich would write a blank line
             self._bar.stop()

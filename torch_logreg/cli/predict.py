@@ -11,7 +11,7 @@ from torch_logreg.cli.loading import load_new_data
 from torch_logreg.cli.options import names_in, option
 from torch_logreg.cli.output import ProgressBar, reader_may_leave, tell
 from torch_logreg.core.errors import InputError
-from torch_logreg.runs.text import printable
+from torch_logreg.results.text import printable
 
 if TYPE_CHECKING:
     import polars as pl
@@ -44,10 +44,10 @@ def predict(
     date_order: shared.DateOrder = None,
 ) -> None:
     """Write one row of predictions, as CSV, for each row of DATA."""
-    from torch_logreg.api.prediction_table import prediction_table
-    from torch_logreg.api.predictor import NoteCounter
-    from torch_logreg.api.saved import load
-    from torch_logreg.runs.atomic import atomic_file
+    from torch_logreg.results.atomic import atomic_file
+    from torch_logreg.results.loading import load
+    from torch_logreg.results.prediction_table import prediction_table
+    from torch_logreg.results.predictor import NoteCounter
     from torch_logreg.tables.reading import Conventions, Reading
 
     model = load(run)

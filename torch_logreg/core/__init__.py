@@ -1,1 +1,1 @@
-"""Per-row maths, the penalty and errors. Nothing here sees the feature matrix."""
+"""Errors, linear algebra, the runtime, and the ranks of a distributed fit."""

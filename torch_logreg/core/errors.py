@@ -23,12 +23,12 @@ class ConvergenceWarning(UserWarning):
     """A solver that should have reached its tolerance did not."""
 
 
-def warn(message: str) -> None:
+def warn(message: str, category: type[Warning] = UserWarning) -> None:
     """As from the caller's own line, however deep in the package this is."""
     level, frame = 1, sys._getframe()
     while frame.f_back and frame.f_globals["__name__"].startswith("torch_logreg."):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def listed(items: Sequence[object], most: int = 8) -> str:

@@ -1,9 +1,24 @@
-"""Solving with a positive semi-definite matrix."""
+"""Small pieces of linear algebra."""
+
+import math
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
-from torch_logreg.core.objective import LinearMap
+LinearMap = Callable[[Tensor], Tensor]
+
+# A Gram matrix holds each column's unexplained share squared. Below this, rounding may hide it.
+MIN_TRUSTED_PIVOT = {torch.float64: 1e-7, torch.float32: 1e-4}
+
+
+def dot(a: Tensor, b: Tensor) -> float:
+    return torch.dot(a.ravel(), b.ravel()).item()
+
+
+def largest(values: Tensor) -> float:
+    """The greatest magnitude. Comparing this is several times faster than comparing each."""
+    return values.abs().max().item()
 
 
 def cholesky(matrix: Tensor) -> Tensor:
@@ -34,3 +49,16 @@ def least_pivot(matrix: Tensor) -> float:
     """The least share of any column's variance that the columns before it leave unexplained."""
     factor, failed = torch.linalg.cholesky_ex(matrix)
     return 0.0 if failed else float((factor.diagonal() ** 2 / matrix.diagonal()).min())
+
+
+def is_well_conditioned(matrix: Tensor, dtype: torch.dtype) -> bool:
+    return least_pivot(matrix) > MIN_TRUSTED_PIVOT[dtype]
+
+
+def top_eigenvalue(product: LinearMap, like: Tensor) -> float:
+    """By power iteration, which approaches it from below."""
+    generator = torch.Generator().manual_seed(0)
+    vector = torch.randn(like.shape, generator=generator, dtype=like.dtype).to(like.device)
+    for _ in range(12):
+        vector = product(vector / math.sqrt(dot(vector, vector)))
+    return math.sqrt(dot(vector, vector))

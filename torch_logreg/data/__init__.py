@@ -1,1 +1,1 @@
-"""Feature matrices, and rows of training data that can be summed over."""
+"""Feature matrices, labels, and rows of training data that can be summed over."""

@@ -1,6 +1,6 @@
 """A dense matrix, shifted and converted one block at a time so that it is never copied whole."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from importlib import import_module
 from types import ModuleType
@@ -19,8 +19,6 @@ from torch_logreg.kernels.matmul import row_products
 _CPU_BLOCK_VALUES = 2**20
 _GPU_BLOCK_VALUES = (2**24, 2**26)
 _LONGEST_FLOAT32_SUM = 8192
-_FOLD = 32
-_GRAM_STRIP = 192
 _GRAM_SLAB_ROWS = 512
 
 
@@ -77,15 +75,7 @@ class DenseMatrix(Matrix):
         if values.shape[1] < 128 or not values.is_cpu:
             return _products_in_slabs(values * weight, values)
         columns = torch.mul(values.T, weight.T, out=values.new_empty(values.T.shape))
-        if values.shape[1] < 2 * _GRAM_STRIP:
-            return row_products(columns, values.T)
-        # It is symmetric, so each strip of columns needs only those up to its own end.
-        gram = values.new_empty(values.shape[1], values.shape[1])
-        for start in range(0, len(gram), _GRAM_STRIP):
-            strip, earlier = slice(start, start + _GRAM_STRIP), slice(start + _GRAM_STRIP)
-            gram[earlier, strip] = row_products(columns[earlier], values[:, strip].contiguous().T)
-            gram[strip, :start] = gram[:start, strip].T
-        return gram
+        return row_products(columns, values.T)
 
     def moments(self, weight: Tensor | None) -> Tensor:
         if kernels := self.kernels():
@@ -98,7 +88,7 @@ class DenseMatrix(Matrix):
             wide = values.double()
             weighted = wide if weight is None else wide * weight[rows]
             sums = [weighted.sum(0), (weighted * wide).sum(0)]
-            part = torch.stack([*sums, _folded(torch.amin, values), _folded(torch.amax, values)])
+            part = torch.stack([*sums, values.amin(0), values.amax(0)])
             parts = [merge_moments(parts[0], part) if parts else part]
         return parts[0]
 
@@ -176,16 +166,6 @@ def _products_in_slabs(a: Tensor, b: Tensor) -> Tensor:
     whole = len(a) - len(a) % size
     left, right = (x[:whole].unflatten(0, (-1, size)) for x in (a, b))
     return (left.mT @ right).sum(0).addmm_(a[whole:].T, b[whole:])
-
-
-def _folded(extreme: Callable[[Tensor, int], Tensor], values: Tensor) -> Tensor:
-    """Down each column. Short rows are first laid end to end, to fill vector instructions."""
-    n, d = values.shape
-    if 0 < d < 64 and n >= 64 * _FOLD and values.is_contiguous():
-        whole = n - n % _FOLD
-        folds = extreme(values[:whole].view(-1, _FOLD * d), 0).view(_FOLD, d)
-        values = torch.cat([folds, values[whole:]])
-    return extreme(values, 0)
 
 
 def merge_moments(a: Tensor, b: Tensor) -> Tensor:

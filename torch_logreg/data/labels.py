@@ -13,7 +13,7 @@ from torch_logreg.core.errors import InputError, listed
 from torch_logreg.core.hashing import text_hash
 from torch_logreg.data.convert import as_tensor
 
-MOST_CLASSES = 50_000
+MAX_CLASSES = 50_000
 _MAX_UNASKED_CLASSES = 5000
 IGNORE_INDEX = -100
 _FEW_CLASSES = 20
@@ -170,8 +170,8 @@ def refuse_continuous(classes: Sequence[Any], n_rows: int, insisted: bool) -> No
             f"The target has {count:,} distinct values in {n_rows:,} rows. {advice} "
             "If they really are classes, set the family to multinomial."
         )
-    if count > MOST_CLASSES:
-        raise InputError(f"The target has {count:,} classes; the limit is {MOST_CLASSES:,}.")
+    if count > MAX_CLASSES:
+        raise InputError(f"The target has {count:,} classes; the limit is {MAX_CLASSES:,}.")
     if count > _MAX_UNASKED_CLASSES and not insisted:
         raise InputError(
             f"The target has {count:,} classes; the limit is {_MAX_UNASKED_CLASSES:,}, since each "

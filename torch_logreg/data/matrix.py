@@ -11,7 +11,7 @@ from torch import Tensor
 
 from torch_logreg.kernels.backend import Backend
 
-_MOST_PINNED_BYTES = 2**27
+_MAX_PINNED_BYTES = 2**27
 
 
 class Matrix(ABC):
@@ -135,7 +135,7 @@ def joined_values(parts: Sequence[Tensor]) -> Tensor:
 def sent(values: Tensor, device: torch.device) -> Tensor:
     """A chunk goes to a GPU through pinned memory, so the next is read while it travels."""
     can_be_pinned = values.is_cpu and 0 not in values.stride()
-    if can_be_pinned and device.type == "cuda" and values.nbytes <= _MOST_PINNED_BYTES:
+    if can_be_pinned and device.type == "cuda" and values.nbytes <= _MAX_PINNED_BYTES:
         # What is pinned already is the caller's own buffer, which may be refilled at once.
         return values.pin_memory().to(device, non_blocking=not values.is_pinned())
     return values.to(device)

@@ -15,7 +15,7 @@ from torch_logreg.data.matrix import Matrix, sent
 T = TypeVar("T")
 
 _KEPT_VALUES = 2**24
-_MOST_KEPT_ROWS = 2**18
+_MAX_KEPT_ROWS = 2**18
 
 
 @dataclass(frozen=True, eq=False)
@@ -161,7 +161,7 @@ class PartlyKeptRows(Rows):
     def __init__(self, count: int, example: Block) -> None:
         self._count, self.example = count, example
         per_row = example.X.stored // len(example) + 1
-        self.kept_rows = min(count, _MOST_KEPT_ROWS, max(_KEPT_VALUES // per_row, 1))
+        self.kept_rows = min(count, _MAX_KEPT_ROWS, max(_KEPT_VALUES // per_row, 1))
         self._kept: Block | None = None
         self._derive_kept: Callable[[], Block] | None = None
 

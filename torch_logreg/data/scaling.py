@@ -14,7 +14,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
-from torch_logreg.core.objective import largest
+from torch_logreg.core.linalg import largest
 from torch_logreg.data.dense import merge_moments
 from torch_logreg.data.rows import Block, Rows
 

@@ -13,8 +13,8 @@ from torch_logreg.data.rows import Block, PartlyKeptRows, ResidentRows, Rows
 
 T = TypeVar("T")
 
-_MOST_SENT_SHARE = 0.1
-_MOST_SENT_PER_COLUMN = 1000
+_MAX_SENT_SHARE = 0.1
+_MAX_SENT_PER_COLUMN = 1000
 
 
 class ShardedRows(PartlyKeptRows):
@@ -24,7 +24,7 @@ class ShardedRows(PartlyKeptRows):
         super().__init__(count, example)
         self.own, self.ranks = own, ranks
         self.is_streamed = own is not None and own.is_streamed
-        most = min(_MOST_SENT_SHARE * count, _MOST_SENT_PER_COLUMN * (example.X.shape[1] + 1))
+        most = min(_MAX_SENT_SHARE * count, _MAX_SENT_PER_COLUMN * (example.X.shape[1] + 1))
         self.kept_rows = max(min(self.kept_rows, int(most)), 1)
 
     def chunks(self) -> Iterator[Block]:

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
 from torch_logreg.core.errors import InputError, listed
 from torch_logreg.core.ranks import ALONE, Ranks
@@ -16,14 +17,13 @@ from torch_logreg.data.convert import as_stored, require_aligned
 from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.data.labels import IndexedLabels, with_declared_order
 from torch_logreg.data.matrix import Matrix
-from torch_logreg.data.polynomial import Polynomial
 from torch_logreg.data.spool import stored
 
 # The arguments that have a value for each row.
 ROW_COLUMNS = ("sample_weight", "offset", "exposure", "trials", "groups")
 
 CHUNK_VALUES = 2**22
-_MOST_CHUNK_ROWS = 2**17
+_MAX_CHUNK_ROWS = 2**17
 _STREAM_MAPS_FROM = 2**28  # bytes
 _SHARE_OF_FREE_GPU_MEMORY = 0.7
 
@@ -90,12 +90,12 @@ class Source:
 
         return replace(self, chunks=chunks)
 
-    def expanded(self, polynomial: Polynomial) -> "Source":
+    def expanded(self, terms: Callable[[Tensor], Tensor], width: int) -> "Source":
         def chunks() -> Iterator[Chunk]:
             for whole in self.chunks():
-                for chunk in whole.split(polynomial.out_features) if self.streamed else [whole]:
+                for chunk in whole.split(width) if self.streamed else [whole]:
                     if len(X := as_stored(chunk.X)):
-                        yield replace(chunk, X=polynomial(X.in_float64().dense()))
+                        yield replace(chunk, X=terms(X.in_float64().dense()))
 
         return replace(self, chunks=chunks)
 
@@ -116,7 +116,7 @@ def source_of(X: Any, y: Any, columns: Mapping[str, Any], device: Any = None) ->
 
 
 def chunk_rows(values_per_row: float) -> int:
-    return min(max(int(CHUNK_VALUES / (values_per_row + 1)), 1), _MOST_CHUNK_ROWS)
+    return min(max(int(CHUNK_VALUES / (values_per_row + 1)), 1), _MAX_CHUNK_ROWS)
 
 
 def kept_source(chunks: Iterable[Chunk], streamed: bool, ranks: Ranks) -> Source:
@@ -198,7 +198,7 @@ def evened(chunks: Iterator[Chunk]) -> Iterator[Chunk]:
     values, rows = 0, 0
     for chunk in _as_stored(chunks):
         values, rows = values + chunk.X.stored, rows + len(chunk.X)
-        if 4 * values < CHUNK_VALUES and 4 * rows < _MOST_CHUNK_ROWS:
+        if 4 * values < CHUNK_VALUES and 4 * rows < _MAX_CHUNK_ROWS:
             waiting.append(replace(chunk, X=chunk.X.above([])))  # a loader may reuse its buffer
             continue
         yield from (_joined([*waiting, chunk]) if waiting else chunk).split()

@@ -7,17 +7,11 @@ from typing import Literal
 import torch
 
 from torch_logreg.core.errors import InputError
-from torch_logreg.core.families import Bernoulli, Family, Gaussian, Poisson
 
 Backend = Literal["torch", "numba", "triton"]
 
 BERNOULLI, POISSON, GAUSSIAN = range(3)
-# By exact type: a subclass may have changed the loss.
-FUSED_FAMILIES: dict[type[Family], int] = {
-    Bernoulli: BERNOULLI,
-    Poisson: POISSON,
-    Gaussian: GAUSSIAN,
-}
+KERNEL_FAMILIES = {"bernoulli": BERNOULLI, "poisson": POISSON, "gaussian": GAUSSIAN}
 
 # Below this many stored values, plain torch finishes before a compiler would have loaded.
 _COMPILE_FROM = {"cpu": 2_000_000, "cuda": 20_000_000}

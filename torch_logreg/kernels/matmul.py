@@ -6,8 +6,8 @@ from torch import Tensor
 # torch sends float32 products to MKL, which runs at a third of the speed on AMD processors.
 # oneDNN, which torch also carries, does not.
 _onednn_linear = getattr(torch.ops.mkldnn, "_linear_pointwise", None)
-_LEAST_WORK = 2**21
-_LEAST_WIDTH = 3
+_MIN_WORK = 2**21
+_MIN_WIDTH = 3
 
 
 def row_products(a: Tensor, b: Tensor) -> Tensor:
@@ -15,8 +15,8 @@ def row_products(a: Tensor, b: Tensor) -> Tensor:
     if (
         a.dtype == torch.float32
         and a.is_cpu
-        and min(len(a), len(b)) >= _LEAST_WIDTH
-        and a.numel() * len(b) >= _LEAST_WORK
+        and min(len(a), len(b)) >= _MIN_WIDTH
+        and a.numel() * len(b) >= _MIN_WORK
         and _onednn_linear is not None
     ):
         if not b.T.is_contiguous():

@@ -12,7 +12,7 @@ from numba import uint64
 from torch_logreg.kernels.numba_dense import kernel
 
 # A column's classes can be nearly tied to each other, and further turns among them read no rows.
-_MOST_TURNS, _SHARE_OF_BEST_TURN = 12, 1e-2
+_MAX_TURNS, _SHARE_OF_BEST_TURN = 12, 1e-2
 
 
 class Columns(NamedTuple):
@@ -83,7 +83,7 @@ def take_off_ties(firsts: np.ndarray, ties: np.ndarray, own: np.ndarray) -> None
 @kernel
 def sweep(
     columns: Columns, hessian: Hessian, own: np.ndarray, start: np.ndarray, gradient: np.ndarray,
-    l1: np.ndarray, farthest: np.ndarray, move: Move,
+    l1: np.ndarray, move: Move,
 ) -> tuple[float, float]:  # fmt: skip
     """Minimise in one column at a time. Returns the gain, and the steepest slope that it met."""
     gain, steepest = 0.0, 0.0
@@ -94,14 +94,13 @@ def sweep(
         for a in range(count):
             slopes[a], changes[a] = gradient[first + a] + slopes[a], 0.0
         best_turn = 0.0
-        for _ in range(_MOST_TURNS):
+        for _ in range(_MAX_TURNS):
             turn = 0.0
             for a in range(count):
                 c, curvature = first + a, own[first + a, a]
                 old = start[c] + (move.theta[c] + changes[a])
-                pull = old * curvature - slopes[a]
-                best = (pull - min(max(pull, -l1[c]), l1[c])) / curvature
-                best = min(max(best, start[c] - farthest[c]), start[c] + farthest[c])
+                unshrunk = old * curvature - slopes[a]
+                best = (unshrunk - min(max(unshrunk, -l1[c]), l1[c])) / curvature
                 change = best - old
                 turn -= change * (slopes[a] + curvature * change / 2)
                 turn -= l1[c] * (abs(best) - abs(old))

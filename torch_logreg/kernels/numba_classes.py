@@ -17,7 +17,7 @@ from torch_logreg.kernels.numba_rows import softmax_losses_and_residuals
 from torch_logreg.kernels.threads import over_ranges
 
 _BLOCK_BYTES = 2**17
-_LEAST_BLOCK_ROWS, _MOST_BLOCK_ROWS = 64, 256
+_MIN_BLOCK_ROWS, _MAX_BLOCK_ROWS = 64, 256
 _RANGES_PER_THREAD = 2
 
 
@@ -151,7 +151,7 @@ def _buffers(X: Source, w: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     classes, width = w.shape
     fitting = _BLOCK_BYTES // (width * w.itemsize) // 32 * 32
     # An odd multiple of 16 keeps the columns from crowding into the same sets of the cache.
-    block = min(max(fitting, _LEAST_BLOCK_ROWS), _MOST_BLOCK_ROWS) + 16
+    block = min(max(fitting, _MIN_BLOCK_ROWS), _MAX_BLOCK_ROWS) + 16
     columns = np.zeros((width, block), w.dtype)
     columns[len(X.shift)] = 1
     return columns, np.zeros((classes, block), w.dtype)

@@ -18,7 +18,7 @@ from torch_logreg.kernels.threads import over_ranges
 kernel = compiled(nogil=True, fastmath={"reassoc", "contract", "nsz"}, error_model="numpy")
 
 _ROW_BLOCK_BYTES = 2**17  # a block is read twice, the second time from the second-level cache
-_MOST_BLOCK_ROWS = 1024  # sums in float32 are kept short
+_MAX_BLOCK_ROWS = 1024  # sums in float32 are kept short
 _COLUMN_BLOCK_ROWS = 2048
 WORK_OF_A_ROW = 64  # its loss and residual
 _RANGES_PER_THREAD = 4  # so that one slow core does not hold up the pass
@@ -140,7 +140,7 @@ def _pass_by_rows(
     stop: int,
 ) -> np.ndarray:
     d, real = X.shape[1], X.dtype.type
-    block = min(max(_ROW_BLOCK_BYTES // max(d * X.itemsize, 1) // 16 * 16, 16), _MOST_BLOCK_ROWS)
+    block = min(max(_ROW_BLOCK_BYTES // max(d * X.itemsize, 1) // 16 * 16, 16), _MAX_BLOCK_ROWS)
     z, loss, residual = np.zeros(block), np.zeros(block), np.zeros(block)
     gradient, total = np.zeros(d, X.dtype), np.zeros(d + 2)
 

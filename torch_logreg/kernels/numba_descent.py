@@ -15,11 +15,11 @@ from numba import float32, uint64
 from torch_logreg.kernels.numba_dense import kernel
 
 # With less weighted variance than this, a column's curvature is lost in float32.
-_LEAST_VARIANCE, _LEAST_SHARE_OF_SQUARE = 1e-6, 1e-3
-_LEAST_WEIGHT = 1e-13  # of a row, as a share of all; it keeps `pushed` clear of underflow
-SHARE_LEFT = 1e-4  # of the decrease, unless the goal asks for less
+_MIN_VARIANCE, _MIN_SHARE_OF_SQUARE = 1e-6, 1e-3
+_MIN_WEIGHT = 1e-13  # of a row, as a share of all; it keeps `pushed` clear of underflow
+FORCING = 1e-4  # of the decrease, unless the goal asks for less
 # A sweep's image is a difference of two float32 sums, and noise under this share of their square.
-_LEAST_MOVE = 1e-7
+_MIN_MOVE = 1e-7
 _AT_REST = 0.97  # a coefficient at zero, with a slope under this share of its L1 strength
 
 
@@ -41,17 +41,17 @@ def descend(
     curvature: np.ndarray,
     model: Model,
     goal: float,
-    most_hidden: float,
-    most_sweeps: int,
+    max_hidden: float,
+    max_sweeps: int,
 ) -> tuple[np.ndarray, float]:
     """The place reached, and the depth of the minimum: inf if it was not found, NaN if it can't be.
 
     Column j is `values[spans[j, 0]:spans[j, 1]] - centre[j]`; if sparse, those are in `rows`.
-    The last three arguments are those of `core.objective.Effort`.
+    The last three arguments are those of `core.objective.InnerTolerance`.
     """
     start, gradient, l1, l2 = model
     d, n, total = len(spans), len(curvature), curvature.sum()
-    weight = np.maximum(curvature / total, _LEAST_WEIGHT).astype(np.float32)
+    weight = np.maximum(curvature / total, _MIN_WEIGHT).astype(np.float32)
     inverse_weight = float32(1) / weight
     mean, variance, slope = np.zeros(d), np.empty(d), np.empty(d)
     # Each of three moves is held as the change in theta, and W X times it: all so far, this
@@ -61,10 +61,10 @@ def descend(
     gained, last_gain, depth = gradient[d] ** 2 / (2 * total), np.inf, np.inf
     resting, is_full = np.zeros(d, np.bool_), True  # only a full sweep looks at those at rest
 
-    for sweep in range(most_sweeps):
+    for sweep in range(max_sweeps):
         np.negative(moved, moves[1])
         np.negative(pushed, images[1])
-        gain, hidden, drift = 0.0, 0.0, (moved * mean).sum()
+        gain, hidden, mean_move = 0.0, 0.0, (moved * mean).sum()
         for j in range(d):
             if resting[j] and not is_full:
                 continue
@@ -73,20 +73,20 @@ def descend(
                 mean[j], square = _moments(values, rows, first, last, weight)
                 variance[j] = square - mean[j] ** 2
                 slope[j] = gradient[j] - (mean[j] - centre[j]) * gradient[d]
-                if not variance[j] > max(_LEAST_VARIANCE, _LEAST_SHARE_OF_SQUARE * square):
+                if not variance[j] > max(_MIN_VARIANCE, _MIN_SHARE_OF_SQUARE * square):
                     return start, np.nan
-            bend = total * (column_product(values, rows, first, last, pushed) - mean[j] * drift)
+            bend = total * (column_product(values, rows, first, last, pushed) - mean[j] * mean_move)
             here = slope[j] + bend + l2[j] * moved[j]
             resting[j] = theta[j] == 0 and abs(here) <= _AT_REST * l1[j]
             if theta[j] == 0 and abs(here) <= l1[j]:
                 continue
             own = total * variance[j] + l2[j]
-            pull = theta[j] * own - here
-            best = (pull - min(max(pull, -l1[j]), l1[j])) / own
+            unshrunk = theta[j] * own - here
+            best = (unshrunk - min(max(unshrunk, -l1[j]), l1[j])) / own
             change = best - theta[j]
             gain -= change * (here + own * change / 2) + l1[j] * (abs(best) - abs(theta[j]))
             hidden = max(hidden, abs(own * change))
-            theta[j], moved[j], drift = best, moved[j] + change, drift + change * mean[j]
+            theta[j], moved[j], mean_move = best, moved[j] + change, mean_move + change * mean[j]
             _push(values, rows, first, last, float32(change), weight, pushed)
 
         hidden *= np.abs(theta).max() if d else 0.0
@@ -96,9 +96,9 @@ def descend(
         gain += _leap(theta, moves, images, products, slope, l1)
 
         gained, rate, last_gain = gained + gain, min(gain / last_gain, 0.999), max(gain, 1e-300)
-        enough = max(SHARE_LEFT * gained, 0.2 * goal)
+        enough = max(FORCING * gained, 0.2 * goal)
         left = gain * max(rate / (1 - rate), 0.5)
-        found = sweep > 0 and left <= enough and (hidden <= most_hidden or gained > hidden)
+        found = sweep > 0 and left <= enough and (hidden <= max_hidden or gained > hidden)
         if is_full and found:
             depth = gained
             break
@@ -151,7 +151,7 @@ def _leap(
         along_new += with_lasso * moves[1, j]
         along_old += with_lasso * moves[2, j]
     new, both, old = products[1, 1], products[1, 2], products[2, 2]
-    if at_a_kink or not new > _LEAST_MOVE * products[0, 0]:
+    if at_a_kink or not new > _MIN_MOVE * products[0, 0]:
         moves[2, :], images[2, :] = 0.0, 0.0
         return 0.0
     a, b, determinant = -along_new / new, 0.0, new * old - both * both
@@ -159,7 +159,7 @@ def _leap(
         a = (both * along_old - old * along_new) / determinant
         b = (both * along_new - new * along_old) / determinant
 
-    share, stopped = 1.0, -1  # the leap ends where a coefficient reaches zero
+    share, stopped = 1.0, -1  # the move ends where a coefficient reaches zero
     for j in range(len(theta)):
         change = a * moves[1, j] + b * moves[2, j]
         if theta[j] * (theta[j] + share * change) < 0:

@@ -17,9 +17,9 @@ _BERNOULLI = tl.constexpr(backend.BERNOULLI)
 _POISSON = tl.constexpr(backend.POISSON)
 
 _BYTES_PER_WARP = 4096  # of a tile, which is held in registers
-_MOST_WARPS = 4  # a row too wide for their tile is read again, from cache
+_MAX_WARPS = 4  # a row too wide for their tile is read again, from cache
 _WARPS_PER_MULTIPROCESSOR = 48  # two to four times as many as run at once
-_LEAST_ROWS_PER_PROGRAM = 32  # so that the partial sums stay small beside X
+_MIN_ROWS_PER_PROGRAM = 32  # so that the partial sums stay small beside X
 _STAGES = 3
 
 
@@ -37,10 +37,10 @@ def loss_and_gradient(
     n, d = X.shape
     real = torch.promote_types(X.dtype, torch.float32)
     per_warp = _BYTES_PER_WARP // real.itemsize
-    fits = d <= _MOST_WARPS * per_warp
+    fits = d <= _MAX_WARPS * per_warp
     columns = triton.next_power_of_2(max(d, 1)) if fits else 1024
     # Every warp that shares a row repeats that row's maths, so as few as possible do.
-    warps = max(columns // per_warp, 1) if fits else _MOST_WARPS
+    warps = max(columns // per_warp, 1) if fits else _MAX_WARPS
     rows = min(warps * per_warp // columns, 128)
     programs = _programs(X, rows, warps)
     partial = torch.zeros(programs, d + 2, dtype=torch.float64, device=X.device)
@@ -70,7 +70,7 @@ def moments(X: Tensor, shift: Tensor | None, weight: Tensor | None) -> Tensor:
 
 
 def _programs(X: Tensor, rows_per_tile: int, warps: int) -> int:
-    most = triton.cdiv(len(X), max(rows_per_tile, _LEAST_ROWS_PER_PROGRAM))
+    most = triton.cdiv(len(X), max(rows_per_tile, _MIN_ROWS_PER_PROGRAM))
     if not X.is_cuda:  # Triton's interpreter
         return min(most, 3)
     multiprocessors = torch.cuda.get_device_properties(X.device).multi_processor_count

@@ -8,7 +8,7 @@ import triton
 import triton.language as tl
 from torch import Tensor
 
-MOST_CLASSES = 2**15  # a row of logits has to fit in registers
+MAX_CLASSES = 2**15  # a row of logits has to fit in registers
 
 
 def standardised(X: Tensor, centre: Tensor, multiplier: Tensor, width: int) -> Tensor:

@@ -5,9 +5,21 @@ from collections.abc import Callable, Iterator
 import torch
 from torch import Tensor
 
-from torch_logreg.core.families import Family
+from torch_logreg.core.linalg import largest
 from torch_logreg.data.rows import Block, Rows
 from torch_logreg.data.scaling import Scaling, standardised_blocks
+from torch_logreg.families.base import Family
+from torch_logreg.objective.objective import Objective
+
+_CHECKED_VALUES = 2**20
+
+
+def gradient_difference(objective: Objective, theta: Tensor) -> float:
+    """The largest difference between the analytic gradient and autograd's, on a sample of rows."""
+    sample = objective.sample(max(_CHECKED_VALUES // theta.shape[1], 8))
+    analytic = sample.sums.loss_and_gradient(theta)[1]
+    automatic = gradient(sample.rows, sample.family, sample.scaling, theta)
+    return largest(analytic - automatic) / sample.totals.weight
 
 
 def gradient(rows: Rows, family: Family, scaling: Scaling, theta: Tensor) -> Tensor:

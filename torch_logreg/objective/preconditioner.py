@@ -1,4 +1,4 @@
-"""Cheap likenesses of the inverse Hessian, for conjugate gradients."""
+"""A Kronecker-factored approximation to the inverse Hessian, for conjugate gradients."""
 
 import math
 from functools import partial
@@ -6,24 +6,17 @@ from functools import partial
 import torch
 from torch import Tensor
 
-from torch_logreg.core.curvature import Curvature
-from torch_logreg.core.linalg import cholesky
-from torch_logreg.core.objective import LinearMap
+from torch_logreg.core.linalg import LinearMap, cholesky
 from torch_logreg.data.matrix import Matrix
+from torch_logreg.families.curvature import Curvature
 from torch_logreg.kernels.matmul import row_products
 from torch_logreg.objective.gram import standardised_gram
-from torch_logreg.objective.passes import Passes
+from torch_logreg.objective.passes.plain import Passes
 
-_MOST_ROTATED_CLASSES = 200
+_MAX_ROTATED_CLASSES = 200
 _BAND_WIDTH = 10.0
-_RIDGE_DOMINATES = 30.0
 _RIDGE_FOR_FLOAT32 = 1e-4  # it keeps the columns far enough apart
 _MISSED_BELOW = 0.1
-
-
-def diagonal_preconditioner(diagonal: Tensor) -> LinearMap:
-    inverse = 1 / diagonal
-    return lambda vector: vector * inverse
 
 
 def kronecker_preconditioner(
@@ -32,14 +25,14 @@ def kronecker_preconditioner(
     total_weight: float,
     l2: Tensor,
     damping: float,
-    may_be_rough: bool,
+    allows_float32: bool,
 ) -> LinearMap:
     """About the inverse of `classes (x) features + ridge`.
 
     That is the Hessian if every row's curvature is a multiple of one K x K matrix, `classes`.
     """
     # Of very many classes only the diagonal is kept, as a vector.
-    is_rotated = len(theta) <= _MOST_ROTATED_CLASSES
+    is_rotated = len(theta) <= _MAX_ROTATED_CLASSES
     classes, traces = theta.new_zeros(()), []
     for block, z in passes.logits(theta):  # of a sample, which is at hand
         curvature = passes.curvature(block, z)
@@ -48,43 +41,31 @@ def kronecker_preconditioner(
         classes = classes + summed.double() / total_weight
         traces.append(variances.sum(1, keepdim=True))
     trace = float(classes.trace() if is_rotated else classes.sum())
-    # Where the ridge outweighs a column's curvature, how it varies with the others hardly matters.
     ordinary = trace / len(theta)
-    is_coupled = (l2 <= _RIDGE_DOMINATES * ordinary) & (passes.scaling.idle == 0)
-    is_coupled[-1] = True
-    coupled = is_coupled.nonzero()[:, 0]
-    rough = may_be_rough and bool((l2[:-1] >= _RIDGE_FOR_FLOAT32 * ordinary).all())
-    features = _feature_curvature(passes, traces, coupled, rough) / total_weight
+    low_precision = allows_float32 and bool((l2[:-1] >= _RIDGE_FOR_FLOAT32 * ordinary).all())
+    features = _feature_curvature(passes, traces, low_precision) / total_weight
     # The rows used can miss a rare column altogether. Damping the others would hide near copies.
     own, intercept = features.diagonal(), features[-1, -1].clamp_min(1e-300)
     is_missed = own - features[-1] ** 2 / intercept < _MISSED_BELOW * intercept
     own.add_(damping * intercept * is_missed + 1e-12)
     if len(theta) == 1:
-        inverse = _inverse(features, l2[coupled], torch.float32 if rough else torch.float64)
-        within: LinearMap = partial(_times, inverse)
-    else:
-        dtype = torch.float32 if rough else passes.rows.like.dtype
-        within = _kronecker_inverse(classes / max(trace, 1e-300), features, l2[coupled], dtype)
-    if len(coupled) == len(l2):
-        return within
-    alone = 1 / (ordinary + l2)
-    return lambda vector: (vector * alone).index_copy_(1, coupled, within(vector[:, coupled]))
+        inverse = _inverse(features, l2, torch.float32 if low_precision else torch.float64)
+        return partial(_times, inverse)
+    dtype = torch.float32 if low_precision else passes.rows.like.dtype
+    return _kronecker_inverse(classes / max(trace, 1e-300), features, l2, dtype)
 
 
-def _feature_curvature(
-    passes: Passes, traces: list[Tensor], columns: Tensor, rough: bool
-) -> Tensor:
-    """X'WX in some columns of theta, where W is the trace of each row's curvature."""
-    features = columns[:-1]
+def _feature_curvature(passes: Passes, traces: list[Tensor], low_precision: bool) -> Tensor:
+    """X'WX, where W is the trace of each row's curvature. Rows with next to none are skipped."""
 
     def thinned(X: Matrix, trace: Tensor) -> tuple[Matrix, Curvature]:
         matters = (trace[:, 0] >= 0.03 * trace.mean()).nonzero()[:, 0]
         if len(matters) < 0.8 * len(X):
             X, trace = X.take(matters), trace[matters]
-        return X.select(features), Curvature(trace)
+        return X, Curvature(trace)
 
     blocks = (thinned(block.X, trace) for block, trace in zip(passes.blocks(), traces))
-    return standardised_gram(passes.rows, passes.scaling.select(features), blocks, rough)
+    return standardised_gram(passes.rows, passes.scaling, blocks, low_precision)
 
 
 def _kronecker_inverse(

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torch_logreg.core.families import Family
 from torch_logreg.data.rows import Block, Rows
+from torch_logreg.families.base import Family
 
 
 @dataclass(frozen=True)
@@ -16,18 +16,18 @@ class TargetTotals:
     observations: float  # the sum of row weights times trials, without class weights
     frequency: float  # the sum of row weights
     mean: Tensor  # of y, or each class's share
-    variance: float  # of y, where the family has a dispersion
+    variance: float  # of y, where logits are in its units
     mean_offset: Tensor
-    least_loss: float  # mean over rows, as is the next
+    saturated_loss: float  # mean over rows, as is the next
     log_base_measure: float
 
     @staticmethod
     def of(rows: Rows, family: Family, chunks: Iterator[Block] | None = None) -> "TargetTotals":
         """`chunks` is a pass over the rows that is being made anyway."""
         scalars, target, offset = rows.total(_sums(c, family) for c in chunks or rows.chunks())
-        weight, observations, frequency, least_loss, log_base_measure = scalars.tolist()
+        weight, observations, frequency, saturated_loss, log_base_measure = scalars.tolist()
         mean, variance = target / weight, 0.0
-        if family.has_dispersion:
+        if family.has_units:
             squares = ((chunk.weighted_sum((chunk.y - mean) ** 2),) for chunk in rows.chunks())
             variance = float(rows.total(squares)[0]) / weight
         return TargetTotals(
@@ -37,7 +37,7 @@ class TargetTotals:
             mean,
             variance,
             offset / weight,
-            least_loss / weight,
+            saturated_loss / weight,
             log_base_measure / weight,
         )
 
@@ -52,7 +52,9 @@ def _sums(chunk: Block, family: Family) -> tuple[Tensor, Tensor, Tensor]:
         scalars[1:3] = frequency.sum()
     if trials is not None:
         scalars[1] = (trials if frequency is None else trials * frequency).sum()
-    for at, term in enumerate([family.least_loss(y, trials), family.log_base_measure(y, trials)]):
+    for at, term in enumerate(
+        [family.saturated_loss(y, trials), family.log_base_measure(y, trials)]
+    ):
         if term is not None:
             scalars[3 + at] = chunk.weighted_sum(term)
 

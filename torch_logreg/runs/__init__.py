@@ -1,1 +1,1 @@
-"""What a run leaves behind: model file, summary, figures and TensorBoard events."""
+"""One whole run, and what it leaves behind: a folder, a checkpoint, events and figures."""

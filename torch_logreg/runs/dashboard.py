@@ -12,13 +12,13 @@ import numpy as np
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
-from torch_logreg.analysis.ranking import Ranking
 from torch_logreg.core.errors import InputError
-from torch_logreg.model.estimate import Progress
+from torch_logreg.fitting.estimator import Progress
+from torch_logreg.results.atomic import atomic_file
+from torch_logreg.results.quality import TITLES
+from torch_logreg.results.summary import Report, render
 from torch_logreg.runs import figures
-from torch_logreg.runs.atomic import atomic_file
-from torch_logreg.runs.quality import TITLES
-from torch_logreg.runs.summary import Report, render
+from torch_logreg.selection.ranking import Ranking
 
 _PR_THRESHOLDS = 127
 

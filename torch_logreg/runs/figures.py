@@ -14,16 +14,16 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, NullFormatter
 from PIL import Image
 
-from torch_logreg.analysis.ranking import Ranking
 from torch_logreg.core.errors import warn
+from torch_logreg.results.quality import TITLES, caveat
+from torch_logreg.results.summary import Report
 from torch_logreg.runs.lettering import Lettering
-from torch_logreg.runs.quality import TITLES, caveat
-from torch_logreg.runs.summary import Report
+from torch_logreg.selection.ranking import Ranking
 
-_MOST_NAMED_CURVES = 10
-_MOST_COEFFICIENTS = 25
-_MOST_CLASS_TICKS = 25
-_MOST_PATHS = 60
+_MAX_NAMED_CURVES = 10
+_MAX_COEFFICIENTS = 25
+_MAX_CLASS_TICKS = 25
+_MAX_PATHS = 60
 _STYLE: dict[Any, Any] = {
     "font.size": 11,
     "axes.titlesize": 12,
@@ -99,7 +99,7 @@ class _Artist:
         axes = self._scored_axes(figure, f"ROC curve, AUC {self.metrics['roc_auc']:.3f}")
         rankings = {k: ranking for k, ranking in self.rankings.items() if ranking.has_both}
         areas = {k: ranking.roc_auc() for k, ranking in rankings.items()}
-        many = len(rankings) > _MOST_NAMED_CURVES
+        many = len(rankings) > _MAX_NAMED_CURVES
         named = sorted(areas, key=areas.__getitem__)[:5] if many else list(areas)
         lines = {}
         for k in [k for k in rankings if k not in named][:200] + named:
@@ -145,7 +145,7 @@ class _Artist:
         shares, size = counts / np.maximum(counts.sum(1, keepdims=True), 1e-300), len(counts)
         image = axes.imshow(shares, cmap="Blues", norm=matplotlib.colors.PowerNorm(0.5, 0, 1))
         figure.colorbar(image, label="share of the true class", shrink=0.7)
-        ticks = range(0, size, -(-size // _MOST_CLASS_TICKS))
+        ticks = range(0, size, -(-size // _MAX_CLASS_TICKS))
         labels, small = [self.classes[k] for k in ticks], 8 if size > 12 else None
         upright = sum(map(len, labels)) > 40
         axes.set_xticks(ticks, labels, rotation=90 * upright, fontsize=small)
@@ -166,7 +166,7 @@ class _Artist:
             return spread * np.array([list(report[key][o].values())[1:] for o in outputs], float)
 
         values = np.nan_to_num(standardised("coefficients"))
-        largest = np.argsort(-abs(values), axis=None, kind="stable")[:_MOST_COEFFICIENTS]
+        largest = np.argsort(-abs(values), axis=None, kind="stable")[:_MAX_COEFFICIENTS]
         shown, places = np.unravel_index(largest, values.shape), -np.arange(len(largest))
         axes = figure.subplots()
         axes.axvline(0, color="grey", linewidth=0.8)
@@ -192,7 +192,7 @@ class _Artist:
         largest = np.argsort(
             -abs(flat[cv["alphas"].index(self.report["alpha"])]) - 1e-6 * abs(flat[-1])
         )
-        for rank, at in reversed(list(enumerate(largest[:_MOST_PATHS]))):
+        for rank, at in reversed(list(enumerate(largest[:_MAX_PATHS]))):
             style: Any = {"color": f"C{rank}"} if rank < 8 else {"color": "0.8", "linewidth": 0.6}
             lines += above.plot(alphas[positive], flat[positive, at], **style)
         classes = self.metrics.get("classes")
@@ -239,7 +239,7 @@ class _Artist:
             axes.scatter(x[boundary.classes == k], y[boundary.classes == k], s=14, color=colours[k])
             for k in held
         ]
-        if count <= _MOST_NAMED_CURVES:
+        if count <= _MAX_NAMED_CURVES:
             axes.legend(dots, [self.classes[k] for k in held], loc="upper right")
         names = [
             self.lettering.label(n, f"column {j + 1}", 60)

@@ -12,10 +12,9 @@ from typing import Any
 from filelock import FileLock, Timeout
 
 from torch_logreg.core.errors import InputError
-from torch_logreg.runs.atomic import atomic_file, remove_partial_files
+from torch_logreg.results.atomic import atomic_file, remove_partial_files
+from torch_logreg.results.saving import CHECKPOINT_FILE, SUMMARY_FILE
 
-MODEL_FILE, SUMMARY_FILE = "model.safetensors", "summary.json"
-CHECKPOINT_FILE = "checkpoint.safetensors"
 _CLAIM_FILE, _RUNS = ".running", Path("runs")
 
 

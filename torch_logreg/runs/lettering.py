@@ -5,7 +5,7 @@ from contextlib import suppress
 
 from matplotlib import font_manager
 
-from torch_logreg.runs.text import shortened
+from torch_logreg.results.text import shortened
 
 _USUAL_FONT = "DejaVu Sans"
 

@@ -1,1 +1,1 @@
-"""Minimisers. Each method is a generator of iterates; `driver` decides when to stop."""
+"""Minimisers. Each method is a generator of iterates, and `driver.py` decides when to stop."""

@@ -7,13 +7,16 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
-from torch_logreg.core.objective import Objective, Point, dot
+from torch_logreg.core.linalg import top_eigenvalue
+from torch_logreg.objective.hessian import Hessian
+from torch_logreg.objective.objective import Objective, Point
 from torch_logreg.solvers.iterate import Iterate
 
 
 def gradient_descent(
     objective: Objective, point: Point, learning_rate: float, adjustable: bool
 ) -> Iterator[Iterate]:
+    """An `adjustable` rate is one that the user did not choose. It is halved if the loss rises."""
     yield Iterate(point)
     while True:
         moved = objective.evaluate(_descend(objective, point, learning_rate))
@@ -52,23 +55,20 @@ def stochastic_gradient_descent(
 
 
 def _descend(objective: Objective, point: Point, learning_rate: float) -> Tensor:
-    """`theta - learning_rate * gradient`, shortened where a strong ridge would overshoot."""
-    rate = learning_rate / (1 + learning_rate * objective.penalty.l2)
-    return objective.penalty.shrink(point.theta - rate * point.gradient, rate)
+    """The update: `theta - learning_rate * gradient`, then the prox of any nonsmooth penalty."""
+    penalty = objective.penalty
+    # A strong ridge would overshoot, so it shortens the step in its columns.
+    rate = penalty.usable_step(learning_rate / (1 + learning_rate * penalty.l2))
+    return penalty.prox(point.theta - rate * point.gradient, rate)
 
 
 def safe_learning_rate(objective: Objective, theta: Tensor, batch_size: int | None) -> float:
-    """One over the loss's largest curvature at `theta`, found by power iteration."""
-    product, l2 = objective.hessian_product(theta), objective.penalty.l2
-    generator = torch.Generator().manual_seed(0)
-    vector = torch.randn(theta.shape, generator=generator, dtype=theta.dtype).to(theta.device)
-    for _ in range(12):
-        vector = vector / math.sqrt(dot(vector, vector))
-        vector = product(vector) - l2 * vector
-    curvature = math.sqrt(dot(vector, vector))
+    """One over the loss's largest curvature at `theta`."""
+    hessian, l2 = Hessian(objective, theta), objective.penalty.l2
+    curvature = top_eigenvalue(lambda vector: hessian.product(vector) - l2 * vector, theta)
     if batch_size is not None:
         # A single row's curvature is, on average, the trace of the Hessian.
-        curvature += float((objective.hessian_diagonal(theta) - l2).sum()) / batch_size
+        curvature += float((hessian.diagonal - l2).sum()) / batch_size
     return 1 / curvature
 
 

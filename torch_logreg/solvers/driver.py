@@ -1,24 +1,19 @@
-"""Runs a method, keeps its history and decides when it has finished."""
+"""The training loop. A method yields iterates, and this loop alone decides when to stop."""
 
 import math
 import time
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
-from enum import StrEnum
+from dataclasses import dataclass, field
+from enum import Enum, StrEnum
 
 from torch import Tensor
 
-from torch_logreg.core.objective import Objective, Point, dot
-from torch_logreg.solvers.auto import measuring_step
-from torch_logreg.solvers.iterate import (
-    DEFAULT_TOLERANCE,
-    LONG_STEP,
-    Iterate,
-    Step,
-    Stopping,
-    is_short,
-    relative_gap,
-)
+from torch_logreg.core.linalg import dot
+from torch_logreg.objective.autograd import gradient_difference
+from torch_logreg.objective.objective import Objective, Point
+from torch_logreg.solvers.gap import GapMeter
+from torch_logreg.solvers.iterate import Iterate, Step, is_short, relative_gap
+from torch_logreg.solvers.stopping import DEFAULT_TOLERANCE, StoppingRule, Tolerance
 
 
 class Status(StrEnum):
@@ -27,6 +22,15 @@ class Status(StrEnum):
     BUDGET_SPENT = "ran out of iterations"
     STALLED = "stalled"
     NO_MINIMUM = "ran its budget; there is no minimum"
+    INTERRUPTED = "was stopped by the test for separation"
+
+
+class Verdict(Enum):
+    """What a watcher, such as the test for separation, makes of an iterate."""
+
+    GO_ON = "do not stop yet, even if the stopping rule is met"
+    RELEASE = "the stopping rule decides"
+    STOP = "this objective is of no more use"
 
 
 @dataclass(frozen=True)
@@ -45,120 +49,101 @@ class Record:
 
 @dataclass(frozen=True)
 class Solution:
+    objective: Objective
     theta: Tensor
     value: float
     status: Status
     gap: float
-    history: list[Record]
     last_point: Point  # the last one evaluated, which a warm start can reuse
 
-    def then(self, rest: "Solution") -> "Solution":
-        """As one fit, where `rest` went on from here."""
-        spent = self.history[-1].seconds
-        later = [replace(record, seconds=spent + record.seconds) for record in rest.history]
-        return replace(rest, history=self.history + later)
+
+Watcher = Callable[[Iterate], Verdict]
 
 
-Observer = Callable[[Record, Tensor], None]
+@dataclass
+class Driver:
+    """Runs one fit, which may take several methods or objectives in turn, and keeps its history."""
 
+    tolerance: Tolerance
+    observer: Callable[[Objective, Record, Tensor], None] | None = None  # is given theta last
+    checks_autograd: bool = False
+    reaches_target: Callable[[float], bool] | None = None  # given the loss
+    iteration: int = 0  # the number that the next iterate will have; the start is number 0
+    history: list[Record] = field(default_factory=list)
+    started: float = field(default_factory=time.perf_counter)
 
-def minimise(
-    objective: Objective,
-    iterates: Iterator[Iterate],
-    stopping: Stopping,
-    observer: Observer | None = None,
-    check_autograd: bool = False,
-    first_iteration: int = 0,
-) -> Solution:
-    started, history = time.perf_counter(), []
-    meter, judge = _GapMeter(objective, stopping), _Judge(objective, stopping)
-    status = None
-    for iteration, iterate in enumerate(iterates, first_iteration):
-        point = iterate.point
-        slope = objective.penalty.least_subgradient(point.theta, point.gradient)
-        norm = math.sqrt(dot(slope, slope))
-        if _reached_target(objective, point, stopping):
-            status = Status.TARGET_REACHED
-        elif iteration >= stopping.max_iter:
-            status = Status.BUDGET_SPENT
+    def run(
+        self,
+        objective: Objective,
+        iterates: Iterator[Iterate],
+        max_iter: int,
+        watch: Watcher = lambda iterate: Verdict.RELEASE,
+    ) -> Solution:
+        """Go on until the stopping rule is met, or up to the iterate numbered `max_iter`."""
+        rule, meter = StoppingRule(objective, self.tolerance), GapMeter(objective, self.tolerance)
+        status = None
+        for iterate in iterates:
+            point, verdict = iterate.point, watch(iterate)
 
-        step = iterate.step or meter.measure(point, norm, iteration, last=status is not None)
-        gap = None if step is None else relative_gap(objective, point, step)
-        if step is not None and judge.finished(point, step, own=iterate.step is not None):
-            status = Status.CONVERGED
+            # 1. Is there a reason to stop, other than convergence?
+            if verdict is Verdict.STOP:
+                status = Status.INTERRUPTED
+            elif self.reaches_target and self.reaches_target(
+                objective.loss(point.theta, point.value)
+            ):
+                status = Status.TARGET_REACHED
+            elif self.iteration >= max_iter:
+                status = Status.BUDGET_SPENT
 
-        checked = check_autograd and step is not None
-        difference = objective.autograd_difference(point.theta) if checked else None
-        elapsed = time.perf_counter() - started
+            # 2. Get the Newton step from here, which tells the gap.
+            slope = objective.penalty.kkt_violation(point.theta, point.gradient)
+            norm, step = math.sqrt(dot(slope, slope)), iterate.step
+            if step is None:
+                step = (
+                    meter.step(point) if status else meter.step_if_due(point, norm, self.iteration)
+                )
+
+            # 3. Apply the stopping rule.
+            is_met = step is not None and rule.is_met(point, step, taken=iterate.step is not None)
+            if is_met and verdict is Verdict.RELEASE:
+                status = Status.CONVERGED
+
+            # 4. Check the gradient against autograd, and tell callbacks and TensorBoard.
+            self._record(objective, iterate, norm, step)
+            if status is not None:
+                break
+        step = step or meter.step(point)
+        return self._conclude(objective, iterate, step, status or Status.STALLED, verdict)
+
+    def _record(self, objective: Objective, at: Iterate, norm: float, step: Step | None) -> None:
+        point, is_checked = at.point, self.checks_autograd and step is not None
         record = Record(
-            iteration, point.value, norm, gap, iterate.step_size, difference, objective.passes,
-            elapsed,
-        )  # fmt: skip
-        history.append(record)
-        if observer is not None:
-            observer(record, point.theta)
-        if status is not None:
-            break
-
-    step = step or measuring_step(objective, point, stopping)
-    gap, theta, value = relative_gap(objective, point, step), point.theta, point.value
-    if status is not Status.CONVERGED and gap <= stopping.tolerance:
-        # A stall is not convergence, and neither is a spent budget, unless the gap says so.
-        if status is None or is_short(objective, step.direction):
-            status = Status.CONVERGED
-    elif status is Status.CONVERGED and iterate.step and is_short(objective, step.direction):
-        # It lands where its model says, or near enough, and needs no further pass.
-        if step.exact or gap <= DEFAULT_TOLERANCE:
-            theta, value = theta + step.direction, value - step.decrease
-    return Solution(theta, value, status or Status.STALLED, gap, history, point)
-
-
-def _reached_target(objective: Objective, point: Point, stopping: Stopping) -> bool:
-    if stopping.target_loss is None:
-        return False
-    return point.value - float(objective.penalty(point.theta)) <= stopping.target_loss
-
-
-class _GapMeter:
-    """Measures the gap for first-order methods: now and then, and whenever it may be enough."""
-
-    def __init__(self, objective: Objective, stopping: Stopping) -> None:
-        self.objective, self.stopping = objective, stopping
-        self.due_at, self.due_below = 0.0, 0.0
-
-    def measure(self, point: Point, norm: float, iteration: int, last: bool) -> Step | None:
-        if not (last or iteration >= self.due_at or norm <= self.due_below):
-            return None
-        step = measuring_step(self.objective, point, self.stopping)
-        gap, tolerance = relative_gap(self.objective, point, step), self.stopping.tolerance
-        # The gap falls with the square of the gradient.
-        self.due_below = norm * (
-            math.sqrt(max(tolerance, 0) / gap) if gap > max(tolerance, 0) else 0.1
+            iteration=self.iteration,
+            objective=point.value,
+            gradient_norm=norm,
+            gap=None if step is None else relative_gap(objective, point, step),
+            step_size=at.step_size,
+            autograd_difference=gradient_difference(objective, point.theta) if is_checked else None,
+            passes=objective.passes,
+            seconds=time.perf_counter() - self.started,
         )
-        self.due_at = 1.25 * iteration + 1
-        return step
+        self.history.append(record)
+        self.iteration += 1
+        if self.observer is not None:
+            self.observer(objective, record, point.theta)
 
-
-class _Judge:
-    """Decides whether a point is the answer."""
-
-    def __init__(self, objective: Objective, stopping: Stopping) -> None:
-        self.objective, self.stopping = objective, stopping
-        self.best_gap, self.idle = math.inf, 0
-        self.previous: Step | None = None
-
-    def finished(self, point: Point, step: Step, own: bool) -> bool:
-        gap = relative_gap(self.objective, point, step)
-        previous, self.previous = self.previous, step
-        if not gap <= self.stopping.tolerance:
-            return False
-        self.idle = 0 if gap < 0.9 * self.best_gap else self.idle + 1
-        self.best_gap = min(gap, self.best_gap)
-        if not is_short(self.objective, step.direction):
-            # Rounding makes long steps that turn this way and that. A real one keeps on.
-            long = (step.direction * self.objective.reach).abs() >= LONG_STEP
-            keeps_on = previous is None or (step.direction * previous.direction > 0)[long].any()
-            if keeps_on or self.idle < 3:
-                return False
-        # After three steps without progress, rounding has the last word.
-        return self.idle >= 3 or self.stopping.at_rest(self.objective, point, step, taken=own)
+    def _conclude(
+        self, objective: Objective, last: Iterate, step: Step, status: Status, verdict: Verdict
+    ) -> Solution:
+        point, gap = last.point, relative_gap(objective, last.point, step)
+        theta, value = point.theta, point.value
+        if status is Status.CONVERGED:
+            # A short last step lands where its model says, so it needs no pass to confirm it.
+            is_sure = last.step is not None and (step.exact or gap <= DEFAULT_TOLERANCE)
+            if is_sure and is_short(objective, step.direction):
+                theta, value = theta + step.direction, value - step.decrease
+        elif gap <= self.tolerance.gap and verdict is Verdict.RELEASE:
+            # It was cut off while it was only settling.
+            if status is Status.STALLED or is_short(objective, step.direction):
+                status = Status.CONVERGED
+        return Solution(objective, theta, value, status, gap, point)

@@ -5,7 +5,8 @@ from collections.abc import Callable, Iterator
 
 from torch import Tensor
 
-from torch_logreg.core.objective import LinearMap, Objective, Point, dot
+from torch_logreg.core.linalg import LinearMap, dot
+from torch_logreg.objective.objective import Objective, Point
 from torch_logreg.solvers.iterate import Iterate, Step
 from torch_logreg.solvers.line_search import line_search
 
@@ -27,7 +28,7 @@ def lbfgs(
         return vector / (curvature + objective.penalty.l2)
 
     while True:
-        direction = -_two_loops(point.gradient, memory, inverse_hessian or diagonal)
+        direction = -_two_loop_recursion(point.gradient, memory, inverse_hessian or diagonal)
         step = Step(direction, -dot(point.gradient, direction) / 2) if inverse_hessian else None
         yield Iterate(point, step, size)
 
@@ -37,27 +38,27 @@ def lbfgs(
                 return
             memory.clear()
             continue
-        moved, turned = found[0].theta - point.theta, found[0].gradient - point.gradient
-        if (agreement := dot(moved, turned)) > 0:
-            memory.append((moved, turned, agreement))
+        s, y = found[0].theta - point.theta, found[0].gradient - point.gradient
+        if (sy := dot(s, y)) > 0:
+            memory.append((s, y, sy))
             # The ridge's curvature is known, so only the loss's has to be guessed.
-            by_loss = turned - objective.penalty.l2 * moved
-            if (along := dot(moved, by_loss)) > 0:
-                curvature = dot(by_loss, by_loss) / along
+            y_of_loss = y - objective.penalty.l2 * s
+            if (along := dot(s, y_of_loss)) > 0:
+                curvature = dot(y_of_loss, y_of_loss) / along
         point, size = found
 
 
-def _two_loops(
-    gradient: Tensor, memory: deque[tuple[Tensor, Tensor, float]], first_guess: LinearMap
+def _two_loop_recursion(
+    gradient: Tensor, memory: deque[tuple[Tensor, Tensor, float]], initial_inverse: LinearMap
 ) -> Tensor:
-    vector, shares = gradient, []
-    for moved, turned, agreement in reversed(memory):
-        shares.append(dot(moved, vector) / agreement)
-        vector = vector.add(turned, alpha=-shares[-1])
-    vector = first_guess(vector)
-    for (moved, turned, agreement), share in zip(memory, reversed(shares)):
-        vector = vector.add(moved, alpha=share - dot(turned, vector) / agreement)
-    return vector
+    q, alphas = gradient, []
+    for s, y, sy in reversed(memory):
+        alphas.append(dot(s, q) / sy)
+        q = q.add(y, alpha=-alphas[-1])
+    r = initial_inverse(q)
+    for (s, y, sy), alpha in zip(memory, reversed(alphas)):
+        r = r.add(s, alpha=alpha - dot(y, r) / sy)
+    return r
 
 
 def restarted_lbfgs(

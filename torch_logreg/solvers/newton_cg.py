@@ -1,171 +1,85 @@
-"""Newton's method with steps from conjugate gradients, for a Hessian too large to form."""
+"""Truncated Newton, or Newton-CG, for a Hessian that is too large to form."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from math import inf
 
-import numpy as np
-import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
-from torch_logreg.core.objective import LinearMap, Objective, Point, dot
-from torch_logreg.solvers.iterate import (
-    Iterate,
-    Step,
-    Stopping,
-    gap_scale,
-    least_curvature,
-    relative_gap,
-)
+from torch_logreg.objective.hessian import Hessian
+from torch_logreg.objective.objective import Objective, Point
+from torch_logreg.solvers.conjugate_gradients import MAX_PRODUCTS, ErrorBound, conjugate_gradients
+from torch_logreg.solvers.iterate import Iterate, gap_scale, overshoot_damping, relative_gap
 from torch_logreg.solvers.line_search import line_search
+from torch_logreg.solvers.stopping import Tolerance
 
-# Until the gap is this small, gradients in lower precision steer just as well.
-_ROUGH_ABOVE = 1e-3
+_LOW_PRECISION_ABOVE = 1e-3  # until the gap is this small, float16 gradients steer just as well
 _DAMPED_ABOVE = 1e-6
-_DAMPING = 8.0  # times the least curvature, which holds a move to about one logit
-_DRIFT = 4.0  # the factor by which an eigenvalue may have risen since an earlier step
-# Doubting flatter directions or smaller gaps than these would be chasing rounding.
-_FLATTEST, _LEAST_DOUBTED_GAP = 1e-10, 1e-12
-
-
-@dataclass
-class Doubt:
-    """Reasons to go on with a solve whose small decrease would end the fit.
-
-    A short run of conjugate gradients sees only steep directions, and can understate the gap.
-    """
-
-    inverse_ridge: Tensor | None
-    ending_decrease: float = 0.0
-    least_eigenvalue: float = 1.0  # of the preconditioned Hessian, in any step so far
-
-    def most_left(self, residual: Tensor, norm: float) -> float:
-        """What the residual may be hiding. `norm` is its square under the preconditioner."""
-        hidden = norm / (_DRIFT * self.least_eigenvalue)
-        if self.inverse_ridge is not None:
-            hidden = max(hidden, dot(residual * self.inverse_ridge, residual))
-        return min(hidden, norm / _FLATTEST) / 2
+_DAMPING = 8.0  # times the least that would do, which holds a move to about one logit
+_MIN_BOUNDED_GAP = 1e-12
 
 
 def newton_cg(
     objective: Objective,
     point: Point,
-    stopping: Stopping,
-    most_products: int = 250,
+    tolerance: Tolerance,
+    max_products: int = MAX_PRODUCTS,
     renew_after: float = 0.1,
 ) -> Iterator[Iterate]:
     """`renew_after` is how much of a gap must be closed before the curvature counts as changed."""
-    size, gap, rough, may_be_rough = 0.0, 1.0, False, objective.has_rough_pass
-    travelled, renewal_due, doubt = np.inf, 0.0, Doubt(objective.inverse_ridge)
-    cost, has_overshot = objective.costs.preconditioner_work / objective.costs.pass_work, False
+    size, gap, has_overshot = 0.0, 1.0, False
+    low_precision, allows_low_precision = False, objective.sums.has_low_precision_pass
+    closed, renewal_due, bound = inf, 0.0, ErrorBound(_inverse_ridge(objective))
+    renewal_cost = objective.costs.preconditioner_work / objective.costs.pass_work
     while True:
         # One overshoot foretells more. A damped step understates the gap, so it cannot be the last.
-        is_damped = has_overshot and gap > max(stopping.tolerance, _DAMPED_ABOVE)
-        model = objective
-        if is_damped:
-            model = objective.with_more_ridge(_DAMPING * least_curvature(objective, point))
-        if has_overshot:
-            precondition = model.preconditioner(point.theta)
-        elif travelled >= renew_after and objective.passes >= renewal_due:
-            # The preconditioner is out of date, and has earned what it cost.
-            precondition, travelled = model.preconditioner(point.theta), 0.0
-            renewal_due = objective.passes + cost / 3
-        tolerance = max(stopping.tolerance, _LEAST_DOUBTED_GAP)
-        doubt.ending_decrease = tolerance * gap_scale(objective, point)
+        is_damped = has_overshot and gap > max(tolerance.gap, _DAMPED_ABOVE)
+        damping = _DAMPING * overshoot_damping(objective, point) if is_damped else None
+        hessian = Hessian(objective, point.theta, damping)
+        # The preconditioner is renewed when it is out of date, and has earned what it cost.
+        if has_overshot or (closed >= renew_after and objective.passes >= renewal_due):
+            precondition, closed = hessian.preconditioner(), 0.0
+            renewal_due = objective.passes + renewal_cost / 3
+
+        bound.ending_decrease = max(tolerance.gap, _MIN_BOUNDED_GAP) * gap_scale(objective, point)
         step = conjugate_gradients(
-            model.hessian_product(point.theta),
-            watching_volatile(precondition, model, point.theta),
+            hessian.product,
+            hessian.minding_outliers(precondition),
             point.gradient,
-            share_left=min(max(2 * gap**0.5, 0.02), 0.5),
-            goal=stopping.goal(objective, point),
-            most_products=most_products,
-            doubt=doubt,
+            forcing=min(max(2 * gap**0.5, 0.02), 0.5),
+            goal=tolerance.goal(objective, point),
+            max_products=max_products,
+            bound=bound,
         )
+        del hessian  # it holds a curvature for each row
         gap = relative_gap(objective, point, step)
-        if rough and gap <= max(stopping.tolerance, _ROUGH_ABOVE / 100):
-            point, rough = objective.evaluate(point.theta), False  # too close to call roughly
+        if low_precision and gap <= max(tolerance.gap, _LOW_PRECISION_ABOVE / 100):
+            point, low_precision = objective.evaluate(point.theta), False  # too close to call
             continue
-        if is_damped and gap <= stopping.tolerance:
+        if is_damped and gap <= tolerance.gap:
             continue
         yield Iterate(point, step, size)
 
-        was_rough, rough = rough, may_be_rough and gap > _ROUGH_ABOVE
-        found = line_search(objective, point, step.direction, rough)
-        if was_rough and (found is None or found[1] < 1):
+        was_low, low_precision = low_precision, allows_low_precision and gap > _LOW_PRECISION_ABOVE
+        found = line_search(objective, point, step.direction, low_precision)
+        if was_low and (found is None or found[1] < 1):
             # Rounding may be to blame, and could keep the gap from ever looking small.
             point, size = found or (point, 0.0)
-            point, rough, may_be_rough = objective.evaluate(point.theta), False, False
+            point, low_precision, allows_low_precision = (
+                objective.evaluate(point.theta),
+                False,
+                False,
+            )
             continue
         if found is None:
             return
         point, size = found
-        has_overshot |= size < 1 and cost <= 1  # damping needs a new preconditioner at each step
-        travelled += gap
+        has_overshot |= size < 1 and renewal_cost <= 1  # damping renews it at every step
+        closed += gap
 
 
-def watching_volatile(precondition: LinearMap, objective: Objective, theta: Tensor) -> LinearMap:
-    """Give volatile columns their present curvature, or the iteration would never notice them."""
-    if (volatile := objective.volatile) is None:
-        return precondition
-    diagonal = objective.hessian_diagonal(theta)
-    return lambda vector: torch.where(volatile, vector / diagonal, precondition(vector * ~volatile))
-
-
-def conjugate_gradients(
-    product: LinearMap,
-    precondition: LinearMap,
-    gradient: Tensor,
-    share_left: float,
-    goal: float,
-    most_products: int,
-    doubt: Doubt | None = None,
-) -> Step:
-    """Solve `H direction = -gradient`, until at most `share_left` of the decrease is unclaimed.
-
-    Stopping early would understate the gap, so the step's decrease includes what is left. That is
-    at most `residual' P residual / 2` over the least eigenvalue of PH, which the iteration finds.
-    """
-    direction, residual = torch.zeros_like(gradient), -gradient
-    search = precondition(residual)
-    norm = dot(residual, search)
-    claimed, left, least = 0.0, norm / 2, 1.0
-    lengths: list[float] = []
-    ratios: list[float] = []
-    while norm > 0 and len(lengths) < most_products:
-        curved = product(search)
-        curvature = dot(search, curved)
-        if not curvature > 0:
-            direction = direction if lengths else search
-            break
-        length = norm / curvature
-        direction.add_(search, alpha=length)
-        residual = residual.add(curved, alpha=-length)
-        claimed += length * norm / 2
-        preconditioned = precondition(residual)
-        norm, previous = dot(residual, preconditioned), norm
-        search = preconditioned.add(search, alpha=norm / previous)
-
-        lengths.append(length)
-        ratios.append(max(norm, 0.0) / previous)
-        enough = max(share_left * claimed, goal / 2)
-        # The least eigenvalue only falls, so it is looked up again only when it could matter.
-        if norm <= 2 * least * enough or len(lengths) == most_products:
-            least = min(_least_eigenvalue(lengths, ratios), least)
-        left = max(norm, 0.0) / (2 * least)
-        if doubt is not None:
-            doubt.least_eigenvalue = min(doubt.least_eigenvalue, least)
-            if claimed + left <= doubt.ending_decrease:
-                most_left = doubt.most_left(residual, norm)
-                if most_left > doubt.ending_decrease / 2:
-                    left = most_left  # which stands, should the products run out
-                    continue
-        if left <= enough and len(lengths) > 1:
-            break
-    return Step(direction, claimed + left)
-
-
-def _least_eigenvalue(lengths: list[float], ratios: list[float]) -> float:
-    """From the Lanczos matrix that the coefficients of conjugate gradients spell out."""
-    a, b = np.array(lengths), np.array(ratios[:-1])
-    diagonal = 1 / a + np.append(0, b / a[:-1])
-    lanczos = np.diag(diagonal) + np.diag(np.sqrt(b) / a[:-1], -1)
-    return max(float(torch.linalg.eigvalsh(torch.from_numpy(lanczos))[0]), 1e-300)
+def _inverse_ridge(objective: Objective) -> Tensor | None:
+    """Only a diagonal preconditioner needs it, since that cannot see which columns are alike."""
+    if objective.costs.preconditioner_rows or not objective.penalty.has_ridge_on_every_slope:
+        return None
+    return pad(1 / objective.penalty.l2[:-1], (0, 1))

@@ -12,7 +12,7 @@ import polars as pl
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.process import require_polars_threads
 from torch_logreg.tables.dates import read_dates
-from torch_logreg.tables.numbers import NUMBER_GAPS, read_numbers
+from torch_logreg.tables.numbers import MISSING_NUMBERS, read_numbers
 from torch_logreg.tables.reading import Conventions
 from torch_logreg.tables.table import GLIMPSE, Form, Table
 from torch_logreg.terms.columns import NumberColumn
@@ -29,7 +29,7 @@ class Numbers:
     padded: bool = False  # with leading zeros, as codes are
 
     @property
-    def gaps(self) -> np.ndarray:
+    def is_missing(self) -> np.ndarray:
         return np.isnan(self.values)
 
 
@@ -44,7 +44,7 @@ class ColumnReader:
         cells = self.table.columns[name]
         if cells.dtype.is_numeric() or cells.dtype.is_temporal() or cells.dtype == pl.Boolean:
             found = self.typed_by_source(name)
-            if found.is_date != known.is_date and not found.gaps.all():
+            if found.is_date != known.is_date and not found.is_missing.all():
                 wanted = "dates" if known.is_date else "numbers"
                 raise InputError(f"Column {name!r} should hold {wanted}, and holds {cells.dtype}.")
             return found
@@ -253,9 +253,9 @@ def choices_for(dates: bool) -> tuple[str, str]:
 
 
 def cleaned(cells: pl.Series) -> pl.Series:
-    """Stripped and normalised, with null for anything that marks a gap."""
+    """Stripped and normalised, with null for anything that marks a missing value."""
     cells = cells.str.normalize("NFKC").str.replace_all(r"\p{Cf}", "").str.strip_chars()
-    is_gap = cells.str.to_lowercase().is_in(NUMBER_GAPS)
+    is_gap = cells.str.to_lowercase().is_in(MISSING_NUMBERS)
     return pl.select(pl.when(~is_gap).then(cells)).to_series()
 
 

@@ -30,14 +30,14 @@ def examine(reader: ColumnReader, name: str, keep_text: bool) -> Evidence:
         return Counter(filled=cells.count(), categorical=int(cells.dtype != pl.Boolean))
     if cells.dtype != pl.String:
         found = reader.typed_by_source(name)
-        filled = int((~found.gaps).sum())
+        filled = int((~found.is_missing).sum())
         evidence = Counter({"filled": filled, "dates" if found.is_date else "numbers": filled})
         if cells.dtype.is_integer():  # a float may not tell these apart
             evidence["huge"] = int((abs(found.values) >= 2**53).sum())
         return evidence
     if not keep_text and (plain := reader.plain_numbers(name)):
         reader.table.columns[name] = pl.Series(plain.values)
-        filled = int((~plain.gaps).sum())
+        filled = int((~plain.is_missing).sum())
         return Counter(
             filled=filled, numbers=filled, converted=cells.count(), padded=int(plain.padded)
         )

@@ -27,7 +27,7 @@ _SVMLIGHT = re.compile(
     rb"(\s*#.*\n)*(\s*[-+.\de]+[ \t]*\r?\n)*\s*[-+.\de]+[ \t]+(qid|\d+):[-+.\de]+(\s|$)",
     re.IGNORECASE,
 )
-MOST_SPARSE_COLUMNS = 50_000_000
+MAX_SPARSE_COLUMNS = 50_000_000
 
 
 @dataclass(frozen=True)
@@ -150,9 +150,9 @@ def _read_svmlight(data: bytes, source: str) -> Arrays:
         X, y = load_svmlight_file(io.BytesIO(data), zero_based=True)
     except (ValueError, OverflowError) as error:
         raise InputError(f"{source} cannot be read as svmlight: {error}") from None
-    if X.shape[1] > MOST_SPARSE_COLUMNS:
+    if X.shape[1] > MAX_SPARSE_COLUMNS:
         raise InputError(
-            f"{source} has {X.shape[1]:,} columns; the limit is {MOST_SPARSE_COLUMNS:,}."
+            f"{source} has {X.shape[1]:,} columns; the limit is {MAX_SPARSE_COLUMNS:,}."
         )
     return Arrays(X, y, open_width=True)
 

@@ -15,7 +15,7 @@ from torch_logreg.tables import evidence
 from torch_logreg.tables.columns import ColumnReader
 from torch_logreg.tables.evidence import Evidence
 from torch_logreg.tables.files import Tables
-from torch_logreg.tables.levels import MOST_LEVELS, Levels, count_spellings, merge_spellings
+from torch_logreg.tables.levels import MAX_LEVELS, Levels, count_spellings, merge_spellings
 from torch_logreg.tables.reading import Conventions
 from torch_logreg.tables.table import Form, Table
 from torch_logreg.terms.columns import NumberColumn
@@ -209,10 +209,10 @@ def _is_mostly_distinct(counted: pl.DataFrame, choices: Choices) -> bool:
 
 def _check_levels(name: str, counted: pl.DataFrame, is_target: bool) -> None:
     advice = "Is it the right target?" if is_target else "Leave it out with --drop."
-    if len(counted) > MOST_LEVELS:
+    if len(counted) > MAX_LEVELS:
         raise InputError(
             f"Column {name!r} has at least {len(counted):,} levels; the limit is "
-            f"{MOST_LEVELS:,}. {advice}"
+            f"{MAX_LEVELS:,}. {advice}"
         )
     if (longest := max(counted["cell"].str.len_chars(), default=0)) > MAX_LEVEL_CHARACTERS:
         raise InputError(

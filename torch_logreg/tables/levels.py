@@ -9,9 +9,9 @@ import polars as pl
 
 from torch_logreg.data.labels import sorted_labels
 from torch_logreg.tables import names
-from torch_logreg.tables.numbers import BLANKS, GAPS
+from torch_logreg.tables.numbers import BLANKS, MISSING_MARKS
 
-MOST_LEVELS = 200_000
+MAX_LEVELS = 200_000
 
 _TRUTHS = {"true": "1", "false": "0"}
 
@@ -37,7 +37,7 @@ class Levels:
         spellings = counted.sort("count", "cell", descending=[True, False])["cell"]
         tidied = {spelling: names.tidy(spelling) for spelling in spellings}
         folded = {text: names.key(text) for text in tidied.values()}
-        missing = GAPS if is_target and order is None else BLANKS
+        missing = MISSING_MARKS if is_target and order is None else BLANKS
         folded = {text: key for text, key in folded.items() if key not in missing}
         if set(folded.values()) <= {*_TRUTHS, *_TRUTHS.values()}:
             folded = {text: _TRUTHS.get(key, key) for text, key in folded.items()}
@@ -77,7 +77,7 @@ def count_spellings(text: pl.Series) -> pl.DataFrame:
 
 def merge_spellings(a: pl.DataFrame, b: pl.DataFrame) -> pl.DataFrame:
     """Counting stops once past the limit, since the column will not be used."""
-    return a if len(a) > MOST_LEVELS else pl.concat([a, b]).group_by("cell").sum()
+    return a if len(a) > MAX_LEVELS else pl.concat([a, b]).group_by("cell").sum()
 
 
 def read_levels(text: pl.Series) -> tuple[list[str], np.ndarray]:

@@ -18,9 +18,22 @@ BLANKS = [
     "#calc!",
 ]
 # Missing in any column but a text feature, where `NA` may well be North America.
-GAPS = [*BLANKS, "na", "n/a", "n.a.", "#na", "<na>", "nan", "null", "(null)", "\\n", "?"]
+MISSING_MARKS = [*BLANKS, "na", "n/a", "n.a.", "#na", "<na>", "nan", "null", "(null)", "\\n", "?"]
 # These too, among numbers and dates. Among labels they could be meant.
-NUMBER_GAPS = [*GAPS, "none", "nil", "missing", "nat", "-", "--", "–", "—", ".", "..", "-nan"]
+MISSING_NUMBERS = [
+    *MISSING_MARKS,
+    "none",
+    "nil",
+    "missing",
+    "nat",
+    "-",
+    "--",
+    "–",
+    "—",
+    ".",
+    "..",
+    "-nan",
+]
 
 _CURRENCY = r"(?:[A-Z]{0,2}\p{Sc}|USD|EUR|GBP|CHF|JPY|CNY|RMB|INR|CAD|AUD|kr\.?|zł|Kč|元|円)"
 _EXPONENT = r"(?:[eE][+-]?\d+)?"

@@ -12,7 +12,7 @@ from torch_logreg.core.errors import InputError
 from torch_logreg.tables.table import Table, assemble, check_width
 
 PIECE_CELLS = 2**22
-_LEAST_PIECE_ROWS = 1000
+_MIN_PIECE_ROWS = 1000
 _PERIODS = {
     "Y-DEC": ("y", "%Y"),
     "Q-DEC": ("q", "%YQ%q"),
@@ -34,7 +34,7 @@ def read_parquet(opener: Callable[[], IO[bytes]], source: str) -> Iterator[Table
         schema, count = frame.collect_schema(), frame.select(pl.len()).collect().item()
         check_width(len(schema), source)
         frame = frame.cast(_enums(opener, schema))  # type: ignore[arg-type]
-        size = max(PIECE_CELLS // max(len(schema), 1), _LEAST_PIECE_ROWS)
+        size = max(PIECE_CELLS // max(len(schema), 1), _MIN_PIECE_ROWS)
         for start in range(0, max(count, 1), size):
             columns = [*map(_without_extension, frame.slice(start, size).collect())]
             lines = np.arange(start, min(start + size, count)) + 1

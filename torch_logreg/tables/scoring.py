@@ -10,7 +10,7 @@ from torch_logreg.core.errors import InputError, listed
 from torch_logreg.tables import names
 from torch_logreg.tables.columns import ColumnReader, Numbers
 from torch_logreg.tables.levels import positions, read_levels
-from torch_logreg.tables.numbers import GAPS
+from torch_logreg.tables.numbers import MISSING_MARKS
 from torch_logreg.tables.reading import Conventions
 from torch_logreg.tables.table import Table
 from torch_logreg.terms.columns import MISSING_LEVEL, CategoryColumn, NumberColumn
@@ -59,14 +59,16 @@ def encode_new_rows(
         found = reader.numbers(table.find(column.name), column)
         _check_percent(column, found)
         if column.name not in design.flagged:
-            note(found.gaps, f"{column.name} is missing", column.mean is not None)
+            note(found.is_missing, f"{column.name} is missing", column.mean is not None)
         return found.values
 
     def levels(column: CategoryColumn) -> np.ndarray:
         found, own = read_levels(reader.text(table.find(column.name)))
         places = positions([*found, MISSING_LEVEL], column.levels, column.case_sensitive)
-        if gaps := [at for at in np.flatnonzero(places[:-1] < 0) if names.key(found[at]) in GAPS]:
-            own = np.where(np.isin(own, gaps), -1, own)  # NA was no level in training
+        if missing := [
+            at for at in np.flatnonzero(places[:-1] < 0) if names.key(found[at]) in MISSING_MARKS
+        ]:
+            own = np.where(np.isin(own, missing), -1, own)  # NA was no level in training
         codes = places[own]
         note((codes < 0) & (own < 0), f"{column.name} is missing")
         unseen = (codes < 0) & (own >= 0)
@@ -100,7 +102,9 @@ def read_labels(reader: ColumnReader, name: str, labels: Sequence[Any]) -> np.nd
     else:
         found, codes = read_levels(reader.text(name))
         known = positions(found, [str(label) for label in labels], case_sensitive=False)
-    if unknown := [at for at in np.flatnonzero(known < 0) if names.key(found[at]) not in GAPS]:
+    if unknown := [
+        at for at in np.flatnonzero(known < 0) if names.key(found[at]) not in MISSING_MARKS
+    ]:
         place = reader.table.place(int((codes == unknown[0]).argmax()))
         raise InputError(
             f"Column {name!r}, {place}: {found[unknown[0]][:_LONGEST_LEVEL_SHOWN]!r} is none of "
@@ -111,7 +115,7 @@ def read_labels(reader: ColumnReader, name: str, labels: Sequence[Any]) -> np.nd
 
 def _check_percent(column: NumberColumn, found: Numbers) -> None:
     """`12%` is read as 0.12. Refuse a file that, by its sizes, means 12 by it, or the reverse."""
-    if found.percent == column.percent or found.gaps.all():
+    if found.percent == column.percent or found.is_missing.all():
         return
     size, trained = np.nanmean(np.abs(found.values)), column.typical_size
     if size > 20 * trained if column.percent else 0 < 20 * size < trained:

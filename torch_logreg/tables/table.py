@@ -14,7 +14,7 @@ import polars as pl
 from torch_logreg.core.errors import InputError
 from torch_logreg.tables import names
 
-MOST_COLUMNS = 100_000
+MAX_COLUMNS = 100_000
 GLIMPSE = 200
 POSITIONAL = re.compile(r"c[1-9]\d*")
 
@@ -139,9 +139,9 @@ def unnamed(position: int) -> str:
 
 
 def check_width(width: int, source: str) -> None:
-    if width > MOST_COLUMNS:
+    if width > MAX_COLUMNS:
         raise InputError(
-            f"{source} has {width:,} columns; the limit is {MOST_COLUMNS:,}. "
+            f"{source} has {width:,} columns; the limit is {MAX_COLUMNS:,}. "
             "Wider data can be given as .npz or svmlight."
         )
 

@@ -11,7 +11,6 @@ import torch
 from torch_logreg.core.errors import NO_WEIGHT, InputError, listed
 from torch_logreg.core.ranks import Ranks, added
 from torch_logreg.data.labels import IndexedLabels
-from torch_logreg.data.polynomial import Pieces, Polynomial, refuse_too_many_terms
 from torch_logreg.data.sources import Chunk, Source, chunk_rows, kept_source
 from torch_logreg.tables import names
 from torch_logreg.tables.files import Tables
@@ -23,6 +22,7 @@ from torch_logreg.terms.category import Indicators
 from torch_logreg.terms.columns import MISSING_LEVEL, CategoryColumn, Column, NumberColumn
 from torch_logreg.terms.design import Design
 from torch_logreg.terms.number import Linear, Missing, Powers, imputed
+from torch_logreg.terms.polynomial import Pieces, Polynomial, refuse_too_many_terms
 from torch_logreg.terms.term import Term
 
 # For a slice of this process's rows, how much of each one's weight is to count.
@@ -138,7 +138,7 @@ def read_training_table(tables: Tables, choices: Choices, ranks: Ranks) -> Train
         pieces, left_out, missing = CompleteRows(pieces), left_out + missing, Counter()
     if not tables.streamed:
         pieces = [UsableRows.joined(kept)] if (kept := list(pieces)) else []
-    reasons = {f"a gap in {name}": count for name, count in (+left_out).most_common()}
+    reasons = {f"a missing value in {name}": count for name, count in (+left_out).most_common()}
     reasons |= {f"zero {role}": n for (what, role), n in tally.items() if what == "zero" and n}
 
     columns: list[Column] = []
@@ -195,18 +195,20 @@ def _imputes(kinds: Kinds, tally: Tally, missing: Counter[str]) -> bool:
     if not usable:
         lacking = [name for (what, name), count in tally.items() if what == "lacking" and count]
         raise InputError(
-            f"Every row has a gap in {' or '.join(lacking)}." if lacking else NO_WEIGHT
+            f"Every row has a missing value in {' or '.join(lacking)}." if lacking else NO_WEIGHT
         )
     if kinds.labels and len({names.key(str(label)) for label in kinds.labels}) == 1 and blank:
         raise InputError(
-            f"The target has one class only ({kinds.labels[0]!r}), and {blank:,} gaps. "
+            f"The target has one class only ({kinds.labels[0]!r}), and {blank:,} missing values. "
             "If an empty cell means the other class, write that in."
         )
 
     where = listed([f"{name} ({count:,})" for name, count in missing.most_common()])
     loses_a_class = len({*tally["targets", "complete"]}) < 2 <= len({*tally["targets", "usable"]})
     if asked == "drop" and not complete:
-        raise InputError(f"Every row has a gap: {where}. Keep the rows with --missing impute.")
+        raise InputError(
+            f"Every row has a missing value: {where}. Keep the rows with --missing impute."
+        )
     if asked == "drop" or (asked == "auto" and 2 * complete >= usable and not loses_a_class):
         return False
     if missing:

@@ -10,10 +10,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_logreg.data.polynomial import Polynomial
 from torch_logreg.terms.category import Indicators
 from torch_logreg.terms.columns import AVERAGE, Column, NumberColumn
 from torch_logreg.terms.number import Linear, Missing, Powers
+from torch_logreg.terms.polynomial import Polynomial
 from torch_logreg.terms.term import Entries, Term, Values
 
 TERMS: dict[str, type[Term]] = {term.kind: term for term in (Linear, Missing, Indicators, Powers)}

@@ -8,8 +8,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_logreg.data.polynomial import Polynomial
 from torch_logreg.terms.columns import MISSING_LEVEL, NumberColumn
+from torch_logreg.terms.polynomial import Polynomial
 from torch_logreg.terms.term import Columns, Entries, Term, Values
 
 

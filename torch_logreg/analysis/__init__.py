@@ -1,1 +1,0 @@
-"""What is learnt from fits: paths, cross-validation, inference and metrics."""

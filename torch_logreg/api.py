@@ -1,0 +1,123 @@
+"""`fit`, `fit_cv` and `fit_path`."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any, Unpack
+
+import torch
+
+from torch_logreg.core.errors import ConvergenceWarning, InputError, warn
+from torch_logreg.families.base import Family
+from torch_logreg.options import CvKeywords, FitKeywords, PathKeywords, spelled_out
+from torch_logreg.results.result import FitResult
+from torch_logreg.runs.run import Interface, run
+from torch_logreg.runs.specification import Specification
+
+
+@spelled_out(FitKeywords)
+def fit(
+    X: Any,
+    y: Any = None,
+    family: str | Family = "auto",
+    alpha: float | str | None = None,
+    l1_ratio: float = 0.0,
+    standardize: bool = True,
+    sample_weight: Any = None,
+    class_weight: Any = None,
+    offset: Any = None,
+    solver: str = "auto",
+    tol: float | None = None,
+    max_iter: int | None = None,
+    init: Any = None,
+    device: str | torch.device | None = None,
+    **keywords: Unpack[FitKeywords],
+) -> FitResult:
+    """Minimise the weighted mean negative log-likelihood plus an elastic-net penalty.
+
+    Args:
+        X: A tensor, NumPy array, SciPy or torch sparse matrix, or pandas or polars frame;
+            or `Batches`, for rows that do not fit in memory.
+        y: Class labels of any kind, or numbers for the other families; or a column's name.
+        family: "binomial", "multinomial", "ovr", "poisson", "gaussian" or a `Family`. "auto"
+            picks one of the first two from the labels.
+        alpha: The penalty's strength. None is maximum likelihood where that exists, and
+            otherwise a mild ridge on the columns that separate the classes. "cv" is `fit_cv`.
+        l1_ratio: 0 for ridge, 1 for lasso.
+        standardize: Whether the penalty acts on standardised columns.
+        sample_weight: Frequency weights: weight k equals k copies of the row.
+        class_weight: "balanced", a weight for each class, or a mapping from label to weight.
+        offset: Added to the logits.
+        solver: "auto", "gd", "sgd", "lbfgs", "newton" or "newton-autograd".
+        tol: A bound on the objective's relative distance from its minimum.
+        max_iter: The budget in iterations; for "sgd", in epochs.
+        init: "zeros", "random", `(coef, intercept)`, an earlier result or a module.
+        device: Where to fit. By default, where X is.
+        **keywords: `trials`, `positive`, `degree`, `firth`, `folds`, `callback`, `log_dir` and
+            the rest; `docs/python.md` lists them all.
+    """
+    options = dict(
+        family=family, alpha=alpha, l1_ratio=l1_ratio, standardize=standardize,
+        sample_weight=sample_weight, class_weight=class_weight, offset=offset, solver=solver,
+        tol=tol, max_iter=max_iter, init=init, device=device, **keywords,
+    )  # fmt: skip
+    return _run(X, y, Specification.of(options))[0]
+
+
+@spelled_out(CvKeywords, folds=5)
+def fit_cv(
+    X: Any,
+    y: Any = None,
+    alphas: Sequence[float] | None = None,
+    l1_ratio: float = 0.0,
+    **keywords: Unpack[CvKeywords],
+) -> FitResult:
+    """Choose alpha on held-out rows, then refit on all. The curve is the result's `cv`.
+
+    Args:
+        alphas: The grid. By default, `n_alphas` (20) values from the data.
+        folds: Their number, each row's fold, (train, test) pairs, or a scikit-learn splitter.
+        groups: One value for each row; rows that share it share a fold.
+        valid: `(X, y)`, or a frame, to hold out in place of folds.
+        scoring: Any of the metrics. By default log loss, or deviance where there are no classes.
+        rule: "best", or "1se" for the largest alpha within one standard error of the best.
+
+    The other arguments are those of `fit`.
+    """
+    _refuse_alpha(keywords)
+    options = {"alpha": "cv", "alphas": alphas, "l1_ratio": l1_ratio, "folds": 5, **keywords}
+    return _run(X, y, Specification.of(options))[0]
+
+
+@spelled_out(PathKeywords, n_alphas=50)
+def fit_path(
+    X: Any,
+    y: Any = None,
+    alphas: Sequence[float] | None = None,
+    l1_ratio: float = 1.0,
+    **keywords: Unpack[PathKeywords],
+) -> list[FitResult]:
+    """One result for each alpha, largest first, each fit starting from the one before.
+
+    Without `alphas`, the grid runs down from the least alpha that holds every slope at zero.
+    The other arguments are those of `fit`, apart from the ones for held-out rows, logging and
+    checkpoints.
+    """
+    _refuse_alpha(keywords)
+    if unknown := [name for name in keywords if name not in PathKeywords.__annotations__]:
+        raise TypeError(f"fit_path() got an unexpected keyword argument {unknown[0]!r}")
+    if keywords.get("penalty") is not None and l1_ratio == 1:
+        l1_ratio = 0.0  # the default here, which a penalty of the user's own replaces
+    options = {"alphas": alphas, "l1_ratio": l1_ratio, "n_alphas": 50, **keywords}
+    return _run(X, y, Specification.of(options, is_path=True))
+
+
+def _run(X: Any, y: Any, specification: Specification) -> list[FitResult]:
+    results = run(specification, Interface(X, y))
+    for result in results:
+        if result.shortfall:
+            warn(f"The fit {result.shortfall}.", ConvergenceWarning)
+    return results
+
+
+def _refuse_alpha(keywords: Mapping[str, Any]) -> None:
+    if "alpha" in keywords:
+        raise InputError("This takes a grid, alphas. For a single alpha, use fit.")

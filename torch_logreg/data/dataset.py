@@ -1,0 +1,184 @@
+"""From the user's arrays to checked, encoded rows."""
+
+from collections import Counter
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from torch_logreg.core.errors import NO_WEIGHT, InputError
+from torch_logreg.data import labels
+from torch_logreg.data.convert import as_column, as_matrix, as_tensor, compacted, stored_dtype
+from torch_logreg.data.digest import Digest
+from torch_logreg.data.matrix import Matrix
+from torch_logreg.data.outcome import Outcome, Seen, TargetSettings, choose_outcome
+from torch_logreg.data.rows import Block, ResidentRows, Rows
+from torch_logreg.families.base import Family
+from torch_logreg.families.registry import reads_labels, resolve_family
+
+
+@dataclass(frozen=True)
+class Dataset:
+    """Rows of positive weight. Class weights are not yet applied, since a fold learns its own."""
+
+    rows: Rows
+    outcome: Outcome
+    class_weight: Any = None
+    names: Sequence[str] | None = None
+    dtype: torch.dtype = torch.float64  # that X came in
+    source_rows: Tensor | None = None  # where each row was in X, if some were left out
+    n_left_out: int = 0
+    has_intercept: bool = True
+    given: Collection[str] = ()  # which of the arguments with a value for each row there were
+    # Of this process's share of a stream: one for each order that its rows have come in so far.
+    digests: Collection[Digest] | None = None
+    # Where these rows are encoded otherwise than a model's own, the slopes that apply to them.
+    scoring_slopes: Callable[[Tensor], Tensor] = lambda slopes: slopes
+
+    def name(self, column: int) -> str:
+        return f"x{column}" if self.names is None else self.names[column]
+
+
+@dataclass(frozen=True)
+class CheckedRows:
+    """Those of positive weight. Class labels are indices into `found` until all are known."""
+
+    block: Block
+    found: list[Any] | None
+    kept: Tensor | None  # where each row was in X, if some were left out
+    declared: list[Any]
+
+    def seen(self) -> Seen:
+        y, found = self.block.y, self.found or []
+        counts = torch.bincount(y[:, 0]).tolist() if found else []
+        seen = Seen(len(y), Counter(dict(zip(found, counts))), self.declared)
+        if self.block.trials is None:
+            return seen
+        return replace(seen, exceeds_one=bool(y.max() > 1), has_fractions=bool(y.frac().any()))
+
+    def encoded(self, outcome: Outcome) -> Block:
+        block = self.block
+        if block.trials is not None:
+            block = block if outcome.as_shares else replace(block, y=block.y / block.trials)
+            outcome.family.check_targets(block.y)
+        if block.offset is not None and block.offset.shape[1] != outcome.family.outputs:
+            shape = (*block.offset.shape,)
+            wanted = "one value" if outcome.family.outputs == 1 else "a value for each class"
+            raise InputError(f"offset needs {wanted} for each row, but has shape {shape}.")
+        return (
+            block if self.found is None else replace(block, y=outcome.encode(block.y, self.found))
+        )
+
+
+def prepare(
+    X: Any,
+    y: Any,
+    target: TargetSettings = TargetSettings(),  # noqa: B008 (it is frozen)
+    *,
+    feature_names: Sequence[str] | None = None,
+    device: str | torch.device | None = None,
+    backend: str = "auto",
+    **columns: Any,
+) -> Dataset:
+    """Check and encode arrays. The arguments are those of `torch_logreg.fit`."""
+    given = [name for name, values in columns.items() if values is not None]
+    family, matrix = resolve_family(target.family, given), as_matrix(X, device, backend)
+    names = checked_names(feature_names, matrix.shape[1])
+    checked = check_rows(matrix, y, family, **columns)
+    if checked is None:
+        raise InputError(NO_WEIGHT)
+    count = len(checked.block)
+    outcome = choose_outcome(replace(target, family=family), checked.seen())
+    rows = ResidentRows(checked.encoded(outcome)).map_matrix(compacted)
+    # The backend is chosen again, now that the classes are known.
+    if matrix.sparse and (outputs := outcome.family.outputs) > 1:
+        rows = rows.map_matrix(lambda X: as_matrix(X, device, backend, outputs))
+    about = names, stored_dtype(X), checked.kept, len(matrix) - count
+    return Dataset(rows, outcome, target.class_weight, *about, given=given)
+
+
+def check_rows(
+    X: Matrix,
+    y: Any,
+    family: str | Family,
+    sample_weight: Any = None,
+    offset: Any = None,
+    exposure: Any = None,
+    trials: Any = None,
+    groups: Any = None,
+) -> CheckedRows | None:
+    """None if no row has any weight."""
+    n, where = len(X), X.device
+    frequency = _non_negative(sample_weight, "sample_weight", n, where)
+    trials = _non_negative(trials, "trials", n, where)
+    weight = trials if frequency is None else frequency if trials is None else frequency * trials
+    kept = None if weight is None or weight.min() > 0 else weight[:, 0].nonzero()[:, 0]
+    if kept is not None and not len(kept):
+        return None
+
+    def keep(column: Any) -> Any:
+        return column if column is None or kept is None else column[kept]
+
+    found, declared = None, []
+    if reads_labels(family, trials is not None):
+        if isinstance(y := labels.with_declared_order(y), labels.IndexedLabels):
+            declared = y.labels
+        values, names = labels.as_labels(y, n, where)
+        index, found = labels.encode(keep(values), names)
+        target = index[:, None]
+    else:
+        assert isinstance(family, Family)
+        target = keep(_measurements(y, family, trials, n, where))
+
+    if offset is not None:
+        offset = as_tensor(offset, "offset")
+        offset = as_column(offset, "offset", n, where, offset.shape[-1] if offset.ndim > 1 else 1)
+    if exposure is not None:
+        logarithm = _log_exposure(as_column(exposure, "exposure", n, where), weight)
+        offset = logarithm if offset is None else offset + logarithm
+    if groups is not None:
+        groups = as_column(labels.as_numbers(groups), "groups", n, where)
+    columns = map(keep, (weight, offset, frequency, trials, groups))
+    block = Block(X if kept is None else X.take(kept), target, *columns)
+    return CheckedRows(block, found, kept, declared)
+
+
+def checked_names(names: Sequence[str] | None, width: int) -> list[str] | None:
+    if names is not None and len(names) != width:
+        raise InputError(f"X has {width:,} columns but {len(names):,} names.")
+    return None if names is None else [str(name) for name in names]
+
+
+def _measurements(
+    y: Any, family: Family, trials: Tensor | None, n: int, device: torch.device
+) -> Tensor:
+    target = as_column(y, "y", n, device)
+    if trials is not None:
+        if len(bad := ((target < 0) | (target > trials)).nonzero()):
+            row = int(bad[0, 0])
+            raise InputError(
+                f"Row {row} has {float(target[row]):g} successes in {float(trials[row]):g} trials."
+            )
+    else:
+        family.check_targets(target)
+    return target
+
+
+def _non_negative(values: Any, name: str, n: int, device: torch.device) -> Tensor | None:
+    if values is None:
+        return None
+    column = as_column(values, name, n, device)
+    if column.min() < 0:
+        row = int(column.argmin())
+        raise InputError(f"{name} is {float(column[row]):g} in row {row}; it cannot be negative.")
+    return column
+
+
+def _log_exposure(exposure: Tensor, weight: Tensor | None) -> Tensor:
+    bad = exposure <= 0 if weight is None else (exposure <= 0) & (weight > 0)
+    if bad.any():
+        row = int(bad.nonzero()[0, 0])
+        raise InputError(f"exposure is {float(exposure[row]):g} in row {row}; it must be positive.")
+    return exposure.log()

@@ -1,0 +1,135 @@
+"""What is being modelled: the family and the classes, from what the targets hold."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torch_logreg.core.errors import InputError, listed
+from torch_logreg.data import labels
+from torch_logreg.families.base import Family
+from torch_logreg.families.bernoulli import Bernoulli
+from torch_logreg.families.categorical import Categorical
+from torch_logreg.families.registry import AUTO, ONE_VS_REST, expects_many_classes
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """What is being modelled."""
+
+    family: Family
+    classes: list[Any] | None = None  # in the order of the probabilities; the positive one last
+    one_vs_rest: bool = False
+    labels: list[Any] | None = None  # every label of the data, in order
+    as_shares: bool = False  # whether y was the share of its trials that succeeded, not their count
+    has_fractions: bool = False  # in y, beside trials
+
+    @property
+    def name(self) -> str:
+        return "ovr" if self.one_vs_rest else self.family.name
+
+    def encode(self, index: Tensor, found: list[Any]) -> Tensor:
+        """From indices into `found` to the family's targets."""
+        assert self.classes is not None and self.labels is not None
+        if self.family.outputs > 1:
+            return labels.reindex(index, found, self.labels).clone()
+        if self.classes[-1] not in found:
+            return torch.zeros_like(index, dtype=torch.float64)
+        return (index == found.index(self.classes[-1])).double()
+
+    def probabilities(self, z: Tensor) -> Tensor:
+        """From (n, k) logits to (n, K). One-vs-rest divides the sigmoids by their sum."""
+        return self.family.probabilities(F.logsigmoid(z) if self.one_vs_rest else z)
+
+    def predict(self, z: Tensor) -> Tensor:
+        """Class probabilities, or else (n, 1) means."""
+        return self.family.mean(z) if self.classes is None else self.probabilities(z)
+
+
+@dataclass(frozen=True)
+class TargetSettings:
+    """What the user said about the target, and whether it came in a table."""
+
+    family: str | Family = "auto"
+    class_weight: Any = None
+    positive: Any = None
+    classes: Sequence[Any] | None = None
+    baseline: Any = None  # the class to put first
+    in_a_table: bool = False
+    as_shares: bool = False  # how to read a y of nothing but 0 and 1, beside trials
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What some rows' targets hold. It adds up over chunks and ranks."""
+
+    n_rows: int
+    labels: Counter[Any]  # how many rows each has
+    declared: list[Any]  # an order of the labels, if one came with them
+    exceeds_one: bool = False  # beside trials, as is the next
+    has_fractions: bool = False
+
+    def __add__(self, other: "Seen") -> "Seen":
+        return Seen(
+            self.n_rows + other.n_rows,
+            self.labels + other.labels,
+            max(self.declared, other.declared, key=len),
+            self.exceeds_one or other.exceeds_one,
+            self.has_fractions or other.has_fractions,
+        )
+
+
+def choose_outcome(target: TargetSettings, seen: Seen) -> Outcome:
+    """`target.family` has been through `resolve_family`."""
+    family, positive, classes = target.family, target.positive, target.classes
+    if isinstance(family, Family) and not seen.labels:
+        needing_classes = {
+            "positive": positive,
+            "class_weight": target.class_weight,
+            "A reference for the target": target.baseline,
+        }
+        for option in (name for name, value in needing_classes.items() if value is not None):
+            raise InputError(f"{option} needs class labels, and this {family.name} fit has none.")
+        as_shares = (seen.has_fractions or target.as_shares) and not seen.exceeds_one
+        return Outcome(family, as_shares=as_shares, has_fractions=seen.has_fractions)
+
+    found = labels.in_order(seen.labels, seen.declared)
+    if classes is not None:
+        classes = classes.tolist() if hasattr(classes, "tolist") else list(classes)
+        if len(set(classes)) != len(classes) or len(classes) < 2:
+            raise InputError(f"classes must be two or more distinct labels, not {listed(classes)}.")
+        labels.places(found, classes)
+        found = classes
+    elif len(found) == 1:
+        raise InputError(f"The target has one class only ({found[0]!r}); a fit needs two or more.")
+    elif positive is None:
+        labels.refuse_continuous(found, seen.n_rows, insisted=expects_many_classes(family))
+        if family == AUTO and not seen.declared:
+            labels.refuse_counts(seen.labels, target.in_a_table)
+    if target.baseline is not None:
+        first = found[labels.find_class(target.baseline, found, "reference")]
+        if positive is not None and found[labels.find_class(positive, found, "positive")] == first:
+            raise InputError(f"{first!r} cannot be both the positive class and the reference.")
+        found = [first, *(label for label in found if label != first)]
+
+    if isinstance(family, str):
+        is_binary = family == AUTO and (positive is not None or len(found) == 2)
+        family = Bernoulli() if is_binary else Categorical()
+    one_vs_rest = target.family == ONE_VS_REST
+    if positive is not None:
+        if expects_many_classes(family):
+            name = ONE_VS_REST if one_vs_rest else family.name
+            raise InputError(f"A positive class is for the binomial family, not {name}.")
+        at = labels.find_class(positive, found, "positive")
+        rest = found[1 - at] if len(found) == 2 else f"not {found[at]}"
+        return Outcome(family, [rest, found[at]], False, found)
+    if (sized := family.for_classes(len(found))) is None:
+        raise InputError(
+            f"The {family.name} family needs two classes, and the target has {len(found):,}: "
+            f"{listed(found)}. Name the positive one, or set the family to multinomial."
+        )
+    return Outcome(sized, found, one_vs_rest, found)

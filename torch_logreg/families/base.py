@@ -1,0 +1,175 @@
+"""What the rest of the package asks of a likelihood. `docs/maths.md` derives the formulas.
+
+An exponential family with log-partition function A has, at logit z,
+
+    loss = A(z) - y z,    residual = A'(z) - y = mean - y,    curvature = A''(z) = variance.
+
+Logits `z` have shape (n, k) and targets `y` shape (n, 1). Only `Categorical` has k above 1.
+"""
+
+import math
+from collections.abc import Callable
+from typing import Any, Self
+
+import torch
+from torch import Tensor
+
+from torch_logreg.core.errors import InputError
+from torch_logreg.families.curvature import Curvature
+
+# A logit so far out that a loss which is still flat there has no minimum in that direction.
+FAR = 30.0
+# With no curvature at all, as in Huber's tails, Newton's model has no minimum to head for.
+_MIN_CURVATURE = 1e-10
+
+# A built-in family has closed forms that follow from its loss or its mean. A subclass that
+# redefines one of these keys gets the general methods in their place.
+_SHORTCUTS = "kernel", "is_canonical", "is_quadratic", "allows_firth"
+_FROM_THE_LOSS = "residual", "curvature", "margins", "saturated_loss", "log_base_measure"
+_DERIVED = {
+    "log_partition": ("loss", "mean", "link", "probabilities", *_FROM_THE_LOSS, *_SHORTCUTS),
+    "loss": ("log_normaliser", "ratio_name", *_FROM_THE_LOSS, *_SHORTCUTS),
+    "mean": ("link", "probabilities", "ratio_name", "is_canonical"),
+    "residual": _SHORTCUTS,
+    "curvature": _SHORTCUTS,
+}
+
+
+class Family:
+    """A likelihood with one output. Subclass it and define `log_partition`, or else `loss`.
+
+    Both work element by element. Autograd supplies the derivatives.
+    """
+
+    name = "family"  # in options, summaries and model files; by default the class's, in lower case
+    title = "Regression"
+    ratio_name: str | None = None  # what exp(coefficient) is called, where it means something
+
+    outputs = 1
+    takes_labels = False  # whether y holds class labels, and not numbers
+    roles: tuple[str, ...] = "trials", "exposure"  # which of these may come with the rows
+    no_variation = "target is at one end of its range"  # completes "Every ..."
+    has_units = False  # whether logits are in the target's units, and so of any size
+    has_dispersion = False  # whether the variance has a factor that is estimated
+
+    kernel: str | None = None  # the name of this loss in the compiled kernels
+    is_canonical = False  # an exponential family whose `link` is the exact inverse of its mean
+    is_quadratic = False
+    allows_firth = False
+
+    def __init_subclass__(cls) -> None:
+        own = set(vars(cls))
+        general = next(base for base in cls.__mro__[1:] if not getattr(base, "kernel", None))
+        for stale in {name for key in own & set(_DERIVED) for name in _DERIVED[key]} - own:
+            setattr(cls, stale, getattr(general, stale, getattr(Family, stale)))
+        if "name" not in own:
+            cls.name = cls.__name__.lower()
+        if "title" not in own:
+            cls.title = f"Regression ({cls.name})"
+
+    # The likelihood
+
+    def log_partition(self, z: Tensor) -> Tensor:
+        raise InputError(
+            f"{type(self).__name__} must define log_partition(z), or else loss(z, y) to be "
+            "fitted and mean(z) to predict."
+        )
+
+    def loss(self, z: Tensor, y: Tensor) -> Tensor:
+        """The negative log-likelihood, up to a term that does not depend on z."""
+        return self.log_partition(z) - y * z
+
+    def residual(self, z: Tensor, y: Tensor) -> Tensor:
+        """The derivative of the loss in z."""
+        return derivative(lambda z: self.loss(z, y), z)
+
+    def curvature(self, z: Tensor, y: Tensor) -> Curvature:
+        """The second derivative of the loss in z. A straight slope is bent very slightly."""
+        second = derivative(lambda z: derivative(lambda z: self.loss(z, y), z), z)
+        least = _MIN_CURVATURE * self.residual(z, y).abs()
+        # Far out in a straight tail, autograd can give NaN for zero, as it does for `logaddexp`.
+        return Curvature(torch.where(second.abs() >= least, second, least))
+
+    def saturated_loss(self, y: Tensor, trials: Tensor | None) -> Tensor | None:
+        """The loss of a perfect prediction, unless zero. Deviance is twice the excess over it."""
+        return None
+
+    def log_base_measure(self, y: Tensor, trials: Tensor | None) -> Tensor | None:
+        """The term of the log-likelihood that `loss` leaves out, if there is one."""
+        return None
+
+    def log_normaliser(self, y: Tensor, dispersion: float) -> Tensor | float:
+        """With a dispersion, a row's log-likelihood is this minus `loss / dispersion`.
+
+        It may be a plain number where it does not depend on y.
+        """
+        return math.nan
+
+    # Targets and predictions
+
+    def check_targets(self, y: Tensor) -> None:
+        """Raise `InputError` for targets the likelihood cannot have produced."""
+
+    def for_classes(self, count: int) -> Self | None:
+        """This family for so many class labels, or None if it cannot model them."""
+        return self if count == 2 else None
+
+    def mean(self, z: Tensor) -> Tensor:
+        return derivative(self.log_partition, z)
+
+    def link(self, mean: Tensor) -> Tensor:
+        """The logit whose mean is `mean`. It is only a starting point, so zero will do."""
+        return torch.zeros_like(mean)
+
+    def probabilities(self, z: Tensor) -> Tensor:
+        """(..., classes), where the mean is a probability."""
+        mean = self.mean(z)
+        return torch.cat([1 - mean, mean], -1)
+
+    @property
+    def has_mean(self) -> bool:
+        """False for a family that gave only its loss."""
+        kind = type(self)
+        return kind.mean is not Family.mean or kind.log_partition is not Family.log_partition
+
+    @property
+    def has_probabilities(self) -> bool:
+        ends = self.mean(torch.tensor([[-FAR], [FAR]], device="cpu").expand(2, self.outputs))
+        return bool(((ends >= 0) & (ends <= 1)).all())
+
+    def to_json(self) -> dict[str, Any]:
+        """The keyword arguments that build this family again from a model file."""
+        return {name: value for name, value in vars(self).items() if name != "outputs"}
+
+    # For the separation test
+
+    def margins(self, z: Tensor, y: Tensor) -> Tensor:
+        """How far each row's logit lies on the side where its loss falls for ever.
+
+        A row with no such side gets `-|z|`. The estimate fails to exist exactly when some
+        direction raises a margin and lowers none.
+        """
+        far = torch.full_like(z, FAR)
+        upward = self.residual(far, y).abs() < 1e-9
+        downward = self.residual(-far, y).abs() < 1e-9
+        return torch.where(upward, z, torch.where(downward, -z, -z.abs()))
+
+    def rival_probabilities(self, z: Tensor, y: Tensor) -> Tensor:
+        """About the probability of the outcome that each margin is measured against."""
+        return self.curvature(z, y).diagonal() + self.residual(z, y).abs()
+
+    def outcomes_shown(self, y: Tensor) -> Tensor:
+        """For each row, whether it holds the logit down, and whether it holds it up."""
+        up = torch.ones_like(y)
+        return torch.cat([self.margins(z, y) < 0 for z in (up, -up)], 1)
+
+
+def derivative(function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
+    """The derivative of a function of each row by itself; it can be differentiated again."""
+    again = z.requires_grad and torch.is_grad_enabled()
+    with torch.inference_mode(False), torch.enable_grad():
+        point = z if again else z.detach().clone().requires_grad_()
+        total = function(point).sum()
+        if not total.requires_grad:
+            return torch.zeros_like(z)
+        return torch.autograd.grad(total, point, create_graph=again, materialize_grads=True)[0]

@@ -1,0 +1,107 @@
+"""Softmax regression."""
+
+import math
+from collections.abc import Callable
+from copy import copy
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from torch_logreg.core.errors import InputError
+from torch_logreg.families.base import FAR, Family, derivative
+from torch_logreg.families.curvature import Curvature, MatrixCurvature, SoftmaxCurvature
+
+
+class ManyClasses(Family):
+    """A logit for each class, and class indices in y. These methods hold for any loss.
+
+    The loss has to stay the same when one number is added to all of a row's logits.
+    """
+
+    takes_labels = True
+    roles = ()
+
+    def __init__(self, num_classes: int = 2) -> None:
+        self.outputs = num_classes
+
+    def for_classes(self, count: int) -> Self:
+        family = copy(self)
+        family.outputs = count
+        if not self.is_canonical:
+            z = torch.arange(count, dtype=torch.float64, device="cpu")[None] / count
+            y = z[:, :1].long()
+            if not family.loss(z, y).allclose(family.loss(z + 1, y)):
+                raise InputError(
+                    f"The loss of {type(self).__name__} changes when one number is added to every "
+                    "class's logit. Write it in terms of log_softmax(z)."
+                )
+        return family
+
+    def probabilities(self, z: Tensor) -> Tensor:
+        return self.mean(z)
+
+    def loss(self, z: Tensor, y: Tensor) -> Tensor:
+        return self.log_partition(z) - z.gather(-1, y)
+
+    def curvature(self, z: Tensor, y: Tensor) -> Curvature:
+        def row(k: int) -> Tensor:
+            return derivative(lambda z: derivative(lambda z: self.loss(z, y), z)[:, k], z)
+
+        matrices = torch.stack([row(k) for k in range(self.outputs)], 1)
+        return MatrixCurvature(z.new_ones(len(z), 1), matrices)
+
+    def margins(self, z: Tensor, y: Tensor) -> Tensor:
+        certain = torch.zeros_like(z).scatter_(-1, y, FAR)
+        falls_for_ever = self.residual(certain, y).abs().amax(-1, keepdim=True) < 1e-9
+        return torch.where(falls_for_ever, _leads(z, y), -_leads(z, y).abs())
+
+    def rival_probabilities(self, z: Tensor, y: Tensor) -> Tensor:
+        return self.probabilities(z).scatter(1, y, 1.0)
+
+    def outcomes_shown(self, y: Tensor) -> Tensor:
+        return F.one_hot(y[:, 0], self.outputs)
+
+
+class Categorical(ManyClasses):
+    """Several classes under softmax."""
+
+    name = "multinomial"
+    title = "Softmax regression"
+    ratio_name = "odds ratio"
+    kernel = "softmax"
+    is_canonical = True
+
+    def log_partition(self, z: Tensor) -> Tensor:
+        return torch.logsumexp(z, dim=-1, keepdim=True)
+
+    def loss(self, z: Tensor, y: Tensor) -> Tensor:
+        return -_over_classes(torch.log_softmax, z).gather(-1, y)
+
+    def mean(self, z: Tensor) -> Tensor:
+        return _over_classes(torch.softmax, z)
+
+    def residual(self, z: Tensor, y: Tensor) -> Tensor:
+        # p - onehot(y). The true class's p - 1 is minus the rest, which keeps its digits.
+        others = self.mean(z).scatter_(-1, y, 0.0)
+        return others.scatter_(-1, y, -others.sum(-1, keepdim=True))
+
+    def curvature(self, z: Tensor, y: Tensor) -> Curvature:
+        return SoftmaxCurvature(z.new_ones(len(z), 1), self.mean(z))
+
+    def link(self, mean: Tensor) -> Tensor:
+        return mean.log() - mean.log().mean()
+
+    def margins(self, z: Tensor, y: Tensor) -> Tensor:
+        return _leads(z, y)
+
+
+def _leads(z: Tensor, y: Tensor) -> Tensor:
+    """The true class's lead over each other class, and NaN over itself."""
+    return (z.gather(-1, y) - z).scatter_(-1, y, math.nan)
+
+
+def _over_classes(function: Callable[[Tensor, int], Tensor], z: Tensor) -> Tensor:
+    """Logits that lie by columns stay so: with few classes, that is several times faster."""
+    return function(z.T, 0).T if z.ndim == 2 and z.stride(0) == 1 else function(z, -1)

@@ -1,0 +1,64 @@
+"""Second derivatives of each row's loss with respect to its logits: a small matrix for each row."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+from torch import Tensor
+
+
+@dataclass(frozen=True)
+class Curvature:
+    """With one output, the matrix is the number `scale`."""
+
+    scale: Tensor  # (n, 1)
+
+    def weighted(self, weight: Tensor | None) -> Self:
+        if weight is None:
+            return self
+        return replace(self, scale=self.scale * weight.to(self.scale.dtype))
+
+    def times(self, change: Tensor) -> Tensor:
+        """How the residuals move when the logits move by `change`, which may be overwritten."""
+        return change.mul_(self.scale)
+
+    def diagonal(self) -> Tensor:
+        return self.scale
+
+    def summed(self) -> Tensor:
+        """The (k, k) sum of the rows' matrices."""
+        return self.scale.sum(0, keepdim=True)
+
+
+@dataclass(frozen=True)
+class SoftmaxCurvature(Curvature):
+    """`scale * (diag(p) - p p')`, the covariance of a one-hot draw, which is never formed."""
+
+    p: Tensor  # (n, K)
+
+    def times(self, change: Tensor) -> Tensor:
+        change *= self.p
+        return change.addcmul_(self.p, change.sum(1, keepdim=True), value=-1).mul_(self.scale)
+
+    def diagonal(self) -> Tensor:
+        return self.scale * self.p * (1 - self.p)
+
+    def summed(self) -> Tensor:
+        total = -(self.p * self.scale).T @ self.p
+        total.diagonal().copy_(self.diagonal().sum(0))
+        return total
+
+
+@dataclass(frozen=True)
+class MatrixCurvature(Curvature):
+    """`scale * matrices`, for any other loss with several outputs."""
+
+    matrices: Tensor  # (n, K, K)
+
+    def times(self, change: Tensor) -> Tensor:
+        return (self.matrices @ change[..., None])[..., 0].mul_(self.scale)
+
+    def diagonal(self) -> Tensor:
+        return self.scale * self.matrices.diagonal(dim1=1, dim2=2)
+
+    def summed(self) -> Tensor:
+        return (self.scale[..., None] * self.matrices).sum(0)

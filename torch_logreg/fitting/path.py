@@ -1,0 +1,54 @@
+"""Grids of penalty strengths."""
+
+from collections.abc import Iterator
+from math import inf
+from typing import Any
+
+import torch
+from torch.nn.functional import pad
+
+from torch_logreg.core.errors import InputError
+from torch_logreg.data.convert import as_tensor
+from torch_logreg.fitting.estimator import Estimator
+from torch_logreg.fitting.problem import Problem
+from torch_logreg.fitting.settings import FitSettings
+
+
+def largest_alpha(problem: Problem, settings: FitSettings) -> float:
+    """The least alpha at which the penalty holds every slope at zero, or inf."""
+    theta = pad(problem.null.fit[0], (len(problem.reach) - 1, 0))
+    gradient = problem.objective().evaluate(theta).gradient[:, :-1]
+    if not gradient.any():
+        return 0.0
+    units = settings.penalty_units(problem.scaling)
+    return settings.chosen_penalty.largest_alpha(torch.where(units > 0, gradient / units, 0.0))
+
+
+def alpha_grid(estimator: Estimator, alphas: Any, count: int, settings: FitSettings) -> list[float]:
+    """The given alphas, or `count` from the data; largest first."""
+    if alphas is not None:
+        values = as_tensor(
+            list(alphas) if isinstance(alphas, Iterator) else alphas, "alphas"
+        ).double()
+        if values.ndim != 1 or not len(values) or not (values.isfinite() & (values >= 0)).all():
+            raise InputError("alphas must be a list of one or more numbers, none negative.")
+        return values.sort(descending=True).values.tolist()
+    if not isinstance(count, int) or count < 1:
+        raise InputError(f"n_alphas must be a whole number, 1 or more, not {count!r}.")
+
+    rows = estimator.dataset.rows
+    wide, top = rows.count < rows.like.shape[1], inf
+    if not settings.chosen_penalty.is_smooth:
+        top = max((largest_alpha(each, settings) for each in estimator.problems.each), default=0.0)
+    if top < inf:
+        top = top * (1 + 1e-9) or 1.0  # so that rounding cannot let a slope in at the first point
+        bottom = top * (1e-2 if wide else 1e-4)
+    else:
+        # A ridge never reaches zero. It matters from where it outweighs the loss's curvature
+        # down to a hundredth of one row's worth.
+        scale = 1.0
+        if not settings.standardize and estimator.problems.each:
+            std = estimator.problems.each[0].columns.std
+            scale = float(std[std > 0].square().mean().nan_to_num(1.0))
+        top, bottom = 10 * scale, 0.01 * scale / max(estimator.problems.totals.observations, 100)
+    return [top * (bottom / top) ** (i / max(count - 1, 1)) for i in range(count)]

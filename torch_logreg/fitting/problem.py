@@ -1,0 +1,211 @@
+"""A dataset as one or more measured, conditioned minimisation problems."""
+
+import math
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn.functional import pad
+
+from torch_logreg.core.errors import InputError
+from torch_logreg.data.convert import as_tensor
+from torch_logreg.data.dataset import Dataset
+from torch_logreg.data.labels import find_class
+from torch_logreg.data.rows import Block, Rows
+from torch_logreg.data.scaling import (
+    ColumnMoments,
+    ColumnStatistics,
+    Scaling,
+    UnusableColumn,
+    measure_columns,
+)
+from torch_logreg.families.base import Family
+from torch_logreg.families.bernoulli import Bernoulli
+from torch_logreg.fitting.null import NullModel
+from torch_logreg.fitting.precision import exceeds_float32
+from torch_logreg.fitting.row_space import KeptRowSpace
+from torch_logreg.objective.objective import Meter, Objective
+from torch_logreg.objective.passes.choice import fastest_passes
+from torch_logreg.objective.targets import TargetTotals
+from torch_logreg.penalties.base import ScaledPenalty
+from torch_logreg.penalties.elastic_net import ElasticNet
+from torch_logreg.solvers.lasso.column_copies import ColumnCopies, column_copies
+
+
+class NoVariation(InputError):
+    """The best intercept is infinite. A fold may make do with the finite `intercept`."""
+
+    def __init__(self, message: str, intercept: Tensor | None = None) -> None:
+        super().__init__(message)
+        self.intercept: Any = intercept
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Everything about one minimisation except its penalty."""
+
+    rows: Rows
+    family: Family
+    totals: TargetTotals
+    columns: ColumnStatistics
+    scaling: Scaling
+    meter: Meter
+    copies: ColumnCopies | None
+    dtype: torch.dtype  # that X came in
+    row_space: KeptRowSpace = field(default_factory=KeptRowSpace)
+
+    @cached_property
+    def constant(self) -> Tensor:
+        return self.scaling.multiplier == 0
+
+    @cached_property
+    def reach(self) -> Tensor:
+        centre, columns = self.scaling.centre, self.columns
+        farthest = torch.maximum(columns.high - centre, centre - columns.low)
+        return torch.nn.functional.pad(farthest * self.scaling.multiplier, (0, 1), value=1.0)
+
+    @property
+    def fallback_alpha(self) -> float:
+        return 1 / max(self.totals.observations, self.rows.count)
+
+    @property
+    def is_precise(self) -> bool:
+        """Whether the default tolerance goes on until the coefficients stop moving."""
+        small_copy = self.rows.like.backend == "torch" and self.rows.like.dtype == torch.float64
+        return self.dtype == torch.float64 or small_copy
+
+    def objective(
+        self, penalty: ScaledPenalty | None = None, left_out: Tensor | None = None
+    ) -> Objective:
+        scaling = self.scaling if left_out is None else self.scaling.without(left_out)
+        # A column that is left out has no gradient; a ridge holds it at zero.
+        penalty = penalty or ScaledPenalty(scaling.idle)
+        penalty = replace(penalty, l2=penalty.l2.maximum(scaling.idle))
+        sums = fastest_passes(self.rows, self.family, scaling)
+        objective = Objective(sums, penalty, self.totals, self.reach, self.meter)
+        is_safe = objective.is_float64 or not exceeds_float32(objective)
+        return objective if is_safe else objective.in_float64()
+
+    def fallback_penalty(self, columns: Tensor) -> ScaledPenalty:
+        """The ridge on the columns behind a separation."""
+        # A rare flag has a tiny standard deviation, and would buy near-certainty from one row.
+        span = (self.columns.high - self.columns.low) * self.scaling.multiplier
+        units = torch.where(self.columns.two_valued(self.rows.like.dtype), span, 1.0)
+        return ElasticNet().scaled(self.fallback_alpha, units * columns)
+
+    @cached_property
+    def null(self) -> NullModel:
+        return NullModel(self.rows, self.family, self.totals, self.scaling.has_intercept)
+
+    def null_start(self) -> Tensor:
+        """Zero slopes, and about the best intercept."""
+        return pad(self.null.guess, (len(self.reach) - 1, 0))
+
+    def log_likelihood(self, loss: float) -> float:
+        """Given half the mean deviance. A dispersion is put at the mean deviance, as R does."""
+        totals, family = self.totals, self.family
+        if not family.has_dispersion:
+            return -totals.weight * (loss + totals.saturated_loss - totals.log_base_measure)
+        if not (dispersion := 2 * loss) > 0:
+            return math.inf
+        mean = family.log_normaliser(totals.mean[None], dispersion)
+        if isinstance(mean, Tensor):  # it depends on y, so every row has its own
+            parts = ((b, family.log_normaliser(b.y, dispersion)) for b in self.rows.chunks())
+            sums = ((b.weighted_sum(torch.as_tensor(own).expand_as(b.y)),) for b, own in parts)
+            mean = float(self.rows.total(sums)[0]) / totals.weight
+        return totals.weight * (mean - (loss + totals.saturated_loss) / dispersion)
+
+
+@dataclass(frozen=True)
+class Problems:
+    """One problem, or one for each class against the rest. Classes with no rows are left out."""
+
+    each: list[Problem]
+    present: Tensor | None  # which classes have rows
+    totals: TargetTotals  # without class weights
+    class_weights: Tensor | None
+
+
+def build_problems(dataset: Dataset) -> Problems:
+    rows, outcome, family = dataset.rows, dataset.outcome, dataset.outcome.family
+    class_weights, present, unweighted = None, None, None
+    if outcome.classes is not None and dataset.class_weight is not None:
+        unweighted = TargetTotals.of(rows, family)
+        class_weights = _class_weights(dataset.class_weight, outcome.classes, _shares(unweighted))
+        rows = rows.map(partial(weigh_classes, class_weights))
+    moments = ColumnMoments(rows)
+    totals = TargetTotals.of(rows, family, moments.chunks())
+    if outcome.classes is not None:
+        present = _shares(totals) > 0
+    elif (null := NullModel(rows, family, totals)).is_degenerate:
+        raise NoVariation(
+            f"Every {family.no_variation}, so there is no estimate.", null.guess[:, 0]
+        )
+
+    try:
+        rows, columns = measure_columns(moments, totals.weight)
+    except UnusableColumn as fault:
+        raise fault.explained(dataset.names, dataset.source_rows) from None
+    columns = columns.without_residue(rows.like.dtype)
+    scaling = scaling_for(columns, rows.count, dataset.has_intercept)
+    meter, copies = Meter.after_first_look(rows), column_copies(rows, scaling)
+    whole = Problem(rows, family, totals, columns, scaling, meter, copies, dataset.dtype)
+
+    def recast(change: Any, family: Family) -> Problem:
+        changed = rows.map(change)
+        return replace(whole, rows=changed, family=family, totals=TargetTotals.of(changed, family))
+
+    kept = [] if present is None else present.nonzero()[:, 0].tolist()
+    if len(kept) == 1:
+        each = []
+    elif outcome.one_vs_rest:
+        each = [recast(partial(against_the_rest, k), Bernoulli()) for k in kept]
+    elif present is not None and len(kept) < len(present):
+        each = [recast(partial(_among, present), family.for_classes(len(kept)) or family)]
+    else:
+        each = [whole]
+    return Problems(each, present, unweighted or totals, class_weights)
+
+
+def scaling_for(columns: ColumnStatistics, n_rows: int, has_intercept: bool) -> Scaling:
+    if has_intercept:
+        return Scaling.standardising(columns, n_rows)
+    return Scaling.through_the_origin(columns)
+
+
+def _shares(totals: TargetTotals) -> Tensor:
+    return totals.mean if len(totals.mean) > 1 else torch.cat([1 - totals.mean, totals.mean])
+
+
+def _class_weights(given: Any, classes: list[Any], shares: Tensor) -> Tensor:
+    if isinstance(given, str):
+        if given != "balanced":
+            raise InputError(f"class_weight must be 'balanced' or weights, not {given!r}.")
+        return torch.where(shares > 0, 1 / (shares * (shares > 0).sum()), 1.0)
+    if isinstance(given, Mapping):
+        by_index = {find_class(label, classes, "class_weight"): w for label, w in given.items()}
+        given = [by_index.get(at, 1.0) for at in range(len(classes))]
+    weights = as_tensor(given, "class_weight").to(shares)
+    if weights.shape != shares.shape:
+        raise InputError(f"class_weight needs one weight for each of the {len(classes)} classes.")
+    if not (weights.isfinite() & (weights > 0)).all():
+        raise InputError(f"Class weights must be positive and finite, not {weights.tolist()}.")
+    return weights
+
+
+def weigh_classes(class_weights: Tensor, block: Block) -> Block:
+    weight = class_weights[block.y.long()]
+    return replace(block, weight=weight if block.weight is None else weight * block.weight)
+
+
+def against_the_rest(k: int, block: Block) -> Block:
+    offset = None if block.offset is None else block.offset[:, k, None].contiguous()
+    return replace(block, y=(block.y == k).double(), offset=offset)
+
+
+def _among(present: Tensor, block: Block) -> Block:
+    offset = None if block.offset is None else block.offset[:, present]
+    return replace(block, y=(present.cumsum(0) - 1).clamp_min(0)[block.y], offset=offset)

@@ -1,0 +1,172 @@
+"""Columns that are linear combinations of the intercept and the columns before them."""
+
+from collections.abc import Callable, Iterator
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from torch_logreg.core.linalg import MIN_TRUSTED_PIVOT, is_well_conditioned
+from torch_logreg.data.rows import Block, Rows
+from torch_logreg.data.scaling import Scaling
+from torch_logreg.families.curvature import Curvature
+from torch_logreg.fitting.problem import Problem
+from torch_logreg.objective.gram import rmatvec, standardised_gram
+
+# Beyond this many, not counting one category's indicators, only repeated columns are looked for.
+MAX_COLUMNS = 4096
+_MAX_CROSS_PRODUCTS = 2**27  # of those indicators with the other columns
+_BLOCK_VALUES = 2**21
+
+# R's tolerance, on the share of a column's norm that the earlier columns leave unexplained.
+_TOLERANCE = 1e-7
+
+
+def find_redundant(problem: Problem) -> Tensor:
+    """A mask of the redundant columns, constant ones included."""
+    precise = problem.rows.map_matrix(lambda X: X.in_float64())
+    if (width := len(problem.constant)) > MAX_COLUMNS:
+        run = _longest_exclusive_run(problem.rows)
+        others = width - (run.stop - run.start)
+        if others > MAX_COLUMNS or others * width > _MAX_CROSS_PRODUCTS:
+            return problem.constant | _repeated(problem, precise)
+        return problem.constant | _beside_a_category(problem, precise, run)
+
+    gram = _gram(problem.rows, problem.scaling, problem.totals.weight)
+    if is_well_conditioned(gram, problem.rows.like.dtype):
+        return problem.constant
+    if problem.rows.like.dtype != torch.float64:
+        gram = _gram(precise, problem.scaling, problem.totals.weight)
+    unexplained, redundant = partial(_unexplained, problem, precise), problem.constant.clone()
+    room = precise.count + 1 - problem.scaling.has_intercept
+    redundant[[j for j, _ in _eliminate(gram, problem.constant, room, unexplained)]] = True
+    return redundant
+
+
+def _weights(block: Block) -> Tensor:
+    return torch.ones_like(block.y, dtype=torch.float64) if block.weight is None else block.weight
+
+
+def _gram(rows: Rows, scaling: Scaling, weight: float) -> Tensor:
+    """Of the standardised columns, with the intercept moved to the front."""
+    blocks = ((block.X, Curvature(_weights(block))) for block in rows.blocks(1))
+    gram = standardised_gram(rows, scaling, blocks) / weight
+    gram.diagonal()[:-1].masked_fill_(scaling.multiplier == 0, 1.0)
+    gram[-1, -1] = 1.0  # as it already is, unless there is no intercept
+    return gram.roll((1, 1), (0, 1))
+
+
+def _eliminate(
+    gram: Tensor, constant: Tensor, max_rank: int, unexplained: Callable[[Tensor], float]
+) -> Iterator[tuple[int, Tensor | None]]:
+    """Cholesky's method in column order, passing over each column that adds nothing.
+
+    Yields each such column, and the combination that vanishes, with the intercept last. Past
+    `max_rank` every column is one, and no combination is worked out.
+    """
+    factor, rank = torch.zeros_like(gram), 0
+    for j, is_constant in enumerate([False, *constant.tolist()]):
+        column, combination = gram[j:, j] - factor[j:, :j] @ factor[j, :j], None
+        if is_constant or rank == max_rank:
+            column[0] = 0.0
+        elif column[0] < MIN_TRUSTED_PIVOT[torch.float64]:
+            combination = torch.zeros_like(gram[0])
+            earlier = torch.linalg.solve_triangular(
+                factor[:j, :j].T, factor[j, :j, None], upper=True
+            )
+            combination[:j], combination[j] = -earlier[:, 0], 1.0
+            column[0] = unexplained(combination := combination.roll(-1))
+        if column[0] == 0:
+            factor[j, :j], factor[j, j] = 0.0, 1.0
+            yield j - 1, combination
+        else:
+            factor[j:, j] = column / column[0].sqrt()
+            rank += 1
+
+
+def _longest_exclusive_run(rows: Rows) -> slice:
+    """Adjacent columns of which no row has more than one, as with a category's indicators."""
+    width = rows.like.shape[1]
+
+    def nearest_clashes(block: Block) -> Tensor:
+        """For each column, the last earlier one that some row has beside it."""
+        row, column = block.X.nonzero()
+        follows = row[1:] == row[:-1]
+        nearest = column.new_full((width,), -1)
+        return nearest.scatter_reduce_(0, column[1:][follows], column[:-1][follows], "amax")
+
+    starts = rows.merge(map(nearest_clashes, rows.blocks(1)), torch.maximum).cummax(0).values + 1
+    last = int((torch.arange(width, device=starts.device) - starts).argmax())
+    return slice(int(starts[last]), last + 1)
+
+
+def _beside_a_category(problem: Problem, rows: Rows, run: slice) -> Tensor:
+    """The indicators' Gram matrix is diagonal, so eliminating them first leaves a small one."""
+    scaling, weight = problem.scaling, problem.totals.weight
+    index = torch.arange(len(problem.constant), device=problem.constant.device)
+    others = torch.cat([index[: run.start], index[run.stop :]])
+    own = scaling.select(others)
+
+    def sums(block: Block) -> tuple[Tensor, Tensor]:
+        indicators, shares = block.X.strip(run), _weights(block) / weight
+        cross = indicators.transposed_product(
+            own.standardise(block.X.select(others).dense()) * shares
+        )
+        return cross, indicators.transposed_product(shares, squared=True)[0]
+
+    size = _BLOCK_VALUES // (len(others) + 1)
+    cross, diagonal = rows.total(sums(part) for b in rows.blocks(1) for part in b.split(size))
+    regression = cross * torch.where(problem.constant[run], 0.0, 1 / diagonal)
+    gram = _gram(rows.map_matrix(lambda X: X.select(others)), own, weight)
+    gram -= (regression @ cross.T).roll((1, 1), (0, 1))
+
+    def with_indicators(combination: Tensor) -> Tensor:
+        slopes = regression.new_zeros(1, len(index))
+        slopes[0, run] = -combination @ regression
+        theta = scaling.to_theta(slopes, combination[-1:] - slopes @ scaling.shift)[0]
+        return theta.index_copy_(0, others, combination[:-1])
+
+    def unexplained(combination: Tensor) -> float:
+        return _unexplained(problem, rows, with_indicators(combination))
+
+    found = _eliminate(gram, problem.constant[others], len(gram), unexplained)
+    vanishing = [with_indicators(c)[:-1] for _, c in found if c is not None]
+    return _last_columns(torch.stack(vanishing)) if vanishing else problem.constant
+
+
+def _last_columns(vanishing: Tensor) -> Tensor:
+    """A mask of the columns at which combinations of these rows end, by Gaussian elimination."""
+    last = torch.zeros_like(vanishing[0], dtype=torch.bool)
+    for at, row in enumerate(vanishing):
+        pivot = int((row.abs() > 10 * _TOLERANCE * row.abs().max()).nonzero()[-1])
+        later, last[pivot] = vanishing[at + 1 :], True
+        touched = later[:, pivot].abs() > _TOLERANCE**2
+        later[touched] -= later[touched, pivot, None] * (row / row[pivot])
+    return last
+
+
+def _unexplained(problem: Problem, rows: Rows, combination: Tensor) -> float:
+    """The mean square of a combination of columns, from the rows; zero if it is only rounding."""
+    slopes, intercept = problem.scaling.unscale(combination[None])
+    parts = ((b.weighted_sum((b.X.product(slopes) + intercept) ** 2),) for b in rows.blocks(1))
+    square = float(rows.total(parts)[0]) / problem.totals.weight
+    epsilon = min(torch.finfo(problem.dtype).eps, torch.finfo(torch.float32).eps)
+    rounding = epsilon * float(slopes.abs() @ problem.columns.mean.hypot(problem.columns.std))
+    return square if square > max(_TOLERANCE, rounding) ** 2 else 0.0
+
+
+def _repeated(problem: Problem, rows: Rows) -> Tensor:
+    """Columns that equal an earlier one in other units, found by random projection."""
+    generator = torch.Generator().manual_seed(0)
+
+    def projections(block: Block) -> tuple[Tensor]:
+        noise = torch.randn(len(block), 2, generator=generator, dtype=torch.float64)
+        return (rmatvec(block.X, noise.to(block.y.device)),)
+
+    summed = rows.total(map(projections, rows.blocks(2)))[0]
+    marks = problem.scaling.pull_back(summed)[:, :-1].abs()
+    order = marks[0].argsort()
+    differs = (marks[:, order].diff().abs() > 1e-10 * marks[:, order[1:]]).any(0)
+    group = torch.nn.functional.pad(differs.cumsum(0), (1, 0))
+    first = order.clone().scatter_reduce_(0, group, order, "amin", include_self=False)
+    return torch.zeros_like(problem.constant).scatter_(0, order, order != first[group])

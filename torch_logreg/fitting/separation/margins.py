@@ -1,0 +1,163 @@
+"""What a Newton step does to each row's margin, which shows whether the estimate exists.
+
+With the exact step, each residual r plus its predicted change sums against X to zero. If the step
+moves no margin by as much as one, those corrected residuals all keep their signs, and by Stiemke's
+lemma no direction can then raise a margin without lowering another: the estimate exists. Where it
+does not, the steps settle on such a direction, and go on raising some margins by one or more.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from torch_logreg.data.rows import Block
+from torch_logreg.families.curvature import Curvature, SoftmaxCurvature
+from torch_logreg.objective.hessian import Hessian
+from torch_logreg.objective.objective import Objective
+
+_GROWING = 0.05  # well under one, to allow for families with thinner tails
+_STILL = 1e-6
+_SATURATED = 1e-9  # a probability so small that the Hessian may have lost sight of it
+_NULL_EIGENVALUE = 1e-11
+_MAX_PROGRAMME_COLUMNS, _MAX_PROGRAMME_ROWS = 30, 5000
+
+
+@dataclass(frozen=True)
+class Margins:
+    all_positive: bool  # complete separation
+    move: float  # the most that the step moves a margin
+    receding: bool  # it raises some margins and leaves all the others where they are
+    saturated: bool
+    too_short_to_separate: bool  # the move, for this family
+
+    @property
+    def settled(self) -> bool:
+        return self.move < _GROWING
+
+
+def read_margins(objective: Objective, theta: Tensor, step: Tensor) -> Margins:
+    def largest(block: Block, z: Tensor) -> Tensor:
+        if not len(block):
+            return z.new_full((5,), -torch.inf, dtype=torch.float64)
+        margins = _margins(objective, block, z)
+        raised = _growth(objective, block, step)
+        growth = raised.nan_to_num(0.0)
+        stray = torch.where(growth < _GROWING, growth.abs(), 0.0)
+        findings: tuple[Tensor, ...]
+        findings = -margins.nan_to_num(1.0), -raised.nan_to_num(1.0), growth.abs(), stray
+        findings += (-objective.family.rival_probabilities(z, block.y),)
+        return torch.stack([finding.max().double() for finding in findings])
+
+    parts = (largest(block, z) for block, z in objective.sums.logits(theta))
+    found = objective.rows.merge(parts, torch.maximum).tolist()
+    worst_margin, worst_growth, move, stray, certainty = found
+    receding = move >= _GROWING and stray < _STILL
+    all_positive = worst_margin < 0 or worst_growth <= -_GROWING
+    least_move = 0.5 if objective.family.is_canonical else _GROWING
+    return Margins(all_positive, move, receding, certainty > -_SATURATED, move < least_move)
+
+
+def separates_completely(objective: Objective, theta: Tensor) -> bool:
+    def lacking(block: Block, z: Tensor) -> tuple[Tensor]:
+        return ((_margins(objective, block, z) <= 0).sum(),)
+
+    return not objective.rows.total(lacking(b, z) for b, z in objective.sums.logits(theta))[0]
+
+
+def lifts_a_margin(objective: Objective, theta: Tensor, part: Tensor) -> bool:
+    """Whether a `part` of theta raises some margin by more than one, and a tenth of its size."""
+
+    def lifted(block: Block, z: Tensor) -> tuple[Tensor]:
+        least = (_margins(objective, block, z).abs() / 10).clamp_min(1.0)
+        return ((_growth(objective, block, part) > least).sum(),)
+
+    return bool(objective.rows.total(lifted(b, z) for b, z in objective.sums.logits(theta))[0])
+
+
+def undetermined_columns(objective: Objective, theta: Tensor, step: Tensor) -> Tensor:
+    """A mask of the columns, intercept last, that the rows still in doubt do not pin down."""
+
+    def in_doubt(block: Block, z: Tensor) -> Curvature:
+        decided = _growth(objective, block, step) > _GROWING
+        return _uniform(
+            ~(decided | (objective.family.rival_probabilities(z, block.y) < _SATURATED))
+        )
+
+    remaining = Hessian(objective, theta).dense(rule=in_doubt)
+    # A column that is left uncentred is judged on its own scale in these rows, however small.
+    centred = torch.nn.functional.pad(objective.scaling.centre != 0, (0, 1)).repeat(len(theta))
+    variance = remaining.diagonal().maximum(1e-6 * centred)
+    unit = torch.where(variance > 0, variance.rsqrt(), 1.0)
+    values, vectors = torch.linalg.eigh(remaining * unit * unit[:, None])
+    free = vectors[:, values < _NULL_EIGENVALUE]
+    if free.numel():
+        # Keep the directions that the decided rows do see; the rest is mere collinearity.
+        whole = Hessian(objective, theta).dense(
+            rule=lambda b, z: _uniform(torch.ones_like(z).bool())
+        )
+        seen, rotation = torch.linalg.eigh(free.T @ (whole * unit * unit[:, None]) @ free)
+        free = free @ rotation[:, seen > 100 * _NULL_EIGENVALUE]
+    if 0 < free.shape[1] <= _MAX_PROGRAMME_COLUMNS:
+        free = free @ _unblocked(objective, theta, step, (free.T * unit).reshape(-1, *theta.shape))
+
+    directions = free.T.reshape(-1, *theta.shape)
+    mask = directions.square().sum((0, 1)) > 1e-8
+    slopes, intercept = objective.scaling.to_coefficients(directions * unit.view(theta.shape))
+    size = slopes.abs() @ objective.scaling.centre.abs()
+    mask[-1] = (intercept.abs() > 1e-6 * size.amax(1, keepdim=True) + 1e-9).any()
+    return mask
+
+
+def _unblocked(objective: Objective, theta: Tensor, step: Tensor, directions: Tensor) -> Tensor:
+    """An orthonormal basis of the combinations of `directions` that can be followed for ever.
+
+    A row can look decided merely because it is predicted with near-certainty, and still block a
+    direction. A linear programme over the rows that the directions move tells which do.
+    """
+
+    def constraints(block: Block, z: Tensor) -> Tensor:
+        moves = torch.stack([_growth(objective, block, d) for d in directions], -1).nan_to_num(0.0)
+        unproven = ~(_growth(objective, block, step) > _GROWING)
+        table = torch.cat([moves, unproven[..., None]], -1)
+        return table[moves.abs().amax(-1) > 1e-6][: _MAX_PROGRAMME_ROWS + 1].cpu()
+
+    parts = (constraints(block, z) for block, z in objective.sums.logits(theta))
+    table = objective.rows.merge(parts, lambda a, b: torch.cat([a, b])[: _MAX_PROGRAMME_ROWS + 1])
+    moves, (m, q) = table[:, :-1], (len(table), len(directions))
+    everything = torch.eye(q, dtype=theta.dtype, device=theta.device)
+    if m > _MAX_PROGRAMME_ROWS or not table[:, -1].any():
+        return everything
+
+    from scipy import optimize, sparse
+
+    # Raise as many margins to one as can be raised, and lower none.
+    moves = moves / moves.norm(dim=1, keepdim=True)
+    moves *= moves.abs() > 1e-7
+    found = optimize.linprog(
+        [0.0] * q + [-1.0] * m,
+        A_ub=sparse.hstack([sparse.csr_array(-moves.numpy()), sparse.eye_array(m)]),
+        b_ub=[0.0] * m,
+        bounds=[(-1e5, 1e5)] * q + [(0, 1)] * m,
+    )
+    if not found.success:
+        return everything
+    blocking = moves[torch.from_numpy(found.x[q:] < 0.5)]
+    values, vectors = torch.linalg.eigh(blocking.T @ blocking)
+    return vectors[:, values < 1e-9].to(theta.device)
+
+
+def _margins(objective: Objective, block: Block, z: Tensor) -> Tensor:
+    return objective.family.margins(z if block.offset is None else z - block.offset, block.y)
+
+
+def _growth(objective: Objective, block: Block, step: Tensor) -> Tensor:
+    return objective.family.margins(objective.sums.change_in_logits(block, step), block.y)
+
+
+def _uniform(included: Tensor) -> Curvature:
+    """The curvature of rows whose included outcomes are all equally likely."""
+    count = included.sum(1, keepdim=True, dtype=torch.float64)
+    if included.shape[1] == 1:
+        return Curvature(count)
+    return SoftmaxCurvature(count, included / count)

@@ -1,0 +1,1 @@
+"""Covariance, tests, effects and limits; and the check of the derivatives."""

@@ -1,0 +1,51 @@
+"""Measures of a whole fit, against the null model."""
+
+import math
+from dataclasses import dataclass
+
+from torch_logreg.fitting.solved import Solved
+
+
+@dataclass(frozen=True)
+class Goodness:
+    """Measures of the whole fit. The null model has only an intercept, and any offset."""
+
+    parameters: int
+    null_deviance: float
+    aic: float
+    bic: float
+    r_squared: float  # McFadden's; with a dispersion, the share of deviance explained
+    lr_statistic: float
+    lr_df: int
+    lr_p_value: float
+
+
+def count_parameters(part: Solved) -> tuple[int, int]:
+    """The slopes and the intercepts that were estimated."""
+    assert part.diagnosis is not None
+    outputs = max(part.problem.family.outputs - 1, 1)
+    slopes = int((~part.diagnosis.redundant).sum())
+    return outputs * slopes, outputs * part.problem.scaling.has_intercept
+
+
+def goodness_of(parts: list[Solved]) -> Goodness:
+    from scipy import special
+
+    totals, has_dispersion = parts[0].problem.totals, parts[0].problem.family.has_dispersion
+    null_losses = [part.problem.null.fit[1] for part in parts]
+    fitted = sum(part.log_likelihood for part in parts)
+    null = sum(part.problem.log_likelihood(loss) for part, loss in zip(parts, null_losses))
+    slopes, intercepts = map(sum, zip(*map(count_parameters, parts)))
+    counted = slopes + intercepts + has_dispersion
+    left, whole = (parts[0].loss, null_losses[0]) if has_dispersion else (fitted, null)
+    statistic = max(2 * (fitted - null), 0.0)
+    return Goodness(
+        parameters=slopes + intercepts,
+        null_deviance=2 * totals.weight * sum(null_losses),
+        aic=2 * counted - 2 * fitted,
+        bic=math.log(totals.frequency) * counted - 2 * fitted,
+        r_squared=1 - left / whole if whole else math.nan,
+        lr_statistic=statistic,
+        lr_df=slopes,
+        lr_p_value=float(special.chdtrc(slopes, statistic)) if slopes else math.nan,
+    )

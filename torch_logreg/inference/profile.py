@@ -1,0 +1,68 @@
+"""Confidence limits from the profile of Firth's penalised likelihood."""
+
+import math
+
+import torch
+from torch import Tensor
+
+from torch_logreg.core.linalg import LinearMap, dot, inverse_of
+from torch_logreg.objective.hessian import Hessian
+from torch_logreg.objective.objective import Objective, Point
+from torch_logreg.solvers.driver import Driver
+from torch_logreg.solvers.iterate import gap_scale
+from torch_logreg.solvers.lbfgs import restarted_lbfgs
+from torch_logreg.solvers.stopping import Tolerance
+
+_MAX_STEPS = 60
+
+
+def profile_limits(objective: Objective, theta: Tensor, critical: float) -> Tensor:
+    """(2, d + 1): where each coefficient costs `critical**2 / 2` in penalised log-likelihood."""
+    best = objective.evaluate(theta)
+    slopes, intercept = objective.scaling.to_coefficients(torch.eye(theta.numel()).to(theta))
+    limits = theta.new_full((2, theta.numel()), math.nan)
+    for j, form in enumerate(torch.cat([slopes.T, intercept[None]])):
+        if form.any():
+            for side, sign in enumerate((-1, 1)):
+                limits[side, j] = sign * _limit(objective, best, sign * form[None], critical)
+    return limits
+
+
+def _limit(objective: Objective, best: Point, form: Tensor, critical: float) -> float:
+    """Raise `form . theta` until the root of the likelihood-ratio statistic is `critical`."""
+    n, estimate = objective.totals.weight, dot(form, best.theta)
+    along = inverse_of(Hessian(objective, best.theta).dense())(form)
+    variance = dot(form, along)
+    along = along / variance
+    inside, low, high = best, 0.0, math.inf
+    distance = critical * math.sqrt(variance / n)  # Wald's limit
+    for _ in range(_MAX_STEPS):
+        start = inside.theta + along * (estimate + distance - dot(form, inside.theta))
+        point = _minimum_holding(objective, start, form)
+        root = math.sqrt(max(2 * n * (point.value - best.value), 0.0))
+        if abs(root - critical) < 1e-8:
+            return estimate + distance
+        if root < critical:
+            inside, low = point, distance
+        else:
+            high = distance
+        # The root is nearly linear in the distance, so Newton's method usually lands in bounds.
+        slope = n * dot(point.gradient, along) / max(root, 1e-300)
+        distance = distance + (critical - root) / slope if slope > 0 else math.nan
+        if not low < distance < min(high, 4 * low or high):
+            distance = (low + high) / 2 if high < math.inf else 2 * low
+    return math.nan
+
+
+def _minimum_holding(objective: Objective, theta: Tensor, form: Tensor) -> Point:
+    def inverse_at(theta: Tensor) -> LinearMap:
+        inverse = inverse_of(Hessian(objective, theta).dense())
+        along = inverse(form)
+        return lambda vector: inverse(vector) - along * (dot(along, vector) / dot(along, form))
+
+    point = objective.evaluate(theta)
+    if not math.isfinite(point.value):
+        return point
+    tolerance = Tolerance(1e-11 / (objective.totals.weight * gap_scale(objective, point)))
+    iterates = restarted_lbfgs(objective, point, inverse_at)
+    return Driver(tolerance).run(objective, iterates, max_iter=200).last_point

@@ -1,0 +1,1 @@
+"""From the arrays and tables that users give to a dataset and its design."""

@@ -1,0 +1,150 @@
+"""Rows that a model was not fitted on, encoded as its own were."""
+
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from torch_logreg.core.errors import InputError
+from torch_logreg.core.ranks import ALONE, Ranks
+from torch_logreg.data.dataset import Dataset
+from torch_logreg.data.labels import IndexedLabels
+from torch_logreg.data.matrix import Matrix
+from torch_logreg.data.outcome import Outcome, TargetSettings
+from torch_logreg.data.sources import Batches, Chunk, Source, joined_source, kept_source, source_of
+from torch_logreg.data.survey import dataset_of
+from torch_logreg.families.registry import ONE_VS_REST
+from torch_logreg.inputs.tables import as_tables, is_table
+from torch_logreg.tables.files import Arrays
+from torch_logreg.tables.reading import Conventions
+from torch_logreg.terms.columns import ROLES, NumberColumn
+from torch_logreg.terms.design import Design
+
+
+def array_terms(design: Design, X: Any, y: Any = None, **columns: Any) -> Source:
+    if design.categories:
+        raise InputError("This model has category columns, so it takes a table, not an array.")
+    if isinstance(X, Arrays):
+        if X.open_width:  # features that training never saw have no coefficient
+            X.X.resize(X.X.shape[0], design.width)
+        X, y = X.X, X.y
+
+    def terms(X: Matrix) -> Any:
+        if (width := X.shape[1]) != design.width:
+            raise InputError(f"X has {width:,} columns; the model takes {design.width:,}.")
+        if design.flagged:
+            values = X.in_float64().dense().cpu().numpy()
+            return design.encode(dict(zip(design.columns, values.T)), len(X))
+        return X if design.occupied is None else X.select(design.occupied.to(X.device))
+
+    source = source_of(X, y, columns).with_matrix(terms)
+    polynomial = design.polynomial
+    return source if polynomial is None else source.expanded(polynomial, polynomial.out_features)
+
+
+def is_new_table(X: Any, design: Design) -> bool:
+    """Batches of frames are read by position for a model whose columns have no names."""
+    return is_table(X) and not (isinstance(X, Batches) and design.names is None)
+
+
+def labelled_rows(
+    design: Design,
+    outcome: Outcome,
+    X: Any,
+    y: Any,
+    device: torch.device,
+    conventions: Conventions,
+    ranks: Ranks = ALONE,
+    strict: bool = False,
+    **columns: Any,
+) -> tuple[Dataset, dict[str, int]]:
+    """Rows to score a model on; and how many of a table's were skipped, or partly averaged."""
+    counts = Counter(n_skipped=0, n_averaged=0)
+    if is_a_table := any(ranks.gather(is_new_table(X, design))):
+        source = _from_table(design, outcome, X, y, conventions, ranks, strict, columns, counts)
+    else:
+        source = array_terms(design, X, y, **columns)
+    target = TargetSettings(outcome.family, as_shares=outcome.as_shares)
+    if outcome.classes is not None:
+        positive = outcome.classes[-1] if outcome.family.outputs == 1 else None
+        family = ONE_VS_REST if outcome.one_vs_rest else outcome.family
+        target = TargetSettings(family, classes=outcome.labels, positive=positive)
+    dataset = dataset_of(source, ranks, target, device=device)
+    for role, what in ("trials", "trials"), ("exposure", "an exposure"), ("offset", "an offset"):
+        if role in design.roles and role not in dataset.given:
+            raise InputError(
+                f"This model was fitted with {what}, so rows to score it on need {role} too."
+            )
+    if is_a_table:
+        dataset = replace(dataset, scoring_slopes=design.scoring_slopes)
+    return dataset, dict(counts)
+
+
+def _from_table(
+    design: Design,
+    outcome: Outcome,
+    X: Any,
+    y: Any,
+    conventions: Conventions,
+    ranks: Ranks,
+    strict: bool,
+    columns: dict[str, Any],
+    counts: Counter[str],
+) -> Source:
+    from torch_logreg.tables.columns import ColumnReader
+    from torch_logreg.tables.scoring import encode_new_rows, read_labels
+    from torch_logreg.tables.usable import read_role
+
+    tables, named = as_tables(X, y, columns, ranks)
+    own, failure = Counter[str](), "The table has no rows."
+
+    def chunks() -> Iterator[Chunk]:
+        nonlocal failure
+        for table in tables.pieces():
+            if not len(table):
+                failure = failure if own else f"{table.source} has no rows."
+                continue
+            roles = dict(design.roles)
+            if "weights" in roles and table.index.match(roles["weights"]) is None:
+                del roles["weights"]  # new rows need not come with weights
+            roles, target = roles | named, table.find(named.get("y", design.target))
+            rows = encode_new_rows(table, design, conventions, strict)
+            reader = ColumnReader(table, conventions)
+            if outcome.labels is None:
+                y = reader.numbers(target, NumberColumn(target)).values
+                usable = rows.usable & ~np.isnan(y)
+            else:
+                y = read_labels(reader, target, outcome.labels)
+                usable = rows.usable & (y >= 0)
+            found = {
+                name: read_role(reader, role, table.find(roles[role]))
+                for name, role in ROLES.items()
+                if role in roles
+            }
+            for name, values in found.items():
+                usable &= values > 0 if name == "exposure" else ~np.isnan(values)
+            if not own:
+                cause = f"{target} or a count is missing" if rows.usable[0] else rows.notes[0]
+                failure = f"{table.source} has no row that can be scored. In the first, {cause}."
+            own["n_used"] += int(usable.sum())
+            own["n_skipped"] += int((~usable).sum())
+            own["n_averaged"] += int((usable & rows.averaged).sum())
+            found |= {} if table.offset is None else {"offset": table.offset}
+            yield Chunk(
+                rows.X if usable.all() else rows.X[usable],
+                y[usable] if outcome.labels is None else IndexedLabels(y[usable], outcome.labels),
+                {name: values[usable] for name, values in found.items()},
+            )
+
+    if tables.streamed:
+        source = kept_source(chunks(), True, ranks)
+    else:
+        source = joined_source(ranks.working(chunks()))
+    total = sum(ranks.gather(own), Counter[str]())
+    if not total.pop("n_used", 0):
+        raise InputError(failure)
+    counts.update(total)
+    return source

@@ -1,0 +1,73 @@
+"""The settings that describe the data."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from torch_logreg.core.errors import InputError
+from torch_logreg.data.outcome import TargetSettings
+from torch_logreg.data.sources import ROW_COLUMNS
+from torch_logreg.families.registry import resolve_family
+
+_FOR_TABLES = "features", "drop", "categorical", "reference", "missing", "case_sensitive"
+
+
+@dataclass(frozen=True)
+class DataSettings:
+    """See `torch_logreg.fit`."""
+
+    family: Any = "auto"
+    class_weight: Any = None
+    positive: Any = None
+    classes: Sequence[Any] | None = None
+    degree: int = 1
+    fit_intercept: bool = True
+    feature_names: Sequence[str] | None = None
+    device: str | torch.device | None = None
+    backend: str = "auto"
+
+    # A value for each row or, in a table, a column's name.
+    sample_weight: Any = None
+    offset: Any = None
+    exposure: Any = None
+    trials: Any = None
+    groups: Any = None
+
+    # For tables only.
+    features: Any = None
+    drop: Any = None
+    categorical: Any = None
+    reference: Any = None
+    missing: str | None = None
+    case_sensitive: bool | None = None
+    decimal: str | None = None
+    date_order: str | None = None
+
+    def __post_init__(self) -> None:
+        if not hasattr(self.degree, "__index__") or not 1 <= self.degree <= 50:
+            raise InputError(f"degree must be a whole number from 1 to 50, not {self.degree!r}.")
+        object.__setattr__(self, "degree", int(self.degree))
+        object.__setattr__(self, "family", self.family or "auto")
+        resolve_family(self.family, ())  # an unknown one is named before any row is blamed
+
+    @property
+    def target(self) -> TargetSettings:
+        return TargetSettings(self.family, self.class_weight, self.positive, self.classes)
+
+    @property
+    def row_columns(self) -> dict[str, Any]:
+        return self._given(*ROW_COLUMNS)
+
+    @property
+    def column_choices(self) -> dict[str, Any]:
+        return self._given(*_FOR_TABLES)
+
+    def refuse_table_options(self) -> None:
+        for option, value in self._given(*_FOR_TABLES, "decimal", "date_order").items():
+            if value not in ("auto", "drop", False, (), [], {}):
+                raise InputError(f"The option {option} is for tables, and X is an array.")
+
+    def _given(self, *names: str) -> dict[str, Any]:
+        return {name: value for name in names if (value := getattr(self, name)) is not None}

@@ -1,0 +1,180 @@
+"""From the arguments that describe the data, as arrays or as a table, to a dataset."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from typing import Any
+
+import torch
+
+from torch_logreg.core.errors import InputError
+from torch_logreg.core.ranks import ALONE, Ranks
+from torch_logreg.data.dataset import Dataset
+from torch_logreg.data.outcome import TargetSettings
+from torch_logreg.data.rows import Rows
+from torch_logreg.data.scaling import find_non_finite
+from torch_logreg.data.sources import Source, source_of
+from torch_logreg.data.sparse import SparseMatrix
+from torch_logreg.data.subsets import Selection, subset
+from torch_logreg.data.survey import dataset_of
+from torch_logreg.families.registry import reads_labels, resolve_family
+from torch_logreg.inputs.references import without_separating_references
+from torch_logreg.inputs.settings import DataSettings
+from torch_logreg.inputs.tables import as_tables, is_table
+from torch_logreg.tables.reading import Conventions
+from torch_logreg.terms.design import Design
+from torch_logreg.terms.number import Powers
+from torch_logreg.terms.polynomial import Pieces, Polynomial, refuse_too_many_terms
+
+# Up to this width, empty columns cost too little to be worth taking out.
+_NARROW = 2**16
+
+
+@dataclass(frozen=True)
+class Inputs:
+    dataset: Dataset
+    design: Design
+    n_rows: int
+    left_out: dict[str, int]
+    notices: Sequence[str] = ()
+    conventions: Conventions = field(default_factory=Conventions)
+    # All rows encoded anew, with whatever the encoding learns taken from the rows given.
+    relearn: Callable[[Selection], Dataset] | None = None
+
+    def split(self, fitted: Selection, held_out: Selection) -> tuple[Dataset, Dataset]:
+        dataset = self.dataset if self.relearn is None else self.relearn(fitted)
+        return subset(dataset, fitted), subset(dataset, held_out)
+
+
+def read_inputs(
+    X: Any, y: Any, data: DataSettings, ranks: Ranks = ALONE, is_unpenalised: bool = False
+) -> Inputs:
+    if isinstance(X, str | PathLike):
+        raise InputError("X is a path. Read the file into a frame, or use the train command.")
+    if isinstance(X, Iterator | torch.utils.data.DataLoader):
+        raise InputError(f"X is a {type(X).__name__}. To stream batches, give tl.Batches(loader).")
+    if any(ranks.gather(is_table(X, y))):
+        inputs = _from_table(X, y, data, ranks, is_unpenalised)
+    else:
+        data.refuse_table_options()
+        columns = data.row_columns
+        if named := [name for name, v in (columns | {"y": y}).items() if isinstance(v, str)]:
+            raise InputError(f"{named[0]} names a column, and X is an array without any.")
+        inputs = _from_arrays(source_of(X, y, columns, data.device), data, ranks)
+    if inputs.dataset.outcome.has_fractions:
+        notice = "The target lies between 0 and 1, so it was read as each row's share of successes."
+        if not inputs.dataset.outcome.as_shares:
+            notice = "The target has fractions, yet was read as counts. Shares lie from 0 to 1."
+        return replace(inputs, notices=[*inputs.notices, notice])
+    return inputs
+
+
+def _dataset(source: Source, data: DataSettings, ranks: Ranks, target: TargetSettings) -> Dataset:
+    layout: dict[str, Any] = {"device": data.device, "backend": data.backend or "auto"}
+    dataset = dataset_of(source, ranks, target, feature_names=data.feature_names, **layout)
+    return dataset if data.fit_intercept else replace(dataset, has_intercept=False)
+
+
+def _from_arrays(source: Source, data: DataSettings, ranks: Ranks) -> Inputs:
+    degree = data.degree
+    raw = _dataset(
+        source, data if degree == 1 else replace(data, backend="torch"), ranks, data.target
+    )
+    rows, width = raw.rows, raw.rows.like.shape[1]
+    if raw.names is not None and len({*raw.names, "(Intercept)"}) <= width:
+        raise InputError("feature_names must be distinct.")
+    n_rows = rows.count + raw.n_left_out
+    left_out = {"zero weight": raw.n_left_out} if raw.n_left_out else {}
+    roles = {role: role for role in ("trials", "exposure", "offset") if role in raw.given}
+    design = Design(width, raw.names, roles=roles)
+    if degree == 1 and (occupied := _occupied_columns(rows)) is not None:
+        design = replace(design, occupied=occupied.cpu())
+        compact = rows.map_matrix(lambda X: X.select(occupied))
+        dataset = replace(raw, rows=compact, names=design.column_names)
+        notice = f"Left at 0, being empty: {width - len(occupied):,} of {width:,} columns."
+        return Inputs(dataset, design, n_rows, left_out, [notice])
+    if degree == 1:
+        return Inputs(raw, design, n_rows, left_out)
+
+    if rows.like.sparse:
+        raise InputError("Polynomial terms are centred, which would fill a sparse X.")
+    held = 1 if source.streamed else rows.count // ranks.size
+    refuse_too_many_terms(width, degree, held, rows.like.device)
+
+    def learn(chosen: Dataset) -> Polynomial:
+        def pieces() -> Pieces:
+            for chunk in chosen.rows.own_chunks():
+                weight = torch.ones_like(chunk.y).double() if chunk.weight is None else chunk.weight
+                yield chunk.X.dense(), weight[:, 0]
+
+        return Polynomial.learn(pieces, degree, ranks)
+
+    polynomial = learn(raw)
+    if len(bad := (~(polynomial.centre + polynomial.scale).isfinite()).nonzero()):
+        raise find_non_finite(rows, int(bad[0])).explained(raw.names, raw.source_rows)
+    design = replace(design, powers=Powers.of(polynomial, design.column_names))
+
+    def expand(polynomial: Polynomial) -> Dataset:
+        terms = source.expanded(polynomial, polynomial.out_features)
+        return _dataset(terms, replace(data, feature_names=design.term_names), ranks, data.target)
+
+    def relearn(chosen: Selection) -> Dataset:
+        return expand(learn(subset(raw, chosen)))
+
+    return Inputs(expand(polynomial), design, n_rows, left_out, relearn=relearn)
+
+
+def _occupied_columns(rows: Rows) -> torch.Tensor | None:
+    """Those with a stored value, where they are the lesser part of a wide matrix."""
+    X, width = rows.like, rows.like.shape[1]
+    if not (rows.resident and isinstance(X, SparseMatrix) and max(_NARROW, X.stored / 8) < width):
+        return None
+    occupied = X.columns.unique().long()
+    return occupied if 0 < len(occupied) <= width / 2 else None
+
+
+def _from_table(X: Any, y: Any, data: DataSettings, ranks: Ranks, is_unpenalised: bool) -> Inputs:
+    # Here, so that fitting arrays does not load polars.
+    from torch_logreg.tables.kinds import Choices
+    from torch_logreg.tables.training import read_training_table
+
+    if data.feature_names is not None:
+        raise InputError("A frame has its own column names; feature_names is for arrays.")
+    tables, roles = as_tables(X, y, data.row_columns, ranks)
+    if "y" not in roles:
+        raise InputError("y is missing: give the target column's name, or its values.")
+    conventions = Conventions(data.decimal, data.date_order)
+    classify = reads_labels(resolve_family(data.family, roles), "trials" in roles)
+    choices = Choices(
+        roles.pop("y"),
+        roles,
+        classify,
+        **data.column_choices,
+        degree=data.degree,
+        conventions=conventions,
+    )
+    table = read_training_table(tables, choices, ranks)
+    chosen = table.choices.reference
+    target = replace(data.target, baseline=chosen.get(table.choices.target), in_a_table=True)
+
+    def encode(design: Design) -> Dataset:
+        named = replace(data, feature_names=design.term_names)
+        dataset = _dataset(table.encode(design), named, ranks, target)
+        if not dataset.rows.resident:
+            return dataset
+        positions = torch.from_numpy(next(iter(table.pieces)).rows)
+        return replace(dataset, source_rows=positions, n_left_out=table.n_rows - table.n_used)
+
+    dataset = encode(design := table.learn())
+    # Without a penalty, the choice of reference changes nothing but how the result reads.
+    if is_unpenalised and (moved := without_separating_references(dataset, design, chosen)):
+        table = table.with_references(moved)
+        dataset = encode(design := table.learn())
+    if "offset" in dataset.given:
+        design = replace(design, roles=design.roles | {"offset": "offset"})
+
+    def relearn(rows: Selection) -> Dataset:
+        return encode(table.learn(rows.portions))
+
+    about = table.n_rows, table.left_out, table.notices, conventions
+    return Inputs(dataset, design, *about, relearn if table.learns_from_rows else None)

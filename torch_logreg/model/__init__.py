@@ -1,1 +1,0 @@
-"""The module, and the fit that turns rows into coefficients."""

@@ -1,0 +1,1 @@
+"""The modules, the probe, and the fit that gradients pass through."""

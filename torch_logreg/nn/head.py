@@ -1,0 +1,143 @@
+"""The public module, which can fit itself."""
+
+from copy import deepcopy
+from typing import Any, Unpack
+
+import torch
+from torch import Tensor
+
+from torch_logreg.api import fit
+from torch_logreg.core.errors import InputError
+from torch_logreg.core.runtime import fitting
+from torch_logreg.data.convert import as_tensor
+from torch_logreg.data.dataset import prepare
+from torch_logreg.data.labels import as_ignored
+from torch_logreg.data.outcome import TargetSettings
+from torch_logreg.families.registry import AUTO, ONE_VS_REST
+from torch_logreg.inputs.tables import is_table
+from torch_logreg.nn.head_hessian import head_hessian
+from torch_logreg.nn.module import Classifier, GeneralizedLinearModel
+from torch_logreg.options import Options, spelled_out
+from torch_logreg.results.predictor import Predictor
+from torch_logreg.results.result import FitResult
+
+
+class LogisticRegression(Classifier):
+    """A linear layer plus sigmoid or softmax.
+
+    >>> head = LogisticRegression(in_features=512, num_classes=10)
+    >>> result = head.fit(features, labels, alpha=1e-3)
+    >>> head.predict_proba(features)
+    """
+
+    @spelled_out(Options)
+    def fit(self, X: Any, y: Any = None, **keywords: Unpack[Options]) -> FitResult:
+        """Like `torch_logreg.fit`, and sets the parameters in place. Label i is output i."""
+        options: dict[str, Any] = dict(keywords)
+        family, own = options.pop("family", AUTO), self.family_to_fit
+        if family not in (AUTO, name := getattr(own, "name", own)):
+            way = "build it with one_vs_rest=True" if family == ONE_VS_REST else "use tl.fit"
+            raise InputError(f"This head is {name}. For the family {family}, {way}.")
+        if options.get("degree", 1) != 1 or options.get("positive") is not None:
+            raise InputError("degree and positive change the model. Use torch_logreg.fit for them.")
+
+        if self.linear.weight.requires_grad != self.linear.bias.requires_grad:
+            frozen = "bias" if self.linear.weight.requires_grad else "weight"
+            raise InputError(f"The {frozen} is frozen, and fit sets both weight and bias.")
+
+        X, y, options = self._as_terms(X, y, options)
+        if options.get("trials") is None:
+            options.setdefault("classes", range(self.num_classes))
+
+        result = fit(X, y, family=own, **options)
+        if result.coef.shape[1] != self.linear.in_features:
+            raise InputError(
+                f"X makes {result.coef.shape[1]} terms; this head takes {self.in_features}."
+            )
+        _adopt(self, result)
+        result.model = self
+        return result
+
+    def hessian(self, X: Any, y: Any, sample_weight: Any = None) -> Tensor:
+        """The analytic Hessian of `loss + penalty`, ordered as `parameters_to_vector` is."""
+        X, y, data = self._as_terms(X, y, {"sample_weight": sample_weight})
+        with fitting():
+            return head_hessian(
+                self, prepare(X, y, TargetSettings(classes=range(self.num_classes)), **data)
+            )
+
+    def _as_terms(self, X: Any, y: Any, options: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
+        if isinstance(X, Tensor) and X.ndim > 2:
+            X, y, options = _as_rows(X, y, options)
+        shape = getattr(X, "shape", ())
+        if not is_table(X) and shape[1:] not in ((), (self.in_features,)):
+            raise InputError(
+                f"X has shape {(*shape,)}; this head takes {self.in_features} columns."
+            )
+        if not isinstance(y, int) and (ignored := as_ignored(y)) is not None:
+            weight = options.get("sample_weight")
+            weight = 1 if weight is None else as_tensor(weight, "sample_weight").cpu().reshape(-1)
+            options = options | {"sample_weight": ~ignored * weight}
+        if self.polynomial is not None:
+            X = self.polynomial(torch.as_tensor(X, device=self.linear.weight.device))
+        return X, y, options
+
+
+def module_of(fitted: Predictor) -> GeneralizedLinearModel:
+    # Beside categories, polynomial terms are part of the table's encoding, not of the module.
+    own = fitted.design.polynomial
+    outcome, polynomial = fitted.outcome, deepcopy(own)
+    width = fitted.coef.shape[1] if polynomial is None else polynomial.in_features
+    # Made on the meta device, so that initialising it draws nothing from torch's random numbers.
+    where: dict[str, Any] = {"device": "meta", "dtype": fitted.dtype}
+    with torch.inference_mode(False):
+        module: GeneralizedLinearModel
+        if not outcome.family.takes_labels:
+            module = GeneralizedLinearModel(width, outcome.family, polynomial=polynomial, **where)
+        else:
+            count, ovr = len(outcome.classes or (0, 1)), outcome.one_vs_rest
+            module = LogisticRegression(
+                width, count, one_vs_rest=ovr, polynomial=polynomial, **where
+            )
+            if module.family.outputs == outcome.family.outputs:  # which may be the user's own
+                module.family = outcome.family
+        module.to_empty(device=fitted.coef.device)
+        module.polynomial = deepcopy(own)
+        _adopt(module, fitted)
+    return module
+
+
+@torch.no_grad()
+def _adopt(module: GeneralizedLinearModel, fitted: Predictor) -> None:
+    coef, intercept = fitted.coef, fitted.intercept
+    l1, l2 = map(fitted.design.widened, fitted.strengths)
+    if len(coef) == 2:  # two classes have one logit, however they were fitted
+        if fitted.outcome.one_vs_rest:
+            coef, intercept, l1, l2 = coef[1:], intercept[1:], l1[-1:], l2[-1:]
+        else:
+            coef, intercept, l2 = coef.diff(dim=0), intercept.diff(), l2 / 2
+    pairs = [(module.linear.weight, coef), (module.linear.bias, intercept)]
+    pairs += [(module.l1, l1), (module.l2, l2)]
+    if isinstance(module, Classifier):
+        weights = coef.new_ones(()) if fitted.class_weights is None else fitted.class_weights
+        pairs.append((module.class_weight, weights))
+        module.threshold.fill_(fitted.threshold)
+    for own, value in pairs:
+        own.copy_(value.to(own.dtype))  # first the type, as its device may have no float64
+
+
+def _as_rows(X: Tensor, y: Any, options: dict[str, Any]) -> tuple[Tensor, Tensor, dict[str, Any]]:
+    """Flatten leading dimensions, such as batch and token."""
+    leading = X.shape[:-1]
+
+    def flatten(name: str, values: Any) -> Tensor:
+        values = as_tensor(values, name)
+        if values.shape[: len(leading)] != leading:
+            raise InputError(f"X has shape {(*X.shape,)} but {name} has {(*values.shape,)}.")
+        return values.flatten(0, len(leading) - 1)
+
+    given = [
+        name for name in ("sample_weight", "offset", "trials") if options.get(name) is not None
+    ]
+    flat = {name: flatten(name, options[name]) for name in given}
+    return X.flatten(0, -2), flatten("y", y), options | flat

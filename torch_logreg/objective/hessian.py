@@ -1,0 +1,117 @@
+"""The Hessian of the objective's smooth part at one point, in each form that a solver wants."""
+
+from functools import cached_property, partial
+
+import torch
+from torch import Tensor
+
+from torch_logreg.core.linalg import LinearMap
+from torch_logreg.core.runtime import require_memory
+from torch_logreg.objective import autograd
+from torch_logreg.objective.objective import Objective
+from torch_logreg.objective.passes.partial_hessian import partial_softmax_hessian
+from torch_logreg.objective.passes.plain import CurvatureRule
+from torch_logreg.objective.passes.sparse_softmax import SparseSoftmaxPasses
+from torch_logreg.objective.preconditioner import kronecker_preconditioner
+
+
+class Hessian:
+    """Nothing is computed until it is asked for. `damping` is a further ridge for each column."""
+
+    def __init__(self, objective: Objective, theta: Tensor, damping: Tensor | None = None) -> None:
+        self.objective, self.theta, self._weight = objective, theta, objective.totals.weight
+        self._l2 = objective.penalty.l2 if damping is None else objective.penalty.l2 + damping
+
+    def dense(self, low_precision: bool = False, rule: CurvatureRule | None = None) -> Tensor:
+        """The matrix, for theta flattened. `rule` puts other row weights in the place of W."""
+        self._require_memory()
+        self.objective.count_pass()
+        low_precision = low_precision and self.objective.is_in_float32_range
+        return self._with_ridge(self.objective.sums.hessian(self.theta, rule, low_precision))
+
+    def by_autograd(self) -> Tensor:
+        """The same matrix, with no formula for it."""
+        self._require_memory()
+        objective, theta = self.objective, self.theta
+        objective.count_pass(theta.numel())
+        total = autograd.hessian(objective.rows, objective.family, objective.scaling, theta)
+        return self._with_ridge(total)
+
+    def part(self, among: Tensor, low_precision: bool = False) -> Tensor:
+        """Its rows and columns for the coefficients of a mask; in float64, unless asked."""
+        objective, sums = self.objective, self.objective.sums
+        if (is_whole := among.all()) or objective.family.kernel != "softmax":
+            precise = self if low_precision else Hessian(objective.in_float64(), self.theta)
+            matrix = precise.dense(low_precision)
+            return matrix if is_whole else matrix[among.ravel()][:, among.ravel()]
+        objective.count_pass()
+        if isinstance(sums, SparseSoftmaxPasses):
+            total = sums.partial_hessian(self.theta, among)
+        else:
+            low_precision = low_precision and objective.is_in_float32_range
+            total = partial_softmax_hessian(sums, self.theta, among, low_precision)
+        matrix, columns = total / self._weight, among.nonzero()[:, 1]
+        matrix.diagonal().add_(self._l2[columns])
+        return matrix.addcmul_(columns[:, None] == columns, objective.anchor[columns])
+
+    def product(self, vector: Tensor) -> Tensor:
+        """In one pass, without the matrix."""
+        self.objective.count_pass()
+        result = torch.addcmul(self._summed_product(vector) / self._weight, self._l2, vector)
+        return result if len(vector) == 1 else result + self.objective.anchor * vector.sum(0)
+
+    @cached_property
+    def diagonal(self) -> Tensor:
+        """In the shape of theta."""
+        self.objective.count_pass()
+        diagonal = self.objective.sums.hessian_diagonal(self.theta) / self._weight
+        return (diagonal + self._l2).clamp_min(1e-30)
+
+    def preconditioner(self) -> LinearMap:
+        """A cheap approximation to the inverse."""
+        inverse, k, l2 = self._approximate_inverse(), len(self.theta), self._l2
+        if k == 1:
+            return inverse
+
+        def apply(vector: Tensor) -> Tensor:
+            # The mean over classes is apart: the loss has no curvature there, and the anchor has.
+            mean = vector.mean(0)
+            result = inverse(vector - mean)
+            return result.add_(mean / (1 / k + l2) - result.mean(0))
+
+        return apply
+
+    def minding_outliers(self, precondition: LinearMap) -> LinearMap:
+        """Give columns with an outlier their curvature here, which a sample or an older
+        preconditioner would overstate so much that conjugate gradients never moved them."""
+        if (mask := self.objective.outlier_columns) is None:
+            return precondition
+        diagonal = self.diagonal
+        return lambda vector: torch.where(mask, vector / diagonal, precondition(vector * ~mask))
+
+    def _approximate_inverse(self) -> LinearMap:
+        objective = self.objective
+        if not objective.costs.preconditioner_rows:
+            return partial(torch.mul, 1 / self.diagonal)
+        sample = objective.sample(objective.costs.preconditioner_rows)
+        sample.count_pass()
+        one_row = 0.0 if sample is objective else 1 / sample.rows.count
+        about = sample.totals.weight, self._l2, one_row, objective.is_in_float32_range
+        return kronecker_preconditioner(sample.sums, self.theta, *about)
+
+    @cached_property
+    def _summed_product(self) -> LinearMap:
+        return self.objective.sums.hessian_product(self.theta, self._l2 * self._weight)
+
+    def _with_ridge(self, summed: Tensor) -> Tensor:
+        (k, width), matrix = self.theta.shape, (summed / self._weight).contiguous()
+        matrix.diagonal().view(k, width).add_(self._l2)
+        if k > 1:
+            matrix.view(k, width, k, width).diagonal(dim1=1, dim2=3).add_(self.objective.anchor)
+        return matrix
+
+    def _require_memory(self) -> None:
+        size = self.theta.numel()
+        what = f"Working with the {size:,} x {size:,} Hessian"
+        way_out = "Solvers auto and lbfgs never form it."
+        require_memory(4 * 8.0 * size**2, self.theta.device, what, way_out)

@@ -1,0 +1,1 @@
+"""Penalties on the slopes. `base.py` says what a new one has to answer."""

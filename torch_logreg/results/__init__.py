@@ -1,0 +1,1 @@
+"""What a fit returns: a predictor, its summary, and its file."""

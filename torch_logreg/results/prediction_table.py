@@ -1,0 +1,81 @@
+"""Predictions as a table: one row for each row of the input."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import polars as pl
+import torch
+from torch import Tensor
+
+from torch_logreg.core.errors import InputError
+from torch_logreg.core.runtime import require_memory
+
+if TYPE_CHECKING:
+    from torch_logreg.results.predictor import Predictor, Scored
+
+BASELINE_SHARE = "share_(baseline)"
+
+
+def prediction_table(
+    model: "Predictor", scored: "Scored", keep: Sequence[str], explain: bool
+) -> pl.DataFrame:
+    table, keep = scored.table, [keep] if isinstance(keep, str) else keep
+    if keep and table is None:
+        raise InputError("Columns can be kept from a table only, and this is an array.")
+    kept = {name: table.columns[name] for name in (table.find(str(name)) for name in keep)}
+
+    predicted = model.outcome.predict(scored.logits).cpu()
+    columns = {"prediction": _numbers(predicted[:, 0])}
+    if model.classes is not None:
+        uniform = len(set(map(type, model.classes))) == 1
+        uniform &= type(model.classes[0]) in (str, int, float, bool)
+        labels = pl.Series(
+            model.classes if uniform else list(map(str, model.classes)), strict=False
+        )
+        unscored = np.flatnonzero(predicted[:, 0].isnan())
+        columns["prediction"] = labels.gather(model.decide(predicted).numpy()).scatter(
+            unscored, None
+        )
+        columns |= {f"p_{label}": _numbers(p) for label, p in zip(model.classes, predicted.T)}
+    notes = [None] * len(predicted) if scored.notes is None else scored.notes.tolist()
+    columns["note"] = pl.Series(notes, dtype=pl.String)
+    if explain:
+        names = [BASELINE_SHARE, *(f"share_{name}" for name in model.design.column_names)]
+        columns |= dict(zip(names, map(_numbers, _shares(model, scored).T)))
+    kept = {name + "_input" * (name in columns): cells for name, cells in kept.items()}
+    return pl.DataFrame(kept | columns)
+
+
+def _shares(model: "Predictor", scored: "Scored") -> Tensor:
+    """A baseline, and how far each column moves the log-odds from it. Together they are the logit.
+
+    The baseline is the logit at the training means, plus any offset. With more than two classes
+    the log-odds are those of the predicted class against the runner-up.
+    """
+    z, width = scored.logits, len(model.design.column_names)
+    coef = model.design.scoring_slopes(model.slopes)
+    means = torch.nn.functional.pad(model.term_means, (0, len(model.design.categories)))
+    require_memory(24.0 * len(z) * width, z.device, "Explaining every row", "Use fewer rows.")
+    term, column, part = (
+        torch.as_tensor(np.array(a), device=z.device) for a in model.design.sources()
+    )
+    shares = z.new_zeros(len(z), 1 + width)
+    size = max(2**21 // max(coef.shape[1], 1), 1)
+    for start in range(0, len(z), size):
+        rows = slice(start, start + size)
+        logit, slopes = z[rows, 0], coef
+        if len(coef) > 1:
+            first, second = (z[rows].topk(2).indices if len(coef) > 2 else torch.tensor([[1, 0]])).T
+            slopes = coef[first] - coef[second]
+            logit = (
+                z[rows][torch.arange(len(logit)), first] - z[rows][torch.arange(len(logit)), second]
+            )
+        moved = (scored.X.take(rows).in_float64().dense() - means) * slopes
+        shares[rows].index_add_(1, 1 + column, moved[:, term] * part)
+        shares[rows, 0] = logit - moved.sum(1)
+    return shares.masked_fill_(z[:, :1].isnan(), torch.nan).cpu()
+
+
+def _numbers(values: Tensor) -> pl.Series:
+    return pl.Series(values.contiguous().numpy(), nan_to_null=True)

@@ -1,0 +1,137 @@
+"""A result as plain data: what summary.json holds. `docs/runs.md` lists the keys."""
+
+import math
+from dataclasses import asdict, fields
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import Tensor
+
+from torch_logreg.inference.goodness import Goodness
+from torch_logreg.results.summary import INTERCEPT, Report
+from torch_logreg.selection.validation import CrossValidation
+
+if TYPE_CHECKING:
+    from torch_logreg.results.result import FitResult
+
+_TOO_LARGE = "the problem is large. Ask for them with --inference, or summary(inference=True)."
+_BY_TERM = {
+    "std_errors": "std_errors",
+    "std_errors_classical": "classical_std_errors",
+    "std_errors_hc0": "hc0_std_errors",
+    "statistics": "statistics",
+    "p_values": "p_values",
+    "lower": "lower",
+    "upper": "upper",
+    "marginal_effects": "marginal_effects",
+    "marginal_effect_std_errors": "marginal_effect_std_errors",
+}
+
+
+def report_of(result: "FitResult", robust: bool | None, wanted: bool | None) -> Report:
+    outcome, options, described = result.outcome, result.options, result.design.describe()
+    terms = [INTERCEPT, *result.design.term_names]
+    classes = [str(label) for label in outcome.classes or [described["target"]]]
+    outputs = dict(enumerate(classes)) if len(result.slopes) > 1 else {0: classes[-1]}
+    compared = {k: name for k, name in outputs.items() if k != result.baseline}
+
+    def by_term(values: Tensor, outputs: dict[int, str] = compared) -> dict[str, Any] | None:
+        if not values.isfinite().any():
+            return None
+        return {
+            name: dict(zip(terms, map(_finite, values[k].tolist()))) for k, name in outputs.items()
+        }
+
+    estimates = torch.cat([result.intercept[:, None], result.slopes], 1).cpu()
+    estimates[:, [j + 1 for j in result.redundant_slopes]] = math.nan
+    # The ratio of a symmetric softmax coefficient would compare its class with no other.
+    has_ratios = _parameterization(result) != "symmetric"
+    ratio_name = outcome.family.ratio_name if has_ratios else None
+    penalised = bool(options.alpha)
+    penalty = {k: getattr(options, k) for k in ("alpha", "l1_ratio", "standardize")}
+    penalty["name"] = options.chosen_penalty.describe()
+
+    reason = result.why_no_errors(robust)
+    if reason is None and not (result.inference_is_routine if wanted is None else wanted):
+        reason = _TOO_LARGE if wanted is None else "they were not asked for."
+    found = None if reason else result.inference_on_slopes(robust)
+    report = {
+        "family": outcome.name,
+        "title": "One-vs-rest logistic regression" if outcome.one_vs_rest else outcome.family.title,
+        "method": "firth" if options.firth else "penalized" if result.alpha else "mle",
+        **described,
+        "n_rows": result.n_rows,
+        "left_out": result.left_out,
+        "n_used": result.n_used,
+        "classes": outcome.labels and [str(label) for label in outcome.labels],
+        "positive_class": classes[-1] if outcome.classes and len(result.slopes) == 1 else None,
+        "baseline_class": None if result.baseline is None else classes[result.baseline],
+        "parameterization": _parameterization(result),
+        "separation": result.separation,
+        "separated_terms": [terms[j + 1] for j in result.separated_slopes],
+        "redundant_terms": [terms[j + 1] for j in result.redundant_slopes],
+        "fallback": result.fallback,
+        "alpha": result.alpha,
+        "penalty": penalty if penalised else None,
+        "solver": options.solver,
+        "algorithm": result.strategy.method,
+        "precision": result.strategy.precision,
+        "device": str(result.slopes.device),
+        "path": result.path,
+        "converged": result.converged,
+        "status": result.status,
+        "gap": result.gap,
+        "iterations": result.n_iter,
+        "passes": result.passes,
+        "notices": result.notices,
+        "objective": result.objective,
+        "log_likelihood": result.log_likelihood,
+        "deviance": result.deviance,
+        **dict.fromkeys(field.name for field in fields(Goodness)),
+        **(asdict(found.goodness) if found and found.goodness else {}),
+        "dispersion": found and found.dispersion,
+        "residual_df": found and found.residual_df,
+        "terms": terms,
+        "term_std": dict(zip(terms[1:], result.term_std.tolist())),
+        "coefficients": by_term(estimates),
+        "no_errors_because": reason,
+        "robust": found and found.robust,
+        "confidence_level": found and found.level,
+        "intervals": found and found.intervals,
+        **{key: found and by_term(getattr(found, name)) for key, name in _BY_TERM.items()},
+        "threshold": result.threshold if len(outcome.classes or ()) == 2 else None,
+        "metrics": result.metrics,
+        "cv": result.cv and _curve(result.cv),
+        "ratio_name": ratio_name,
+        "ratios": ratio_name and by_term(estimates.exp()),
+        "ratio_lower": ratio_name and found and by_term(found.lower.exp()),
+        "ratio_upper": ratio_name and found and by_term(found.upper.exp()),
+    }
+    if found and described["polynomial"]:  # a term cannot move while its powers stay put
+        report["marginal_effects"] = report["marginal_effect_std_errors"] = None
+    elif found:  # every class has effects, the baseline too
+        report["marginal_effects"] = by_term(found.marginal_effects, outputs)
+    if report["ratios"] is None:
+        report["ratio_name"] = None
+    return {key: _finite(v) if isinstance(v, float) else v for key, v in report.items()}
+
+
+def _curve(cv: CrossValidation) -> dict[str, Any]:
+    scores = {
+        name: list(map(_finite, getattr(cv, name).tolist())) for name in ("mean", "std_error")
+    }
+    chosen = {name: getattr(cv, name) for name in ("scoring", "rule", "best_alpha", "one_se_alpha")}
+    return {**chosen, "alphas": cv.alphas, **scores}
+
+
+def _parameterization(result: "FitResult") -> str | None:
+    if result.outcome.one_vs_rest:
+        return "ovr"
+    if len(result.slopes) > 1:
+        return "symmetric" if result.baseline is None else "baseline"
+    return None
+
+
+def _finite(value: float) -> float | None:
+    """JSON has no NaN and no infinity."""
+    return value if math.isfinite(value) else None

@@ -1,0 +1,53 @@
+"""Everything that a run is asked to do, checked before any row is read."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, fields, replace
+from os import PathLike
+from typing import Any
+
+from torch_logreg.fitting.estimator import Callback
+from torch_logreg.fitting.settings import FitSettings
+from torch_logreg.inputs.settings import DataSettings
+from torch_logreg.kernels.backend import auto_for
+from torch_logreg.selection.settings import HeldOutSettings
+
+
+@dataclass(frozen=True)
+class RunSettings:
+    """Who is told of a run, and where it takes place. See `torch_logreg.fit`."""
+
+    callback: Callback | None = None
+    log_dir: Any = None
+    checkpoint: str | PathLike[str] | None = None
+    resume: bool = False
+    distributed: bool = False
+    timeout: float | None = None
+
+
+@dataclass(frozen=True)
+class Specification:
+    data: DataSettings
+    fit: FitSettings
+    held_out: HeldOutSettings
+    run: RunSettings
+
+    @staticmethod
+    def of(options: Mapping[str, Any], is_path: bool = False) -> "Specification":
+        """From options by their public names."""
+        left = dict(options)
+        tune = isinstance(left.get("alpha"), str) and left["alpha"] == "cv"
+        if tune or is_path:
+            left["alpha"] = 1.0  # until the grid is made
+
+        def take(kind: Any, **fixed: Any) -> Any:
+            names = (field.name for field in fields(kind) if field.name not in fixed)
+            return kind(**{name: left.pop(name) for name in names if name in left}, **fixed)
+
+        fit = take(FitSettings)
+        held_out = take(HeldOutSettings, tune=tune, is_path=is_path)
+        data, run = take(DataSettings), take(RunSettings)
+        if left:
+            raise TypeError(f"unexpected keyword argument {next(iter(left))!r}")
+        if data.backend == "auto":
+            data = replace(data, backend=auto_for(fit.l1_ratio, tune or is_path))
+        return Specification(data, fit, held_out, run)

@@ -1,0 +1,199 @@
+"""Training on rows that have been read: choose alpha, fit, and judge the result."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from torch_logreg.core.errors import InputError
+from torch_logreg.data.dataset import Dataset
+from torch_logreg.data.sources import Batches
+from torch_logreg.data.subsets import SharedSelection
+from torch_logreg.fitting.checkpoint import Checkpoint
+from torch_logreg.fitting.estimator import Callback, Estimator
+from torch_logreg.fitting.null import null_logits
+from torch_logreg.fitting.path import alpha_grid
+from torch_logreg.fitting.start import narrowed_init
+from torch_logreg.inputs.new_rows import labelled_rows
+from torch_logreg.inputs.tables import is_table
+from torch_logreg.inputs.training import Inputs
+from torch_logreg.results.assembly import result_of
+from torch_logreg.results.result import FitResult
+from torch_logreg.runs.specification import Specification
+from torch_logreg.runs.watchers import combined, show_result, validation_watcher, with_every_column
+from torch_logreg.selection.folds import make_folds
+from torch_logreg.selection.metrics import CLASS_SCORES, OTHER_SCORES, quality
+from torch_logreg.selection.predictions import Predictions
+from torch_logreg.selection.settings import HeldOutSettings
+from torch_logreg.selection.validation import Fold, fit_folds, pooled_predictions, score_curve
+from torch_logreg.tables.files import Arrays
+
+if TYPE_CHECKING:
+    from torch_logreg.runs.dashboard import Dashboard
+
+DEFAULT_FOLDS = 5
+# From either size, one held-out fifth tells as much as five folds, in a fifth of the time.
+_LARGE_ROWS, _LARGE_WORK = 100_000, 5e8
+_SHARED = (
+    "Each row's count was shared among the folds, as separate rows would be. If a row is one "
+    "subject, name a column of identifiers in --groups."
+)
+
+
+def train(
+    inputs: Inputs,
+    specification: Specification,
+    dashboard: "Dashboard | None",
+    announce: Callable[[str, int, int], None],
+    checkpoint: Checkpoint,
+) -> FitResult:
+    settings, judging = specification.fit, specification.held_out
+    dataset, estimator = inputs.dataset, Estimator(inputs.dataset)
+    scoring = _checked_scoring(judging, inputs)
+    valid, counts = _validation_rows(inputs, judging.valid)
+    splits, count, source, shares_rows = _splits(inputs, judging, valid, settings.seed)
+    settings = replace(settings, init=narrowed_init(settings.init, inputs.design))
+    alphas: list[Any] = [settings.alpha]
+    if judging.tune:
+        alphas = alpha_grid(estimator, judging.alphas, judging.n_alphas, settings)
+    null = null_logits(dataset, estimator.problems.totals)
+    total, started = count * len(alphas) + 1, iter(range(10**9))
+
+    def watch(fold: int, held_out: Dataset) -> Callback | None:
+        announce(f"Fold {fold + 1} of {count}", next(started), total)
+        curve = dashboard and fold == 0 and not judging.tune
+        return validation_watcher(dashboard, held_out) if curve else None
+
+    def fit_all(init: Any) -> FitResult:
+        announce("Fitting", next(started), total)
+        watchers = (
+            with_every_column(specification.run.callback, inputs.design),
+            dashboard and dashboard.log_iteration,
+            validation_watcher(dashboard, valid),
+        )
+        # A dashboard shows the whole way from the start.
+        logged = (
+            replace(settings, check_autograd=True) if dashboard else replace(settings, init=init)
+        )
+        estimate = estimator.fit(logged, combined(watchers), checkpoint.within("final"))
+        return result_of(estimate, inputs, settings, null, judging.robust)
+
+    if judging.tune:
+        folds = fit_folds(splits, dataset, settings, alphas, watch, checkpoint)
+        curve = score_curve(folds, alphas, scoring, judging.rule)
+        settings, at = replace(settings, alpha=curve.alpha), alphas.index(curve.alpha)
+        near = settings.init is None and settings.solver == "auto" and curve.alpha > 0
+        result = fit_all(folds[0].fits[at] if near else settings.init)
+        result.cv = curve
+    else:
+        result, at = fit_all(settings.init), 0
+        folds = fit_folds(splits, dataset, settings, alphas, watch, checkpoint)
+
+    if judging.inference and result.why_no_errors() is None:
+        result.inference_on_slopes()
+    if not judging.tunes_threshold:
+        result.threshold = float(judging.threshold)
+    if judging.holds_out or judging.no_folds or dashboard:
+        if folds:
+            predictions = pooled_predictions(folds, at, result.term_means, not shares_rows)
+        else:
+            predictions = Predictions.of(valid or dataset, result.slopes, result.intercept)
+        if judging.tunes_threshold:
+            result.threshold = predictions.rankings[1].best_threshold(str(judging.threshold))
+        chose = ["alpha"] * judging.tune + ["the threshold"] * judging.tunes_threshold
+        about = result.threshold, source, judging.holds_out, chose
+        result.metrics = quality(predictions, null, *about) | counts
+        result.metrics["fallback_folds"] = sum(fold.took_fallback[at] for fold in folds)
+        if shares_rows:
+            result.metrics["n_rows"] = min(predictions.count, dataset.rows.count)
+        result.notices += [_SHARED] * shares_rows + _notices(result, folds)
+        if dashboard:
+            show_result(dashboard, result, dataset, predictions, folds)
+    if dataset.rows.ranks.joined:  # from here on, one rank may be asked what the others are not
+        result.release_rows()
+    return result
+
+
+def train_along_a_path(inputs: Inputs, specification: Specification) -> list[FitResult]:
+    estimator, grid, results = Estimator(inputs.dataset), specification.held_out, []
+    settings = replace(specification.fit, init=narrowed_init(specification.fit.init, inputs.design))
+    null = null_logits(inputs.dataset, estimator.problems.totals)
+    callback = with_every_column(specification.run.callback, inputs.design)
+    for alpha in alpha_grid(estimator, grid.alphas, grid.n_alphas, settings):
+        settings = replace(settings, alpha=alpha)
+        results.append(result_of(estimator.fit(settings, callback), inputs, settings, null))
+        if inputs.dataset.rows.ranks.joined:
+            results[-1].release_rows()
+    return results
+
+
+def _checked_scoring(judging: HeldOutSettings, inputs: Inputs) -> str:
+    outcome = inputs.dataset.outcome
+    scores = CLASS_SCORES if outcome.family.takes_labels else OTHER_SCORES
+    if judging.threshold != 0.5 and len(outcome.classes or ()) != 2:
+        raise InputError("A threshold is for a target with two classes.")
+    if judging.scoring not in (None, *scores):
+        raise InputError(f"Unknown scoring {judging.scoring!r}. Choose from {', '.join(scores)}.")
+    return judging.scoring or scores[0]
+
+
+def _validation_rows(inputs: Inputs, valid: Any) -> tuple[Dataset | None, dict[str, int]]:
+    if valid is None:
+        return None, {"n_skipped": 0, "n_averaged": 0}
+    if isinstance(valid, Arrays | Batches) or is_table(valid):
+        valid = valid, None
+    if not (isinstance(valid, tuple | list) and len(valid) in (2, 3)):
+        raise InputError(
+            "valid must be (X, y), (X, y, {'sample_weight': ...}), Batches or a frame."
+        )
+    dataset, columns = inputs.dataset, valid[2] if len(valid) == 3 else {}
+    where = dataset.rows.like.device
+    return labelled_rows(
+        inputs.design,
+        dataset.outcome,
+        *valid[:2],
+        where,
+        inputs.conventions,
+        dataset.rows.ranks,
+        **columns,
+    )  # type: ignore[call-arg]
+
+
+def _splits(
+    inputs: Inputs, judging: HeldOutSettings, valid: Dataset | None, seed: int
+) -> tuple[Iterable[tuple[Dataset, Dataset]], int, str, bool]:
+    """The extra fits to make, their number, the scored rows' name, and whether folds share rows."""
+    dataset = inputs.dataset
+    if valid is not None:
+        return [(dataset, valid)] * judging.tune, int(judging.tune), "the validation rows", False
+    if not judging.holds_out:
+        return [], 0, "the training rows", False
+    automatic = isinstance(judging.folds, str) and judging.folds == "auto"
+    folds = make_folds(
+        dataset,
+        DEFAULT_FOLDS if automatic or judging.folds is None else judging.folds,
+        seed,
+    )
+    source = f"{len(folds)}-fold cross-validation"
+    work = dataset.rows.stored * dataset.outcome.family.outputs
+    if automatic and (dataset.rows.count >= _LARGE_ROWS or work >= _LARGE_WORK):
+        folds, source = folds[:1], "one held-out fifth of the rows"
+    source += " by groups" * ("groups" in dataset.given)
+    shares_rows = isinstance(folds[0][0], SharedSelection)
+    return (inputs.split(*fold) for fold in folds), len(folds), source, shares_rows
+
+
+def _notices(result: FitResult, folds: list[Fold]) -> list[str]:
+    notices = []
+    unfinished = sum(not fold.converged for fold in folds)
+    if unfinished and not (
+        result.options.runs_for_a_budget or result.options.target_log_likelihood
+    ):
+        notices.append(f"In {unfinished} of {len(folds)} folds a fit did not converge.")
+    if (cv := result.cv) and len(cv.alphas) > 1 and cv.best_alpha == cv.alphas[-1] > 0:
+        if not np.isclose(cv.mean[-1], cv.mean[-2], rtol=1e-3):
+            notices.append(
+                "The best alpha is the least of the grid; a weaker penalty may do better."
+            )
+    return notices

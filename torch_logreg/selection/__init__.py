@@ -1,0 +1,1 @@
+"""Folds, metrics and the choice of alpha."""

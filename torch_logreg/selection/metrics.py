@@ -1,0 +1,107 @@
+"""The quality of predictions. Row weights count; class weights do not."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from torch import Tensor
+
+from torch_logreg.selection.predictions import Piece, Predictions
+
+MAX_CONFUSED_CLASSES = 1000
+
+# Each is better when higher, apart from those that are losses.
+CLASS_SCORES = (
+    "log_loss", "accuracy", "balanced_accuracy", "precision", "recall", "f1", "roc_auc",
+    "average_precision", "brier",
+)  # fmt: skip
+OTHER_SCORES = ("deviance", "rmse")
+LOSSES = ("log_loss", "brier", "deviance", "rmse")
+
+
+def score(predictions: Predictions, name: str) -> float:
+    if name in ("log_loss", "deviance"):
+        return predictions.mean(predictions.losses)
+    value = scores(predictions)[name]
+    return math.nan if value is None else value
+
+
+def loss_std_error(predictions: Predictions) -> float:
+    mean = predictions.mean(predictions.losses)
+    variance = predictions.mean(lambda piece: (predictions.losses(piece) - mean) ** 2)
+    return math.sqrt(variance / max(predictions.count - 1, 1))
+
+
+def scores(predictions: Predictions, threshold: float = 0.5) -> dict[str, Any]:
+    loss, family = predictions.mean(predictions.losses), predictions.outcome.family
+    if predictions.has_classes:
+        return {"log_loss": loss, **_class_scores(predictions, threshold)}
+    if not family.has_mean:
+        return {"deviance": loss, "rmse": None}
+    squares = predictions.mean(lambda piece: (family.mean(piece.logits) - piece.y) ** 2)
+    return {"deviance": loss, "rmse": math.sqrt(squares)}
+
+
+def _class_scores(predictions: Predictions, threshold: float) -> dict[str, Any]:
+    count = max(predictions.outcome.family.outputs, 2)
+
+    def counts(piece: Piece) -> dict[str, Any]:
+        p, y, weight = predictions.by_class(piece)
+        predicted = (p[:, 1] > threshold).astype(int) if count == 2 else p.argmax(1)
+        found = {
+            "actual": np.bincount(y, weight, count),
+            "called": np.bincount(predicted, weight, count),
+            "right": np.bincount(y, weight * (predicted == y), count),
+            "squares": (weight * ((p**2).sum(1) - 2 * p[np.arange(len(y)), y] + 1)).sum(),
+        }
+        if count <= MAX_CONFUSED_CLASSES:
+            found["confusion"] = np.bincount(y * count + predicted, weight, count**2)
+        return found
+
+    sums = predictions.totals(counts)
+    actual, called, right, confusion = map(sums.get, ("actual", "called", "right", "confusion"))
+    assert actual is not None and called is not None and right is not None
+    # Two classes: the positive one. More: the mean over those that occur or are predicted.
+    judged = np.array([False, True]) if count == 2 else actual + called > 0
+    rankings = [ranking for ranking in predictions.rankings.values() if ranking.has_both]
+
+    def share(part: np.ndarray, whole: np.ndarray, among: np.ndarray) -> float:
+        return float((part / np.where(whole > 0, whole, 1))[among].mean())
+
+    def mean(values: list[float]) -> float | None:
+        return float(np.mean(values)) if values else None
+
+    return {
+        "accuracy": float(right.sum() / actual.sum()),
+        "balanced_accuracy": share(right, actual, actual > 0),
+        "precision": share(right, called, judged),
+        "recall": share(right, actual, judged),
+        "f1": share(2 * right, actual + called, judged),
+        "roc_auc": mean([ranking.roc_auc() for ranking in rankings]),
+        "average_precision": mean([ranking.average_precision() for ranking in rankings]),
+        "brier": float(sums["squares"] / actual.sum()) / (2 if count == 2 else 1),
+        "confusion_matrix": None if confusion is None else confusion.reshape(count, -1).tolist(),
+    }
+
+
+def quality(
+    predictions: Predictions,
+    null_logits: Tensor,
+    threshold: float,
+    source: str,
+    held_out: bool | None,
+    chose: Sequence[str] = (),
+) -> dict[str, Any]:
+    """The `metrics` of summary.json. `chose` is what these same rows were used to choose."""
+    baseline, outcome = scores(predictions.without_features(null_logits)), predictions.outcome
+    baseline.pop("confusion_matrix", None)
+    report: dict[str, Any] = {"source": source, "held_out": held_out, "also_chose": list(chose)}
+    if predictions.has_classes:
+        classes = [str(label) for label in outcome.classes or ("failure", "success")]
+        report |= {"classes": classes, "threshold": threshold if len(classes) == 2 else None}
+    found = {
+        name: None if isinstance(value, float) and not math.isfinite(value) else value
+        for name, value in scores(predictions, threshold).items()
+    }
+    return report | {"n_rows": predictions.count, **found, "baseline": baseline}

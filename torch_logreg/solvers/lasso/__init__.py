@@ -1,0 +1,1 @@
+"""Proximal Newton for the elastic net, on a working set of columns."""
