@@ -17,6 +17,7 @@ import torch_logreg as tl
 class LogGamma(tl.Family):
     """Gamma regression with a log link. The loss is half the unit deviance."""
 
+    name = "amounts"
     has_dispersion = True
 
     def loss(self, z, y):
@@ -64,7 +65,7 @@ def amounts():
 @pytest.mark.parametrize("device", DEVICES)
 def test_a_family_with_a_dispersion_matches_statsmodels(device):
     X, y = amounts()
-    result = tl.fit(X, y, "loggamma", device=device)
+    result = tl.fit(X, y, "amounts", device=device)
     model = sm.GLM(y, sm.add_constant(X), sm.families.Gamma(sm.families.links.Log()))
     expected, found = model.fit(tol=1e-13), result.inference()
     np.testing.assert_allclose(found.estimates[0], expected.params, rtol=1e-6)
