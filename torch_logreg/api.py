@@ -51,7 +51,10 @@ def fit(
         max_iter: The budget in iterations; for "sgd", in epochs.
         init: "zeros", "random", `(coef, intercept)`, an earlier result or a module.
         device: Where to fit. By default, where X is.
-        **keywords: `trials`, `positive`, `degree`, `firth`, `folds`, `callback`, `log_dir` and
+        fit_intercept: False fits none.
+        penalty: A `Penalty` of your own, which `alpha` multiplies.
+        callback: Is called with a `Progress` at each iteration.
+        **keywords: `trials`, `positive`, `degree`, `firth`, `folds`, `log_dir` and
             the rest; `docs/python.md` lists them all.
     """
     options = dict(

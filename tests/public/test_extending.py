@@ -162,3 +162,45 @@ def test_what_cannot_work_is_refused_by_name(tmp_path):
     ]:
         with pytest.raises(tl.InputError, match=message):
             attempt()
+
+
+def test_a_loss_that_rises_to_a_plateau_is_not_separation():
+    class InverseGaussian(tl.Family):
+        def loss(self, z, y):
+            return (y * torch.exp(-z) - 1) ** 2 / (2 * y)
+
+        def link(self, mean):
+            return mean.log()
+
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(400, 2))
+    y = rng.wald(np.exp(0.3 * X[:, 0]), 20)
+    family = sm.families.InverseGaussian(sm.families.links.Log())
+    result, expected = tl.fit(X, y, InverseGaussian()), sm.GLM(y, sm.add_constant(X), family)
+    assert result.separation == "none"
+    np.testing.assert_allclose(result.coef[0], expected.fit(tol=1e-13).params[1:], atol=1e-6)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_fit_ends_on_its_bounds(seed):
+    class Box(Lasso):
+        def value(self, w):
+            return torch.tensor(0.0 if w.abs().max() <= 0.3 else torch.inf)
+
+        def prox(self, w, step):
+            return w.clamp(-0.3, 0.3)
+
+    rng = np.random.default_rng(seed)
+    X = rng.normal(size=(300, 4)) * rng.uniform(0.7, 1.5, 4)
+    y = X.sum(1) + rng.logistic(size=300) > 0
+    result = tl.fit(X, y, alpha=1, penalty=Box(), standardize=False)
+    assert result.converged and result.coef[0].tolist() == pytest.approx([0.3] * 4)
+
+
+def test_a_gradient_that_is_not_finite_at_the_start_points_to_the_link():
+    class Root(tl.Family):
+        def loss(self, z, y):
+            return z - 2 * y * z.sqrt()
+
+    with pytest.raises(tl.InputError, match=r"link\(mean\)"):
+        tl.fit(*amounts(), Root())

@@ -133,7 +133,7 @@ class Scaling:
     def to_coefficients(self, theta: Tensor) -> tuple[Tensor, Tensor]:
         """Slopes and intercept in the data's own units."""
         slopes = theta[..., :-1] * self.multiplier + 0.0  # no negative zeros
-        return slopes, theta[..., -1] - slopes @ self.centre
+        return slopes, theta[..., -1] - slopes @ self.centre + 0.0
 
     def standardise(self, shifted: Tensor) -> Tensor:
         """Rows of the shifted matrix in standardised units, with a last column of ones."""

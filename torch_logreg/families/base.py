@@ -150,8 +150,9 @@ class Family:
         direction raises a margin and lowers none.
         """
         far = torch.full_like(z, FAR)
-        upward = self.residual(far, y).abs() < 1e-9
-        downward = self.residual(-far, y).abs() < 1e-9
+        # A loss that rises to a plateau is flat there too, so the slope's sign counts.
+        falls = -self.residual(far, y), self.residual(-far, y)
+        upward, downward = ((fall >= 0) & (fall < 1e-9) for fall in falls)
         return torch.where(upward, z, torch.where(downward, -z, -z.abs()))
 
     def rival_probabilities(self, z: Tensor, y: Tensor) -> Tensor:

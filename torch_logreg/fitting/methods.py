@@ -52,6 +52,11 @@ def begin(
     point = start.point or objective.evaluate(start.theta)
     if not point.value < torch.inf:
         raise InputError("The loss is not finite at the starting point. Check init and the offset.")
+    if not (problem.family.kernel or point.gradient.isfinite().all()):
+        raise InputError(
+            f"The gradient of the {problem.family.name} loss is not finite at the starting point. "
+            "Define the family's link(mean), so that a fit starts near the targets' mean."
+        )
     if start.guess is not None and method != "lasso-newton":
         point = min(point, objective.evaluate(start.guess), key=lambda at: at.value)
 

@@ -48,6 +48,10 @@ class DataSettings:
     def __post_init__(self) -> None:
         if not hasattr(self.degree, "__index__") or not 1 <= self.degree <= 50:
             raise InputError(f"degree must be a whole number from 1 to 50, not {self.degree!r}.")
+        if self.fit_intercept not in (True, False):
+            raise InputError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
+        if self.degree > 1 and not self.fit_intercept:
+            raise InputError("Polynomial terms are centred, so they need an intercept.")
         object.__setattr__(self, "degree", int(self.degree))
         object.__setattr__(self, "family", self.family or "auto")
         resolve_family(self.family, ())  # an unknown one is named before any row is blamed

@@ -131,7 +131,8 @@ class ProximalPenalty(ScaledPenalty):
     is_smooth = False
 
     def nonsmooth(self, theta: Tensor) -> float:
-        return self.alpha * float(self.penalty.value(theta[:, :-1] * self.units))
+        # A change of units can round a slope to just outside a bound, where the value is inf.
+        return self.alpha * float(self.penalty.value(theta[:, :-1] * self.units * (1 - 1e-13)))
 
     def prox(self, theta: Tensor, step: Tensor) -> Tensor:
         w = theta[:, :-1] * self.units

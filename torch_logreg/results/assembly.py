@@ -66,6 +66,7 @@ def result_of(
         objective=sum(part.objective.as_documented(part.solution.value) for part in parts),
         log_likelihood=sum(part.log_likelihood for part in parts),
         deviance=sum(2 * part.problem.totals.weight * max(part.loss, 0.0) for part in parts),
+        has_intercept=dataset.has_intercept,
         n_rows=inputs.n_rows,
         left_out=inputs.left_out,
         n_used=dataset.rows.count,

@@ -60,6 +60,7 @@ def report_of(result: "FitResult", robust: bool | None, wanted: bool | None) -> 
         "title": "One-vs-rest logistic regression" if outcome.one_vs_rest else outcome.family.title,
         "method": "firth" if options.firth else "penalized" if result.alpha else "mle",
         **described,
+        "has_intercept": result.has_intercept,
         "n_rows": result.n_rows,
         "left_out": result.left_out,
         "n_used": result.n_used,

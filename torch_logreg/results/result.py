@@ -40,6 +40,7 @@ class FitResult(Predictor):
     objective: float
     log_likelihood: float
     deviance: float
+    has_intercept: bool
     n_used: int
     n_iter: int
     passes: float

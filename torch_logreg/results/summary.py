@@ -52,6 +52,8 @@ def _what_was_modelled(report: Report) -> list[tuple[str, str]]:
         items.append(("Classes", f"{len(classes):,}: {listed(classes, 12)}{against}"))
     if references := [f"{c} = {v['reference']}" for c, v in report["categorical"].items()]:
         items.append(("Reference", listed(references, 20)))
+    if not report["has_intercept"]:
+        items.append(("Intercept", "none" + "; reference levels count as zero" * bool(references)))
     if report["dates"]:
         items.append(("Dates", f"{listed(report['dates'])}, as days since 1970-01-01"))
     if roles := [f"{r} = {report[r]}" for r in ("weights", "trials", "exposure") if report[r]]:
@@ -149,7 +151,7 @@ def _coefficient_table(report: Report, output: str, most: int) -> list[str]:
 
     separated = set(report["separated_terms"] if report["separation"] == "quasi" else ())
     rows = [["term", *columns, ""]]
-    for term in terms:
+    for term in terms[not report["has_intercept"] :]:
         digits = {"statistics": 3, "p_values": 2}
         cells = [number(report[key][output][term], digits.get(key, 4)) for key in columns.values()]
         mark = "redundant" if values[term] is None else "separated" if term in separated else ""
@@ -164,8 +166,8 @@ def _whole_fit(report: Report) -> list[tuple[str, str]]:
 
     r_squared = "R2" if report["residual_df"] is not None else "McFadden's R2"
     items = [
-        ("Log-likelihood", figures(log_likelihood="", aic="AIC", bic="BIC", r_squared=r_squared)),
-        ("Deviance", figures(deviance="", null_deviance="null model")),
+        ("Log-likelihood", figures(log_likelihood="", aic="AIC", bic="BIC")),
+        ("Deviance", figures(deviance="", null_deviance="null model", r_squared=r_squared)),
     ]
     if report["residual_df"] is not None:
         items.append(("Dispersion", f"{figures(dispersion='')} on {report['residual_df']:g} df"))

@@ -5,6 +5,7 @@ from dataclasses import dataclass, fields, replace
 from os import PathLike
 from typing import Any
 
+from torch_logreg.core.errors import InputError
 from torch_logreg.fitting.estimator import Callback
 from torch_logreg.fitting.settings import FitSettings
 from torch_logreg.inputs.settings import DataSettings
@@ -22,6 +23,10 @@ class RunSettings:
     resume: bool = False
     distributed: bool = False
     timeout: float | None = None
+
+    def __post_init__(self) -> None:
+        if self.callback is not None and not callable(self.callback):
+            raise InputError(f"callback must be a function of one argument, not {self.callback!r}.")
 
 
 @dataclass(frozen=True)

@@ -109,7 +109,7 @@ class SeparationTest:
             self.start = Start(watch.theta, is_near=True)
             return Diagnosis.blameless("none", redundant)
         if watch.finding() == "complete":
-            return self._complete()
+            return self._complete(watch)
         return self._quasi(Diagnosis("quasi", redundant, watch.undetermined), watch.theta)
 
     def _by_weakening_ridges(self) -> Attempts:
@@ -137,7 +137,7 @@ class SeparationTest:
         yield self._careful_cg(watch, self.start.theta), watch
         if watch.finding() == "exists":
             return Diagnosis.blameless("none", self.problem.constant)
-        return self._complete() if watch.finding() == "complete" else None
+        return self._complete(watch) if watch.finding() == "complete" else None
 
     def _by_recession(self, objective: Objective) -> Attempts:
         """Penalise the columns that keep moving, until the others come to rest."""
@@ -148,7 +148,7 @@ class SeparationTest:
             watch = RecessionWatch(objective, True, briefly=not refits and bool(blamed.any()))
             yield self._careful_cg(watch, theta), watch
             if watch.finding() == "complete":
-                return self._complete()
+                return self._complete(watch)
             redundant = find_redundant(problem) if redundant is None else redundant
             if classes_fall_apart(objective, watch.theta):
                 break
@@ -179,8 +179,8 @@ class SeparationTest:
         iterates = newton_cg(objective, point, tolerance, max_products=60, renew_after=1e-4)
         return Attempt(objective, "newton-cg", iterates)
 
-    def _complete(self) -> Diagnosis:
-        self.start = Start(self.problem.null_start())
+    def _complete(self, watch: Watch) -> Diagnosis:
+        self.start = Start(self.problem.null_start(), guess=watch.theta)
         return Diagnosis.blaming_all("complete", self.problem.constant)
 
     def _quasi(self, diagnosis: Diagnosis, theta: Tensor) -> Diagnosis:
