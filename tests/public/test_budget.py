@@ -56,11 +56,10 @@ def test_every_budget_is_kept_and_gives_an_honest_result(kind, solver):
 
 
 @pytest.mark.parametrize("solver", ["lbfgs", "gd", "sgd"])
-def test_the_separation_test_of_a_first_order_solver_keeps_the_budget_too(solver):
+def test_few_epochs_do_not_change_the_model_that_is_fitted(solver):
     X, y = data("quasi")
-    short, long = (tl.fit(X, y, solver=solver, max_iter=n, tol=0.9) for n in (1, 40))
-    assert (short.separation, short.converged) == (None, False)
-    assert (long.separated, long.converged) == ([3], True)
+    short, long = (tl.fit(X, y, solver=solver, max_iter=n, tol=1e-12) for n in (1, 40))
+    assert (short.separated, short.alpha, short.n_iter) == ([3], long.alpha, 1)
 
 
 def test_no_steps_leave_the_start_as_it_is_however_tall_the_data():

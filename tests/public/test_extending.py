@@ -8,7 +8,7 @@ import pytest
 import statsmodels.api as sm
 import torch
 from conftest import DEVICES
-from scipy import stats
+from scipy import sparse, stats
 
 import torch_logreg as tl
 
@@ -204,3 +204,29 @@ def test_a_gradient_that_is_not_finite_at_the_start_points_to_the_link():
 
     with pytest.raises(tl.InputError, match=r"link\(mean\)"):
         tl.fit(*amounts(), Root())
+
+
+def test_a_penalty_sees_every_column_however_many_are_empty():
+    class AllButTheLast(Lasso):
+        def value(self, w):
+            return w[:, :100_001].abs().sum()
+
+        def prox(self, w, step):
+            return super().prox(w, step * (torch.arange(len(step)) <= 100_000))
+
+    X, y = oracle.synthetic("binomial", 300, 2)
+    X = sparse.hstack([sparse.csr_array((300, 100_000)), X], "csr")
+    coef = tl.fit(X, y, alpha=10, penalty=AllButTheLast()).coef[0]
+    assert coef[-2] == 0 and coef[-1] != 0
+
+
+def test_a_loss_from_a_mixin_is_fitted_and_keeps_the_likelihood_s_constants():
+    class Doubled:
+        def loss(self, z, y):
+            return (2 * z).exp() - 2 * y * z
+
+    X, y = oracle.synthetic("poisson")
+    found, plain = tl.fit(X, y, type("Mixed", (Doubled, tl.Poisson), {})()), tl.fit(X, y, "poisson")
+    torch.testing.assert_close(2 * found.coef, plain.coef)
+    assert found.deviance == pytest.approx(plain.deviance)
+    assert found.log_likelihood == pytest.approx(plain.log_likelihood)

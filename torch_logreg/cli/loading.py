@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from torch_logreg.core.ranks import Ranks
     from torch_logreg.inputs.settings import DataSettings
     from torch_logreg.inputs.training import Inputs
+    from torch_logreg.penalties.base import PenaltyKind
     from torch_logreg.terms.design import Design
 
 # Below this many bytes of data, starting a GPU takes longer than the fit.
@@ -35,7 +36,7 @@ def load_training_data(
     settings: "DataSettings",
     ranks: "Ranks",
     stream: bool = False,
-    is_unpenalised: bool = False,
+    penalty: "PenaltyKind" = "built-in",
 ) -> "Inputs":
     from torch_logreg.inputs.training import read_inputs
     from torch_logreg.tables.files import Arrays, sample_data
@@ -78,7 +79,7 @@ def load_training_data(
     elif target is None:
         raise InputError(f"Say which column to predict with --target: one of {listed(known, 15)}.")
     settings = replace(settings, device=_device(given.device, path))
-    inputs = read_inputs(X, y, settings, ranks, is_unpenalised)
+    inputs = read_inputs(X, y, settings, ranks, penalty)
     if isinstance(data, Arrays):
         inputs = replace(inputs, design=replace(inputs.design, target=data.target))
     return inputs

@@ -47,8 +47,8 @@ class _Terminal(Interface):
         if writes and out is not None:
             folders.refuse_used(out, given.resume)
 
-        is_unpenalised = specification.fit.is_unpenalised
-        inputs = load_training_data(given, specification.data, ranks, given.stream, is_unpenalised)
+        penalty = specification.fit.penalty_kind
+        inputs = load_training_data(given, specification.data, ranks, given.stream, penalty)
         if given.valid:
             reading = Reading([inputs.design.target], None, given.encoding, given.header)
             rows = load_new_data(given.valid, inputs.design, reading, given.stream, True, ranks)

@@ -9,6 +9,7 @@ Logits `z` have shape (n, k) and targets `y` shape (n, 1). Only `Categorical` ha
 
 import math
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any, Self
 
 import torch
@@ -25,10 +26,11 @@ _MIN_CURVATURE = 1e-10
 # A built-in family has closed forms that follow from its loss or its mean. A subclass that
 # redefines one of these keys gets the general methods in their place.
 _SHORTCUTS = "kernel", "is_canonical", "is_quadratic", "allows_firth"
-_FROM_THE_LOSS = "residual", "curvature", "margins", "saturated_loss", "log_base_measure"
+_FROM_THE_LOSS = "residual", "curvature", "margins", *_SHORTCUTS
+_CONSTANTS = "saturated_loss", "log_base_measure"  # which another link leaves as they are
 _DERIVED = {
-    "log_partition": ("loss", "mean", "link", "probabilities", *_FROM_THE_LOSS, *_SHORTCUTS),
-    "loss": ("log_normaliser", "ratio_name", *_FROM_THE_LOSS, *_SHORTCUTS),
+    "log_partition": ("loss", "mean", "link", "probabilities", *_CONSTANTS, *_FROM_THE_LOSS),
+    "loss": ("log_normaliser", "ratio_name", *_FROM_THE_LOSS),
     "mean": ("link", "probabilities", "ratio_name", "is_canonical"),
     "residual": _SHORTCUTS,
     "curvature": _SHORTCUTS,
@@ -58,7 +60,8 @@ class Family:
     allows_firth = False
 
     def __init_subclass__(cls) -> None:
-        own = set(vars(cls))
+        mixins = takewhile(lambda base: not issubclass(base, Family), cls.__mro__[1:])
+        own = set(vars(cls)).union(*map(vars, mixins))
         general = next(base for base in cls.__mro__[1:] if not getattr(base, "kernel", None))
         for stale in {name for key in own & set(_DERIVED) for name in _DERIVED[key]} - own:
             setattr(cls, stale, getattr(general, stale, getattr(Family, stale)))

@@ -38,7 +38,7 @@ def alpha_grid(estimator: Estimator, alphas: Any, count: int, settings: FitSetti
 
     rows = estimator.dataset.rows
     wide, top = rows.count < rows.like.shape[1], inf
-    if not settings.chosen_penalty.is_smooth:
+    if not settings.is_ridge:
         top = max((largest_alpha(each, settings) for each in estimator.problems.each), default=0.0)
     if top < inf:
         top = top * (1 + 1e-9) or 1.0  # so that rounding cannot let a slope in at the first point

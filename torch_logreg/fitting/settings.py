@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_logreg.core.errors import InputError
 from torch_logreg.data.scaling import Scaling
 from torch_logreg.fitting.strategy import Strategy
-from torch_logreg.penalties.base import Penalty, ScaledPenalty
+from torch_logreg.penalties.base import Penalty, PenaltyKind, ScaledPenalty
 from torch_logreg.penalties.elastic_net import ElasticNet
 from torch_logreg.solvers.stopping import Tolerance
 
@@ -61,7 +61,7 @@ class FitSettings:
                 )
             if self.alpha is None or self.l1_ratio:
                 raise InputError("A penalty of your own needs an alpha, and takes no l1_ratio.")
-        if self.alpha and not self.chosen_penalty.is_smooth and self.solver not in ("auto", "gd"):
+        if self.alpha and not self.is_ridge and self.solver not in ("auto", "gd"):
             what = "an L1 penalty" if self.penalty is None else "a penalty of your own"
             raise InputError(f"Solver {self.solver} cannot fit {what}. Use auto or gd.")
         if self.learning_rate is not None and not self.runs_for_a_budget:
@@ -78,8 +78,13 @@ class FitSettings:
         return self.solver in ("gd", "sgd")
 
     @property
-    def is_unpenalised(self) -> bool:
-        return not (self.alpha or self.firth)
+    def is_ridge(self) -> bool:
+        """Whether any penalty is a plain ridge, which every solver can fit."""
+        return self.penalty is None and not self.l1_ratio
+
+    @property
+    def penalty_kind(self) -> PenaltyKind:
+        return "custom" if self.penalty else "built-in" if self.alpha or self.firth else "none"
 
     @property
     def takes_newton_steps(self) -> bool:

@@ -49,7 +49,7 @@ def solve(
     elif not settings.alpha and settings.takes_newton_steps:
         start = fit.run_watched(SeparationTest(problem, settings, start))
     elif not settings.alpha:
-        fit.diagnosis = diagnose(problem, settings.max_iter)
+        fit.diagnosis = diagnose(problem)
 
     # 2. Settle on the objective: the one asked for, or the fallback ridge under separation.
     objective = fit.final_objective()
@@ -70,9 +70,9 @@ def solve(
     return fit.solved(start.warm, previous)
 
 
-def diagnose(problem: Problem, max_iter: int | None = None) -> Diagnosis:
+def diagnose(problem: Problem) -> Diagnosis:
     """The separation test by itself, on a Newton fit that ends as soon as the test has."""
-    settings = FitSettings(tol=DEFAULT_TOLERANCE, max_iter=max_iter)
+    settings = FitSettings(tol=DEFAULT_TOLERANCE)
     fit = _Fit(problem, settings, None, NO_CHECKPOINT, 0)
     fit.run_watched(SeparationTest(problem, settings, Start(problem.null_start()), is_alone=True))
     assert fit.diagnosis is not None

@@ -21,6 +21,7 @@ from torch_logreg.families.registry import reads_labels, resolve_family
 from torch_logreg.inputs.references import without_separating_references
 from torch_logreg.inputs.settings import DataSettings
 from torch_logreg.inputs.tables import as_tables, is_table
+from torch_logreg.penalties.base import PenaltyKind
 from torch_logreg.tables.reading import Conventions
 from torch_logreg.terms.design import Design
 from torch_logreg.terms.number import Powers
@@ -47,20 +48,20 @@ class Inputs:
 
 
 def read_inputs(
-    X: Any, y: Any, data: DataSettings, ranks: Ranks = ALONE, is_unpenalised: bool = False
+    X: Any, y: Any, data: DataSettings, ranks: Ranks = ALONE, penalty: PenaltyKind = "built-in"
 ) -> Inputs:
     if isinstance(X, str | PathLike):
         raise InputError("X is a path. Read the file into a frame, or use the train command.")
     if isinstance(X, Iterator | torch.utils.data.DataLoader):
         raise InputError(f"X is a {type(X).__name__}. To stream batches, give tl.Batches(loader).")
     if any(ranks.gather(is_table(X, y))):
-        inputs = _from_table(X, y, data, ranks, is_unpenalised)
+        inputs = _from_table(X, y, data, ranks, penalty == "none")
     else:
         data.refuse_table_options()
         columns = data.row_columns
         if named := [name for name, v in (columns | {"y": y}).items() if isinstance(v, str)]:
             raise InputError(f"{named[0]} names a column, and X is an array without any.")
-        inputs = _from_arrays(source_of(X, y, columns, data.device), data, ranks)
+        inputs = _from_arrays(source_of(X, y, columns, data.device), data, ranks, penalty)
     if inputs.dataset.outcome.has_fractions:
         notice = "The target lies between 0 and 1, so it was read as each row's share of successes."
         if not inputs.dataset.outcome.as_shares:
@@ -75,7 +76,7 @@ def _dataset(source: Source, data: DataSettings, ranks: Ranks, target: TargetSet
     return dataset if data.fit_intercept else replace(dataset, has_intercept=False)
 
 
-def _from_arrays(source: Source, data: DataSettings, ranks: Ranks) -> Inputs:
+def _from_arrays(source: Source, data: DataSettings, ranks: Ranks, penalty: PenaltyKind) -> Inputs:
     degree = data.degree
     raw = _dataset(
         source, data if degree == 1 else replace(data, backend="torch"), ranks, data.target
@@ -87,7 +88,8 @@ def _from_arrays(source: Source, data: DataSettings, ranks: Ranks) -> Inputs:
     left_out = {"zero weight": raw.n_left_out} if raw.n_left_out else {}
     roles = {role: role for role in ("trials", "exposure", "offset") if role in raw.given}
     design = Design(width, raw.names, roles=roles)
-    if degree == 1 and (occupied := _occupied_columns(rows)) is not None:
+    # A penalty of the user's own may know the columns by their positions.
+    if degree == 1 and penalty != "custom" and (occupied := _occupied_columns(rows)) is not None:
         design = replace(design, occupied=occupied.cpu())
         compact = rows.map_matrix(lambda X: X.select(occupied))
         dataset = replace(raw, rows=compact, names=design.column_names)

@@ -5,13 +5,15 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
-from typing import ClassVar, Self
+from typing import ClassVar, Literal, Self
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_logreg.core.linalg import dot, largest
+
+PenaltyKind = Literal["none", "built-in", "custom"]
 
 
 class Penalty(ABC):
@@ -34,11 +36,6 @@ class Penalty(ABC):
     def groups(self, width: int) -> Tensor:
         """Each column's group, counted from 0, where the penalty is a sum over the groups."""
         return torch.zeros(width, dtype=torch.int64)
-
-    @property
-    def is_smooth(self) -> bool:
-        """Whether it is a plain ridge, which every solver can fit."""
-        return False
 
     def describe(self) -> str:
         """Its name in a summary."""

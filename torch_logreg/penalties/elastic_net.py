@@ -27,10 +27,6 @@ class ElasticNet(Penalty):
     def groups(self, width: int) -> Tensor:
         return torch.arange(width)
 
-    @property
-    def is_smooth(self) -> bool:
-        return not self.l1_ratio
-
     def describe(self) -> str:
         mixture = f"elastic net (l1_ratio = {self.l1_ratio:g})"
         return {0.0: "ridge", 1.0: "lasso"}.get(self.l1_ratio, mixture)

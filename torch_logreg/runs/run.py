@@ -25,8 +25,8 @@ class Interface:
     def read(self, specification: Specification, ranks: Ranks) -> tuple[Inputs, Specification]:
         """The rows, and the specification with whatever had to wait for them."""
         require_aligned({"X": self.X, "y": self.y, "folds": specification.held_out.folds})
-        data, is_unpenalised = specification.data, specification.fit.is_unpenalised
-        return read_inputs(self.X, self.y, data, ranks, is_unpenalised), specification
+        data, penalty = specification.data, specification.fit.penalty_kind
+        return read_inputs(self.X, self.y, data, ranks, penalty), specification
 
     def announce(self, stage: str, done: int, total: int) -> None:
         """As each fit starts: what it is, and how many of all are done."""

@@ -67,7 +67,9 @@ class SeparationTest:
             found = Diagnosis.blameless("none", find_redundant(problem))
 
         test, first = choose_test(objective, asked), self.start
-        if found is None and tries_ridges_first(objective.costs, test):
+        # A budget could end on one of the ridges, and maximum likelihood was asked for by name.
+        may_probe = self.settings.alpha is None or self.settings.max_iter is None
+        if found is None and may_probe and tries_ridges_first(objective.costs, test):
             found = yield from self._by_weakening_ridges()
         if found is None and test == "certified-cg":
             found = yield from self._by_certified_cg(objective)
@@ -141,7 +143,9 @@ class SeparationTest:
 
     def _by_recession(self, objective: Objective) -> Attempts:
         """Penalise the columns that keep moving, until the others come to rest."""
-        problem, theta, redundant = self.problem, self.start.theta, None
+        problem, redundant = self.problem, None
+        # From a start that is far along a recession, nothing would be seen to move.
+        theta = self.start.theta if self.settings.init is None else problem.null_start()
         blamed = separating_alone(problem)
         for refits in range(_MAX_REFITS + 1):
             # With some to blame already, the first fit cannot settle, and only tests if all are.
