@@ -1,7 +1,7 @@
 """`fit`, `fit_cv` and `fit_path`."""
 
 from collections.abc import Mapping, Sequence
-from typing import Any, Unpack
+from typing import Any, Literal, Unpack
 
 import torch
 
@@ -20,7 +20,7 @@ def fit(
     family: str | Family = "auto",
     alpha: float | str | None = None,
     l1_ratio: float = 0.0,
-    standardize: bool = True,
+    standardize: bool | Literal["range"] | None = None,
     sample_weight: Any = None,
     class_weight: Any = None,
     offset: Any = None,
@@ -39,10 +39,13 @@ def fit(
         y: Class labels of any kind, or numbers for the other families; or a column's name.
         family: "binomial", "multinomial", "ovr", "poisson", "gaussian" or a `Family`. "auto"
             picks one of the first two from the labels.
-        alpha: The penalty's strength. None is maximum likelihood where that exists, and
-            otherwise a mild ridge on the columns that separate the classes. "cv" is `fit_cv`.
+        alpha: The penalty's strength. "auto" quickly chooses a ridge, and "cv" is `fit_cv`.
+            None is "auto" on wide data. Elsewhere it is maximum likelihood, with a mild ridge
+            on any columns that separate the classes.
         l1_ratio: 0 for ridge, 1 for lasso.
-        standardize: Whether the penalty acts on standardised columns.
+        standardize: Whether the penalty acts on standardised columns, on raw ones, or on those
+            scaled by their "range". None is "range" where a ridge is chosen on 100 or more
+            columns, and otherwise True.
         sample_weight: Frequency weights: weight k equals k copies of the row.
         class_weight: "balanced", a weight for each class, or a mapping from label to weight.
         offset: Added to the logits.

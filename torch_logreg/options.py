@@ -78,7 +78,7 @@ class PathKeywords(Common, total=False):
     """With those that `fit` takes by position too."""
 
     family: str | Family
-    standardize: bool
+    standardize: bool | Literal["range"] | None
     sample_weight: Any
     class_weight: Any
     offset: Any
@@ -96,7 +96,7 @@ class CvKeywords(PathKeywords, Judging, total=False):
 class Options(CvKeywords, total=False):
     """Every one."""
 
-    alpha: float | Literal["cv"] | None
+    alpha: float | Literal["auto", "cv"] | None
     alphas: Sequence[float] | None
     l1_ratio: float
 

@@ -94,7 +94,7 @@ class LogisticRegressionClassifier(ClassifierMixin, BaseEstimator):
         }
         if penalised and total > 0:
             options["alpha"], options["l1_ratio"] = 1 / (self.C * total), self.l1_ratio
-        (result,) = run(Specification.of(options), Interface(X, index))
+        (result,) = run(Specification.of(options, may_choose_a_ridge=False), Interface(X, index))
         if result.fallback:
             message = f"The classes are separated, so a ridge holds the columns {result.separated}."
             warnings.warn(message, stacklevel=2)

@@ -16,7 +16,11 @@ from torch_logreg.selection.settings import HeldOutSettings
 
 def test_every_setting_is_a_typed_and_documented_option():
     kinds = DataSettings, FitSettings, HeldOutSettings, RunSettings
-    settings = {field.name for kind in kinds for field in fields(kind)} - {"tune", "is_path"}
+    settings = {field.name for kind in kinds for field in fields(kind)} - {
+        "tune",
+        "ridge",
+        "is_path",
+    }
     assert settings == set(Options.__annotations__)
     assert settings == set(inspect.signature(tl.fit).parameters) - {"X", "y"}
     manual = (ROOT / "docs/python.md").read_text()

@@ -149,8 +149,9 @@ def test_a_shuffled_loader_and_a_head():
     head.fit(tl.Batches(loader), alpha=0.01)
     expected = tl.fit(X.bfloat16(), y, alpha=0.01).coef
     torch.testing.assert_close(head.linear.weight, expected.float())
-    with pytest.raises(tl.InputError, match="shuffled"):
-        tl.fit_cv(tl.Batches(loader))
+    first, second = (tl.fit_cv(tl.Batches(loader), n_alphas=3) for _ in range(2))
+    assert first.metrics["n_rows"] == 400
+    np.testing.assert_allclose(first.cv.fold_scores, second.cv.fold_scores, rtol=1e-3)
 
 
 def test_a_loader_that_reuses_its_buffer():

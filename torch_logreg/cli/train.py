@@ -3,7 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
@@ -18,14 +18,24 @@ Alpha = Annotated[
     str | None,
     option(
         MODEL,
-        "A|cv",
-        "The penalty's strength, or cv to choose it. Default: none, unless classes separate.",
+        "A|auto|cv",
+        "The penalty's strength. auto quickly chooses a ridge, and cv tries a grid. Default: auto "
+        "on wide data, and otherwise none.",
     ),
 ]
 L1Ratio = Annotated[float, option(MODEL, "R", "From 0 for ridge (default) to 1 for lasso.")]
 Raw = Annotated[
     bool,
     option(MODEL, None, "Penalise coefficients in the columns' own units.", "--no-standardize"),
+]
+Standardize = Annotated[
+    Literal["std", "range"] | None,
+    option(
+        MODEL,
+        "std|range",
+        "What columns are divided by for the penalty. Default: range where a ridge is chosen on "
+        "100 or more columns.",
+    ),
 ]
 NoIntercept = Annotated[bool, option(MODEL, None, "Fit no intercept.", "--no-intercept")]
 Firth = Annotated[
@@ -120,6 +130,7 @@ class TrainOptions(shared.DataOptions):
     json: shared.Json = False
     alpha: Alpha = None
     l1_ratio: L1Ratio = 0.0
+    standardize: Standardize = None
     no_standardize: Raw = False
     no_intercept: NoIntercept = False
     firth: Firth = False
@@ -149,6 +160,8 @@ def train(given: TrainOptions) -> None:
         raise InputError("--valid takes the place of folds, so leave --folds and --groups out.")
     if given.valid and given.data and given.valid.resolve() == given.data.resolve():
         raise InputError("--valid is the training data itself. To score that, use --folds 0.")
+    if given.standardize and given.no_standardize:
+        raise InputError("Give --standardize or --no-standardize, and not both.")
     is_first = os.environ.get("RANK", "0") == "0" or not is_distributed()
     with ProgressBar(shown=is_first) as bar:
         from torch_logreg.cli.terminal import train_from_a_terminal  # this loads torch
@@ -171,9 +184,11 @@ def _options(given: TrainOptions) -> dict[str, Any]:
     return {
         **data_settings(given),
         **{name: getattr(given, name) for name in same.split()},
-        "alpha": _number_or_word(given.alpha, "--alpha", ["cv"]),
+        "alpha": _number_or_word(given.alpha, "--alpha", ["auto", "cv"]),
         "threshold": _number_or_word(given.threshold, "--threshold", ["f1", "youden"]),
-        "standardize": not given.no_standardize,
+        "standardize": False
+        if given.no_standardize
+        else given.standardize == "std" or given.standardize,
         "fit_intercept": not given.no_intercept,
         "folds": "auto" if given.folds is None else given.folds,
         "distributed": is_distributed(),

@@ -31,6 +31,7 @@ class Dataset:
     source_rows: Tensor | None = None  # where each row was in X, if some were left out
     n_left_out: int = 0
     has_intercept: bool = True
+    came_sparse: bool = False  # whether the user gave a sparse matrix
     given: Collection[str] = ()  # which of the arguments with a value for each row there were
     # Of this process's share of a stream: one for each order that its rows have come in so far.
     digests: Collection[Digest] | None = None
@@ -96,7 +97,9 @@ def prepare(
     if matrix.sparse and (outputs := outcome.family.outputs) > 1:
         rows = rows.map_matrix(lambda X: as_matrix(X, device, backend, outputs))
     about = names, stored_dtype(X), checked.kept, len(matrix) - count
-    return Dataset(rows, outcome, target.class_weight, *about, given=given)
+    return Dataset(
+        rows, outcome, target.class_weight, *about, came_sparse=matrix.sparse, given=given
+    )
 
 
 def check_rows(

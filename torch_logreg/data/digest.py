@@ -3,6 +3,7 @@
 from dataclasses import dataclass, fields
 
 import torch
+from torch import Tensor
 
 from torch_logreg.core.hashing import mixed
 from torch_logreg.data.rows import Block
@@ -20,10 +21,7 @@ class Digest:
 
     @staticmethod
     def of(block: Block) -> "Digest":
-        hashes = mixed(block.X.row_hashes())
-        for column in (getattr(block, field.name) for field in fields(block)[1:]):
-            if column is not None:
-                hashes = mixed(hashes + mixed(column.view(torch.int64)).sum(1))
+        hashes = row_hashes(block)
         places = torch.arange(len(block), device=hashes.device)
         content, order = int(hashes.sum()), int((hashes * places).sum())
         return Digest(len(block), content % _MODULUS, order % _MODULUS)
@@ -32,3 +30,11 @@ class Digest:
         order = self.order + later.order + self.rows * later.content
         content = self.content + later.content
         return Digest(self.rows + later.rows, content % _MODULUS, order % _MODULUS)
+
+
+def row_hashes(block: Block) -> Tensor:
+    hashes = mixed(block.X.row_hashes())
+    for column in (getattr(block, field.name) for field in fields(block)[1:]):
+        if column is not None:
+            hashes = mixed(hashes + mixed(column.view(torch.int64)).sum(1))
+    return hashes

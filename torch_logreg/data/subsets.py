@@ -1,6 +1,6 @@
 """Some of a dataset's rows, such as a fold's."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -27,6 +27,8 @@ class Selection:
     wanted: bool
     own_count: int
     count: int  # over all ranks
+
+    needs_one_order = True
 
     @staticmethod
     def of(mask: np.ndarray) -> "Selection":
@@ -62,6 +64,18 @@ class SharedSelection(Selection):
         return held_out if self.wanted else marks[:, 1:] - held_out
 
 
+@dataclass(frozen=True)
+class HashedSelection(Selection):
+    """For rows that come in a new order each time. A row's mark follows from what it holds."""
+
+    mark_of: Callable[[Block], np.ndarray]
+
+    needs_one_order = False
+
+    def take(self, chunk: Block, rows: slice) -> Block | None:
+        return Selection.take(replace(self, marks=self.mark_of(chunk)), chunk, slice(None))
+
+
 def subset(dataset: Dataset, chosen: Selection) -> Dataset:
     rows = dataset.rows
 
@@ -71,7 +85,11 @@ def subset(dataset: Dataset, chosen: Selection) -> Dataset:
             if taken := chosen.take(chunk, slice(start, start + len(chunk))):
                 yield taken
             start += len(chunk)
-        require_one_order(dataset)
+        if chosen.needs_one_order and is_shuffled(dataset):
+            raise InputError(
+                "These batches kept one order at first, and then changed it. Folds need them "
+                "shuffled on every pass, or on none."
+            )
 
     if not isinstance(rows, PartlyKeptRows):
         return replace(dataset, rows=ResidentRows(*read()), source_rows=None)
@@ -86,9 +104,5 @@ def subset(dataset: Dataset, chosen: Selection) -> Dataset:
     return replace(dataset, rows=part)
 
 
-def require_one_order(dataset: Dataset) -> None:
-    if len(dataset.digests or ()) > 1:
-        raise InputError(
-            "Folds need the rows in the same order on every pass, and these batches are "
-            "shuffled. Turn shuffling off, or hold rows out with valid."
-        )
+def is_shuffled(dataset: Dataset) -> bool:
+    return len(dataset.digests or ()) > 1

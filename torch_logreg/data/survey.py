@@ -129,6 +129,7 @@ def _surveyed(
         checked_names(feature_names, survey.width),
         stored_dtype(blank),
         n_left_out=survey.n_given - n_rows,
+        came_sparse=survey.sparse,
         given=survey.columns,
         digests=reader.digests if source.streamed else None,
     )

@@ -20,7 +20,7 @@ def largest_alpha(problem: Problem, settings: FitSettings) -> float:
     gradient = problem.objective().evaluate(theta).gradient[:, :-1]
     if not gradient.any():
         return 0.0
-    units = settings.penalty_units(problem.scaling)
+    units = problem.penalty_units(settings.standardize)
     return settings.chosen_penalty.largest_alpha(torch.where(units > 0, gradient / units, 0.0))
 
 
@@ -47,8 +47,8 @@ def alpha_grid(estimator: Estimator, alphas: Any, count: int, settings: FitSetti
         # A ridge never reaches zero. It matters from where it outweighs the loss's curvature
         # down to a hundredth of one row's worth.
         scale = 1.0
-        if not settings.standardize and estimator.problems.each:
-            std = estimator.problems.each[0].columns.std
-            scale = float(std[std > 0].square().mean().nan_to_num(1.0))
+        if estimator.problems.each:
+            units = estimator.problems.each[0].penalty_units(settings.standardize)
+            scale = float(units[units > 0].pow(-2).mean().nan_to_num(1.0))
         top, bottom = 10 * scale, 0.01 * scale / max(estimator.problems.totals.observations, 100)
     return [top * (bottom / top) ** (i / max(count - 1, 1)) for i in range(count)]

@@ -89,11 +89,18 @@ class Problem:
         is_safe = objective.is_float64 or not exceeds_float32(objective)
         return objective if is_safe else objective.in_float64()
 
+    def penalty_units(self, standardize: bool | str | None) -> Tensor:
+        """From the slopes of theta to those that a penalty acts on."""
+        if standardize != "range":
+            return self.scaling.multiplier if standardize is False else self.scaling.in_use
+        span = (self.columns.high - self.columns.low) * self.scaling.multiplier
+        return torch.where(span > 0, span, self.scaling.in_use)  # a constant may be the intercept
+
     def fallback_penalty(self, columns: Tensor) -> ScaledPenalty:
         """The ridge on the columns behind a separation."""
         # A rare flag has a tiny standard deviation, and would buy near-certainty from one row.
-        span = (self.columns.high - self.columns.low) * self.scaling.multiplier
-        units = torch.where(self.columns.two_valued(self.rows.like.dtype), span, 1.0)
+        is_flag = self.columns.two_valued(self.rows.like.dtype)
+        units = torch.where(is_flag, self.penalty_units("range"), 1.0)
         return ElasticNet().scaled(self.fallback_alpha, units * columns)
 
     @cached_property

@@ -3,12 +3,10 @@
 import math
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import Any
-
-from torch import Tensor
+from typing import Any, Literal
 
 from torch_logreg.core.errors import InputError
-from torch_logreg.data.scaling import Scaling
+from torch_logreg.fitting.problem import Problem
 from torch_logreg.fitting.strategy import Strategy
 from torch_logreg.penalties.base import Penalty, PenaltyKind, ScaledPenalty
 from torch_logreg.penalties.elastic_net import ElasticNet
@@ -26,7 +24,7 @@ class FitSettings:
     alpha: float | None = None
     l1_ratio: float = 0.0
     penalty: Penalty | None = None
-    standardize: bool = True
+    standardize: bool | Literal["range"] | None = None
     firth: bool = False
     solver: str = "auto"
     tol: float | None = None
@@ -42,6 +40,12 @@ class FitSettings:
     def __post_init__(self) -> None:
         if self.solver not in SOLVERS:
             raise InputError(f"Unknown solver {self.solver!r}. Choose from {', '.join(SOLVERS)}.")
+        if self.standardize not in (None, True, False, "range"):
+            raise InputError(
+                f"standardize must be True, False or 'range', not {self.standardize!r}."
+            )
+        if self.standardize not in (None, "range"):
+            object.__setattr__(self, "standardize", bool(self.standardize))
         self._number("alpha", float, 0, math.inf, "zero or more")
         self._number("l1_ratio", float, 0, 1, "between 0 and 1")
         self._number("tol", float, 0, math.inf, "zero or more")
@@ -114,14 +118,10 @@ class FitSettings:
     def tolerance(self, precise: bool) -> Tolerance:
         return Tolerance(settle=precise) if self.tol is None else Tolerance(self.tol)
 
-    def scaled_penalty(self, scaling: Scaling) -> ScaledPenalty | None:
+    def scaled_penalty(self, problem: Problem) -> ScaledPenalty | None:
         if not self.alpha:
             return None
-        return self.chosen_penalty.scaled(self.alpha, self.penalty_units(scaling))
-
-    def penalty_units(self, scaling: Scaling) -> Tensor:
-        """From the slopes of theta to those that the penalty acts on."""
-        return scaling.in_use if self.standardize else scaling.multiplier
+        return self.chosen_penalty.scaled(self.alpha, problem.penalty_units(self.standardize))
 
     def _number(self, name: str, kind: type, low: float, high: float, wanted: str) -> None:
         value = getattr(self, name)

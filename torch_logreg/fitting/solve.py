@@ -122,7 +122,7 @@ class _Fit:
 
     def final_objective(self) -> Objective:
         problem, settings, diagnosis = self.problem, self.settings, self.diagnosis
-        penalty = settings.scaled_penalty(problem.scaling)
+        penalty = settings.scaled_penalty(problem)
         if diagnosis is None:
             return problem.objective(penalty)
         if settings.firth:  # which always has a minimum

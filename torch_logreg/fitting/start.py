@@ -55,7 +55,7 @@ def _theta_of_init(problem: Problem, settings: FitSettings) -> Tensor:
     else:
         raise InputError(f"init must be 'zeros', 'random' or coefficients, not {init!r}.")
     theta *= 1 - problem.scaling.idle
-    objective = problem.objective(settings.scaled_penalty(problem.scaling))
+    objective = problem.objective(settings.scaled_penalty(problem))
     if len(theta) > 1:  # the same probabilities, from coefficients that sum to zero
         theta -= theta.mean(0) * objective.penalty.smooth_columns
     if settings.solver != "auto" or settings.max_iter == 0:

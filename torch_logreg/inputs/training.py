@@ -161,7 +161,7 @@ def _from_table(X: Any, y: Any, data: DataSettings, ranks: Ranks, is_unpenalised
 
     def encode(design: Design) -> Dataset:
         named = replace(data, feature_names=design.term_names)
-        dataset = _dataset(table.encode(design), named, ranks, target)
+        dataset = replace(_dataset(table.encode(design), named, ranks, target), came_sparse=False)
         if not dataset.rows.resident:
             return dataset
         positions = torch.from_numpy(next(iter(table.pieces)).rows)

@@ -49,7 +49,7 @@ def report_of(result: "FitResult", robust: bool | None, wanted: bool | None) -> 
     ratio_name = outcome.family.ratio_name if has_ratios else None
     penalised = bool(options.alpha)
     penalty = {k: getattr(options, k) for k in ("alpha", "l1_ratio", "standardize")}
-    penalty["name"] = options.chosen_penalty.describe()
+    penalty |= {"name": options.chosen_penalty.describe(), "alpha_from": result.alpha_from}
 
     reason = result.why_no_errors(robust)
     if reason is None and not (result.inference_is_routine if wanted is None else wanted):

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import Any, Literal
 
 import torch
 from torch import Tensor
@@ -57,6 +57,7 @@ class FitResult(Predictor):
     left_out: dict[str, int]
     metrics: dict[str, Any] | None = None
     cv: CrossValidation | None = None
+    alpha_from: Literal["wide", "auto", "cv"] | None = None  # why alpha was chosen, if it was
     _separation: Separation | None
     _estimate: Estimate | None  # it holds the rows, so it is kept only while they may be needed
     _findings: Findings | None = None
@@ -87,6 +88,11 @@ class FitResult(Predictor):
         return self.design.widened(mask, with_the_empty).nonzero()[:, 0].tolist()
 
     @property
+    def standardize(self) -> bool | str | None:
+        """The scaling that `alpha` goes with: True, False or "range"."""
+        return self.options.standardize
+
+    @property
     def fallback(self) -> bool:
         """Whether a ridge that the user did not ask for holds the separated columns."""
         return self.alpha > 0 and not self.options.alpha
@@ -102,6 +108,11 @@ class FitResult(Predictor):
     def why_no_errors(self, robust: bool | None = None) -> str | None:
         """The reason why standard errors would not be valid, if there is one."""
         robust = self.robust if robust is None else robust
+        if self.alpha_from == "wide":
+            return (
+                "wide data gets a ridge, which shrinks the estimates. For maximum likelihood and "
+                "its errors, fit with --inference or inference=True."
+            )
         if self.options.alpha:
             return "a penalty shrinks the estimates, so the usual errors do not apply."
         if self.fallback and self.separation == "complete":

@@ -89,8 +89,18 @@ def _penalty(report: Report) -> str:
         return "none, apart from that ridge"
     if not (penalty := report["penalty"]):
         return "none"
-    columns = "standardised" if penalty["standardize"] else "raw"
-    text = f"{penalty['name']}, alpha = {penalty['alpha']:.4g}, on {columns} columns"
+    columns = {
+        True: "standardised columns",
+        False: "raw columns",
+        "range": "columns scaled by their range",
+    }
+    text = (
+        f"{penalty['name']}, alpha = {penalty['alpha']:.4g}, on {columns[penalty['standardize']]}"
+    )
+    if penalty["alpha_from"] in ("wide", "auto"):
+        text += "; chosen on held-out rows"
+    if penalty["alpha_from"] == "wide":
+        text += ", since maximum likelihood (alpha 0) would overfit data so wide"
     if cv := report["cv"]:
         rule = "the one-standard-error rule on" if cv["rule"] == "1se" else "the best"
         score = cv["scoring"].replace("_", " ")

@@ -100,7 +100,8 @@ def _settings(inputs: Inputs, specification: Specification) -> dict[str, Any]:
         name: getattr(held_out, name) for name in ("alphas", "n_alphas", "folds")
     }
     settings |= {
-        "alpha": "cv" if held_out.tune else options.alpha,
+        "alpha": "cv" if held_out.tune else "auto" if held_out.ridge == "always" else options.alpha,
+        "ridge": held_out.ridge,
         "penalty": options.penalty and [type(options.penalty).__name__, vars(options.penalty)],
         "fit_intercept": dataset.has_intercept,
         "valid": held_out.valid is not None,

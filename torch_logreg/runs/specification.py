@@ -37,22 +37,36 @@ class Specification:
     run: RunSettings
 
     @staticmethod
-    def of(options: Mapping[str, Any], is_path: bool = False) -> "Specification":
+    def of(
+        options: Mapping[str, Any], is_path: bool = False, may_choose_a_ridge: bool = True
+    ) -> "Specification":
         """From options by their public names."""
         left = dict(options)
-        tune = isinstance(left.get("alpha"), str) and left["alpha"] == "cv"
-        if tune or is_path:
-            left["alpha"] = 1.0  # until the grid is made
+        word = alpha if isinstance(alpha := left.get("alpha"), str) else None
+        if word not in (None, "auto", "cv"):
+            raise InputError(f"alpha must be a number, 'auto' or 'cv', not {word!r}.")
+        if word or is_path:
+            left["alpha"] = 1.0  # until one is chosen
 
         def take(kind: Any, **fixed: Any) -> Any:
             names = (field.name for field in fields(kind) if field.name not in fixed)
             return kind(**{name: left.pop(name) for name in names if name in left}, **fixed)
 
         fit = take(FitSettings)
-        held_out = take(HeldOutSettings, tune=tune, is_path=is_path)
+        if word == "auto" and not fit.is_ridge:
+            raise InputError("alpha auto chooses a ridge. For any other penalty, set alpha to cv.")
+        tune, ridge = word == "cv", "always" if word == "auto" else "never"
+        if may_choose_a_ridge and fit.alpha is None and not _wants_the_likelihood(options):
+            ridge = "if wide"
+        held_out = take(HeldOutSettings, tune=tune, ridge=ridge, is_path=is_path)
         data, run = take(DataSettings), take(RunSettings)
         if left:
             raise TypeError(f"unexpected keyword argument {next(iter(left))!r}")
         if data.backend == "auto":
             data = replace(data, backend=auto_for(fit.l1_ratio, tune or is_path))
         return Specification(data, fit, held_out, run)
+
+
+def _wants_the_likelihood(options: Mapping[str, Any]) -> bool:
+    has_target = options.get("target_log_likelihood") is not None
+    return has_target or any(options.get(name) for name in ("firth", "robust", "inference"))

@@ -2,9 +2,11 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from numbers import Integral
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 
 from torch_logreg.core.errors import InputError
 from torch_logreg.data.dataset import Dataset
@@ -14,6 +16,7 @@ from torch_logreg.fitting.checkpoint import Checkpoint
 from torch_logreg.fitting.estimator import Callback, Estimator
 from torch_logreg.fitting.null import null_logits
 from torch_logreg.fitting.path import alpha_grid
+from torch_logreg.fitting.settings import FitSettings
 from torch_logreg.fitting.start import narrowed_init
 from torch_logreg.inputs.new_rows import labelled_rows
 from torch_logreg.inputs.tables import is_table
@@ -25,6 +28,7 @@ from torch_logreg.runs.watchers import combined, show_result, validation_watcher
 from torch_logreg.selection.folds import make_folds
 from torch_logreg.selection.metrics import CLASS_SCORES, OTHER_SCORES, quality
 from torch_logreg.selection.predictions import Predictions
+from torch_logreg.selection.ridge import MANY_COLUMNS, Ridge, choose_ridge, is_wide
 from torch_logreg.selection.settings import HeldOutSettings
 from torch_logreg.selection.validation import Fold, fit_folds, pooled_predictions, score_curve
 from torch_logreg.tables.files import Arrays
@@ -54,6 +58,13 @@ def train(
     valid, counts = _validation_rows(inputs, judging.valid)
     splits, count, source, shares_rows = _splits(inputs, judging, valid, settings.seed)
     settings = replace(settings, init=narrowed_init(settings.init, inputs.design))
+    is_chosen = judging.ridge == "always" or (judging.ridge == "if wide" and is_wide(estimator))
+    settings = _with_scaling(settings, inputs, is_chosen or judging.tune)
+    start = settings.init
+    if is_chosen:
+        ridge = _chosen_ridge(inputs, estimator, settings, judging, announce, checkpoint)
+        settings = replace(settings, alpha=ridge.alpha)
+        start = ridge.near if start is None and settings.solver == "auto" else start
     alphas: list[Any] = [settings.alpha]
     if judging.tune:
         alphas = alpha_grid(estimator, judging.alphas, judging.n_alphas, settings)
@@ -87,9 +98,13 @@ def train(
         result = fit_all(folds[0].fits[at] if near else settings.init)
         result.cv = curve
     else:
-        result, at = fit_all(settings.init), 0
+        result, at = fit_all(start), 0
         folds = fit_folds(splits, dataset, settings, alphas, watch, checkpoint)
 
+    if is_chosen or judging.tune:
+        result.alpha_from = (
+            "cv" if judging.tune else "auto" if judging.ridge == "always" else "wide"
+        )
     if judging.inference and result.why_no_errors() is None:
         result.inference_on_slopes()
     if not judging.tunes_threshold:
@@ -101,7 +116,9 @@ def train(
             predictions = Predictions.of(valid or dataset, result.slopes, result.intercept)
         if judging.tunes_threshold:
             result.threshold = predictions.rankings[1].best_threshold(str(judging.threshold))
-        chose = ["alpha"] * judging.tune + ["the threshold"] * judging.tunes_threshold
+        chose = ["alpha"] * (judging.tune or (is_chosen and bool(folds))) + [
+            "the threshold"
+        ] * judging.tunes_threshold
         about = result.threshold, source, judging.holds_out, chose
         result.metrics = quality(predictions, null, *about) | counts
         result.metrics["fallback_folds"] = sum(fold.took_fallback[at] for fold in folds)
@@ -118,6 +135,7 @@ def train(
 def train_along_a_path(inputs: Inputs, specification: Specification) -> list[FitResult]:
     estimator, grid, results = Estimator(inputs.dataset), specification.held_out, []
     settings = replace(specification.fit, init=narrowed_init(specification.fit.init, inputs.design))
+    settings = _with_scaling(settings, inputs, is_chosen=False)
     null = null_logits(inputs.dataset, estimator.problems.totals)
     callback = with_every_column(specification.run.callback, inputs.design)
     for alpha in alpha_grid(estimator, grid.alphas, grid.n_alphas, settings):
@@ -126,6 +144,33 @@ def train_along_a_path(inputs: Inputs, specification: Specification) -> list[Fit
         if inputs.dataset.rows.ranks.joined:
             results[-1].release_rows()
     return results
+
+
+def _with_scaling(settings: FitSettings, inputs: Inputs, is_chosen: bool) -> FitSettings:
+    """Standardising many columns would make much of those that hardly vary, as rare words do."""
+    if settings.standardize is not None:
+        return settings
+    by_range = is_chosen and settings.is_ridge and inputs.design.width >= MANY_COLUMNS
+    return replace(settings, standardize="range" if by_range else True)
+
+
+def _chosen_ridge(
+    inputs: Inputs,
+    estimator: Estimator,
+    settings: FitSettings,
+    judging: HeldOutSettings,
+    announce: Callable[[str, int, int], None],
+    checkpoint: Checkpoint,
+) -> Ridge:
+    """The model does not depend on how many folds judge it. The user's own splits are kept to."""
+    if saved := checkpoint.within("ridge").read():
+        return Ridge(float(saved["alpha"]))
+    is_own = not isinstance(judging.folds, Integral | str | None)
+    folds = make_folds(inputs.dataset, judging.folds if is_own else DEFAULT_FOLDS, settings.seed)
+    splits = (inputs.split(*fold) for fold in folds[:DEFAULT_FOLDS])
+    ridge = choose_ridge(estimator, splits, settings, lambda: announce("Choosing alpha", 0, 1))
+    checkpoint.within("ridge").write(alpha=torch.tensor(ridge.alpha, dtype=torch.float64))
+    return ridge
 
 
 def _checked_scoring(judging: HeldOutSettings, inputs: Inputs) -> str:

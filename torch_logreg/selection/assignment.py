@@ -24,8 +24,6 @@ def assign_folds(dataset: Dataset, count: int, seed: int) -> Iterator[tuple[Bloc
 
     scikit-learn's splitters refuse classes that are all rare, and need every row at once.
     """
-    if count < 2:
-        raise InputError(f"Cross-validation needs 2 folds or more, not {count}.")
     ranks = dataset.rows.ranks
 
     def chunks() -> Iterable[tuple[Tensor, Block]]:

@@ -1,6 +1,6 @@
 """Splitting rows for cross-validation."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from functools import partial
 from numbers import Integral
 from typing import Any
@@ -9,10 +9,13 @@ import numpy as np
 import torch
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.hashing import mixed
 from torch_logreg.data.dataset import Dataset
+from torch_logreg.data.digest import row_hashes
+from torch_logreg.data.rows import Block
 from torch_logreg.data.sharing import copies_of, held_out_copies, total_copies
 from torch_logreg.data.spool import RowFile
-from torch_logreg.data.subsets import Selection, SharedSelection, require_one_order
+from torch_logreg.data.subsets import HashedSelection, Selection, SharedSelection, is_shuffled
 from torch_logreg.selection.assignment import assign_folds, strata_of
 
 Split = tuple[Selection, Selection]  # the rows to fit on, and the rows held out
@@ -21,7 +24,10 @@ Split = tuple[Selection, Selection]  # the rows to fit on, and the rows held out
 def make_folds(dataset: Dataset, folds: Any, seed: int) -> list[Split]:
     """`folds` is their number, each row's fold, a scikit-learn splitter, or a list of splits."""
     if isinstance(folds, Integral):
-        splits = _stratified(dataset, int(folds), seed)
+        if folds < 2:
+            raise InputError(f"Cross-validation needs 2 folds or more, not {folds}.")
+        way = _by_hash if any(dataset.rows.ranks.gather(is_shuffled(dataset))) else _stratified
+        splits = way(dataset, int(folds), seed)
     elif not dataset.rows.resident:
         raise InputError("With streamed or distributed rows, folds can only be their number.")
     else:
@@ -32,7 +38,6 @@ def make_folds(dataset: Dataset, folds: Any, seed: int) -> list[Split]:
 
 
 def _stratified(dataset: Dataset, count: int, seed: int) -> list[Split]:
-    require_one_order(dataset)
     copies = total_copies(dataset)
     count = min(count, max(copies or dataset.rows.count, 2))
     assigned = assign_folds(dataset, count, seed)
@@ -56,10 +61,31 @@ def _stratified(dataset: Dataset, count: int, seed: int) -> list[Split]:
     marks = (
         RowFile(parts) if dataset.rows.is_streamed else np.concatenate([*parts] or [np.zeros(0)])
     )
+    select: Any = (
+        partial(SharedSelection, marks, n_folds=count) if copies else partial(Selection, marks)
+    )
+    return _splits_of(dataset, select, sizes)
+
+
+def _by_hash(dataset: Dataset, count: int, seed: int) -> list[Split]:
+    def fold_of(chunk: Block) -> np.ndarray:
+        keys = row_hashes(chunk) if chunk.group is None else chunk.group[:, 0].view(torch.int64)
+        return ((mixed(keys.cpu() + mixed(torch.tensor(seed))) >> 2) % count).numpy()
+
+    held_out = np.zeros(count, int)
+    for chunk in dataset.rows.ranks.working(dataset.rows.own_chunks()):
+        held_out += np.bincount(fold_of(chunk), minlength=count)
+    select = partial(HashedSelection, np.zeros(0), mark_of=fold_of)
+    return _splits_of(dataset, select, np.column_stack([held_out.sum() - held_out, held_out]))
+
+
+def _splits_of(
+    dataset: Dataset, select: Callable[..., Selection], sizes: np.ndarray
+) -> list[Split]:
+    """`sizes` counts this process's rows that each fold fits on, and holds out."""
     totals = np.sum(dataset.rows.ranks.gather(sizes), 0).tolist()
-    select: Any = partial(SharedSelection, n_folds=count) if copies else Selection
     return [
-        (select(marks, fold, False, own[0], total[0]), select(marks, fold, True, own[1], total[1]))
+        (select(fold, False, own[0], total[0]), select(fold, True, own[1], total[1]))
         for fold, (own, total) in enumerate(zip(sizes.tolist(), totals))
         if total[1]
     ]

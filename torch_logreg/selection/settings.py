@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from numbers import Real
-from typing import Any
+from typing import Any, Literal
 
 from torch_logreg.core.errors import InputError
 
@@ -12,6 +12,7 @@ class HeldOutSettings:
     """How to choose among fits and judge the chosen one. See `fit_cv`."""
 
     tune: bool = False
+    ridge: Literal["always", "if wide", "never"] = "never"  # when one is chosen without a grid
     is_path: bool = False  # whether every alpha of the grid is wanted, and none is chosen
     alphas: Any = None
     n_alphas: int = 20
