@@ -61,6 +61,18 @@ def adelie(X: Any, y: Any, alpha: Any, tol: float) -> Fit:
 
     if hasattr(X, "tocsc"):
         X = ad.matrix.sparse(X.tocsc(), n_threads=os.cpu_count())
+    X, classes = X if hasattr(X, "cols") else np.asfortranarray(X, float), y.max() + 1
+    if classes > 2:  # its loss is divided by the number of classes, and its default is by groups
+        state = ad.grpnet(
+            X, ad.glm.multinomial(np.eye(classes)[y]), lmda_path=alpha / classes, tol=tol,
+            irls_tol=tol, groups=None, early_exit=False, progress_bar=False, n_threads=os.cpu_count(),
+        )  # fmt: skip
+        return list(
+            zip(
+                state.betas.toarray().reshape(len(alpha), -1, classes).swapaxes(1, 2),
+                state.intercepts,
+            )
+        ), None
     state = ad.grpnet(
         X, ad.glm.binomial(y.astype(float)), lmda_path=alpha, tol=tol, irls_tol=tol,
         early_exit=False, progress_bar=False, n_threads=os.cpu_count(),
@@ -116,15 +128,19 @@ CONTENDERS: dict[str, Callable[..., Fit]] = {
 _DENSE = ["scikit-learn newton-cg", "scikit-learn lbfgs", "torch.optim.LBFGS"]
 _DENSE_BINARY = ["scikit-learn newton-cholesky", "glum", *_DENSE]
 PEERS = {
-    "tall": _DENSE_BINARY,
+    "intents": _DENSE,
+    "words": [f"scikit-learn {solver}" for solver in ("newton-cg", "lbfgs", "saga")],
+    "mnist": [*_DENSE, "scikit-learn saga"],
+    "spambase": _DENSE_BINARY,
     "flights": _DENSE_BINARY,
+    "lasso_mnist": ["adelie", "scikit-learn saga"],
+    "tall": _DENSE_BINARY,
     "medium": _DENSE_BINARY,
     "three_classes": ["scikit-learn newton-cholesky", *_DENSE],
     "seven_classes": ["scikit-learn newton-cholesky", *_DENSE],
     "wide": _DENSE,
     "wide_alike": _DENSE,
     "probe": _DENSE,
-    "mnist": [*_DENSE, "scikit-learn saga"],
     "text": [f"scikit-learn {solver}" for solver in ("newton-cg", "lbfgs", "liblinear", "saga")],
     "lasso": ["skglm", "adelie", "glum", "scikit-learn liblinear"],
     "lasso_small": ["skglm", "adelie"],

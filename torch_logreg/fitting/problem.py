@@ -85,7 +85,8 @@ class Problem:
         penalty = penalty or ScaledPenalty(scaling.idle)
         penalty = replace(penalty, l2=penalty.l2.maximum(scaling.idle))
         sums = fastest_passes(self.rows, self.family, scaling)
-        objective = Objective(sums, penalty, self.totals, self.reach, self.meter)
+        reusable = self._reusable if scaling is self.scaling else {}
+        objective = Objective(sums, penalty, self.totals, self.reach, self.meter, reusable)
         is_safe = objective.is_float64 or not exceeds_float32(objective)
         return objective if is_safe else objective.in_float64()
 
@@ -102,6 +103,10 @@ class Problem:
         is_flag = self.columns.two_valued(self.rows.like.dtype)
         units = torch.where(is_flag, self.penalty_units("range"), 1.0)
         return ElasticNet().scaled(self.fallback_alpha, units * columns)
+
+    @cached_property
+    def _reusable(self) -> dict[str, Any]:
+        return {}
 
     @cached_property
     def null(self) -> NullModel:

@@ -12,7 +12,7 @@ from torch_logreg.objective.objective import Objective
 from torch_logreg.objective.passes.partial_hessian import partial_softmax_hessian
 from torch_logreg.objective.passes.plain import CurvatureRule
 from torch_logreg.objective.passes.sparse_softmax import SparseSoftmaxPasses
-from torch_logreg.objective.preconditioner import kronecker_preconditioner
+from torch_logreg.objective.preconditioner import approximate_inverse
 
 
 class Hessian:
@@ -93,11 +93,7 @@ class Hessian:
         objective = self.objective
         if not objective.costs.preconditioner_rows:
             return partial(torch.mul, 1 / self.diagonal)
-        sample = objective.sample(objective.costs.preconditioner_rows)
-        sample.count_pass()
-        one_row = 0.0 if sample is objective else 1 / sample.rows.count
-        about = sample.totals.weight, self._l2, one_row, objective.is_in_float32_range
-        return kronecker_preconditioner(sample.sums, self.theta, *about)
+        return approximate_inverse(objective, self.theta, self._l2)
 
     @cached_property
     def _summed_product(self) -> LinearMap:

@@ -9,7 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
@@ -59,6 +59,8 @@ class Objective:
     totals: TargetTotals
     reach: Tensor  # for each column of theta, the most that a change of one moves a row's logit
     meter: Meter = field(repr=False)
+    # What was worked out from these rows and columns, and holds under another alpha.
+    reusable: dict[str, Any] = field(default_factory=dict, repr=False)
 
     def evaluate(self, theta: Tensor, low_precision: bool = False) -> Point:
         """Value and gradient, in one pass. `low_precision` is for points far from the minimum."""
@@ -105,7 +107,7 @@ class Objective:
         rows = self.rows.map_matrix(lambda X: X.select(features) if copy is None else copy)
         sums = fastest_passes(rows, self.family, self.scaling.select(features))
         penalty, reach = self.penalty.select(columns), self.reach[columns]
-        return replace(self, sums=sums, penalty=penalty, reach=reach)
+        return replace(self, sums=sums, penalty=penalty, reach=reach, reusable={})
 
     def in_float64(self) -> Self:
         if self.is_float64:

@@ -1,104 +1,128 @@
-"""A Kronecker-factored approximation to the inverse Hessian, for conjugate gradients."""
+"""Approximations to the inverse Hessian of dense rows, for conjugate gradients.
 
-import math
-from functools import partial
+The main one is block Jacobi. Real classes are curved in different directions, so each has its own
+block on the leading principal axes of X. On the other axes, a class's curvature is taken to be a
+multiple of all the classes' together. For one output, the Hessian of a sample is simpler.
+"""
 
 import torch
 from torch import Tensor
 
 from torch_logreg.core.linalg import LinearMap, cholesky
-from torch_logreg.data.matrix import Matrix
-from torch_logreg.families.curvature import Curvature
 from torch_logreg.kernels.matmul import row_products
-from torch_logreg.objective.gram import standardised_gram
-from torch_logreg.objective.passes.plain import Passes
+from torch_logreg.objective.axes import Axes, CurvedSample
+from torch_logreg.objective.costs import HESSIAN_SPEED
+from torch_logreg.objective.objective import Objective
 
-_MAX_ROTATED_CLASSES = 200
-_BAND_WIDTH = 10.0
-_RIDGE_FOR_FLOAT32 = 1e-4  # it keeps the columns far enough apart
-_MISSED_BELOW = 0.1
-
-
-def kronecker_preconditioner(
-    passes: Passes,
-    theta: Tensor,
-    total_weight: float,
-    l2: Tensor,
-    damping: float,
-    allows_float32: bool,
-) -> LinearMap:
-    """About the inverse of `classes (x) features + ridge`.
-
-    That is the Hessian if every row's curvature is a multiple of one K x K matrix, `classes`.
-    """
-    # Of very many classes only the diagonal is kept, as a vector.
-    is_rotated = len(theta) <= _MAX_ROTATED_CLASSES
-    classes, traces = theta.new_zeros(()), []
-    for block, z in passes.logits(theta):  # of a sample, which is at hand
-        curvature = passes.curvature(block, z)
-        variances = curvature.diagonal()
-        summed = curvature.summed() if is_rotated else variances.sum(0)
-        classes = classes + summed.double() / total_weight
-        traces.append(variances.sum(1, keepdim=True))
-    trace = float(classes.trace() if is_rotated else classes.sum())
-    ordinary = trace / len(theta)
-    low_precision = allows_float32 and bool((l2[:-1] >= _RIDGE_FOR_FLOAT32 * ordinary).all())
-    features = _feature_curvature(passes, traces, low_precision) / total_weight
-    # The rows used can miss a rare column altogether. Damping the others would hide near copies.
-    own, intercept = features.diagonal(), features[-1, -1].clamp_min(1e-300)
-    is_missed = own - features[-1] ** 2 / intercept < _MISSED_BELOW * intercept
-    own.add_(damping * intercept * is_missed + 1e-12)
-    if len(theta) == 1:
-        inverse = _inverse(features, l2, torch.float32 if low_precision else torch.float64)
-        return partial(_times, inverse)
-    dtype = torch.float32 if low_precision else passes.rows.like.dtype
-    return _kronecker_inverse(classes / max(trace, 1e-300), features, l2, dtype)
+_MAX_LEADING_AXES, _MAX_BLOCK_VALUES = 128, 2**23
+_ROWS_PER_CLASS, _MAX_LOGITS = 500, 2**24
+_PASSES_OF_A_SHORT_FIT = 20
+_PASSES_FOR_BLOCKS = 3.0
+# On axes that were not found, assuming more curvature than so many ridges could hide the gap.
+_MAX_ASSUMED_CURVATURE = 10.0
 
 
-def _feature_curvature(passes: Passes, traces: list[Tensor], low_precision: bool) -> Tensor:
-    """X'WX, where W is the trace of each row's curvature. Rows with next to none are skipped."""
+def approximate_inverse(objective: Objective, theta: Tensor, l2: Tensor) -> LinearMap:
+    """The leading axes alone serve under a ridge, until the fit has cost as much as all would."""
+    costs, (k, width) = objective.costs, theta.shape
+    # Factorising the blocks should take about as long as a pass.
+    values = costs.rows * width * min(HESSIAN_SPEED / k + 1, 3) / 2
+    count = min((values / 5) ** (1 / 3), _MAX_LEADING_AXES, (_MAX_BLOCK_VALUES / k) ** 0.5)
+    count = max(min(int(count), width), 1)
+    price = (costs.preconditioner_work + 3 * width**3) / (costs.pass_work * max(4 / k, 1))
+    may_truncate = price > objective.passes + _PASSES_OF_A_SHORT_FIT
 
-    def thinned(X: Matrix, trace: Tensor) -> tuple[Matrix, Curvature]:
-        matters = (trace[:, 0] >= 0.03 * trace.mean()).nonzero()[:, 0]
-        if len(matters) < 0.8 * len(X):
-            X, trace = X.take(matters), trace[matters]
-        return X, Curvature(trace)
+    axes = objective.reusable.pop("axes", None)
+    if axes and not (axes.serve(l2) and (axes.are_complete or may_truncate)):
+        axes = None
+    if axes is None and may_truncate:
+        sample = CurvedSample.for_axes(objective, count, theta, l2)
+        axes = sample.leading_axes(count) if sample.dtype == torch.float32 else None
+    if axes is None:
+        sample = CurvedSample(objective, costs.preconditioner_rows, theta, l2)
+        if k == 1:
+            return _sampled_inverse(sample, l2)
+        axes = sample.all_axes()
+    objective.reusable["axes"] = axes
+    return _block_jacobi(objective, theta, l2, axes, min(count, len(axes.vectors)))
 
-    blocks = (thinned(block.X, trace) for block, trace in zip(passes.blocks(), traces))
-    return standardised_gram(passes.rows, passes.scaling, blocks, low_precision)
+
+def renewal_cost(objective: Objective) -> float:
+    """Of a preconditioner, in passes."""
+    axes, costs = objective.reusable.get("axes"), objective.costs
+    is_kept = axes is not None and axes.serve(objective.penalty.l2)
+    return _PASSES_FOR_BLOCKS if is_kept else costs.preconditioner_work / costs.pass_work
 
 
-def _kronecker_inverse(
-    classes: Tensor, features: Tensor, l2: Tensor, dtype: torch.dtype
-) -> LinearMap:
-    # The caller deals with the mean over classes; any ordinary curvature will do for it here.
-    classes = classes + 1 / len(classes) ** 2
-    spectrum, basis = torch.linalg.eigh(classes) if classes.ndim == 2 else (classes, None)
-    # Directions in class space whose curvatures are within a small factor share one inverse.
-    spectrum = spectrum.clamp_min(1e-5 * spectrum.max())
-    band = ((spectrum.max() / spectrum).log() / math.log(_BAND_WIDTH)).long()
-    groups = [(band == value).nonzero()[:, 0] for value in band.unique()]
-    means = torch.stack([spectrum[group].mean() for group in groups])
-    inverses = [_inverse(mean * features, l2, dtype) for mean in means]
+def _sampled_inverse(sample: CurvedSample, l2: Tensor) -> LinearMap:
+    hessian, dtype = sample.gram(), sample.dtype
+    hessian.diagonal().add_(l2)
+    inverse = _inverse(cholesky(hessian).to(dtype))
+    return lambda vector: (vector.to(dtype) @ inverse).double()
+
+
+def _block_jacobi(objective: Objective, theta: Tensor, l2: Tensor, axes: Axes, m: int) -> LinearMap:
+    vectors, ridge = axes.vectors, l2.to(axes.vectors.dtype)
+    blocks, curvatures, noise = _class_blocks(objective, theta, axes, m)
+    shared = curvatures[:, None] * axes.variances
+    # A block from few rows is drawn towards the shared shape.
+    trust = (2 / (2 + noise))[:, None]
+    blocks.mul_(trust[..., None]).diagonal(dim1=1, dim2=2).add_((1 - trust) * shared[:, :m])
+    factors, failed = torch.linalg.cholesky_ex(blocks.add_((vectors[:m] * ridge) @ vectors[:m].T))
+    diagonal = (shared + vectors.square() @ ridge).clamp_min(torch.finfo(vectors.dtype).tiny ** 0.5)
+    factors[failed > 0] = diagonal[failed > 0, :m].sqrt().diag_embed()
+    inverses = _inverse(factors)
+    strength = float((l2 / axes.metric)[:-1].mean())
+    beyond = 1 / (strength + shared[:, -1:].clamp_max(_MAX_ASSUMED_CURVATURE * strength))
 
     def apply(vector: Tensor) -> Tensor:
-        vector = vector.clone() if basis is None else basis.T @ vector
-        for group, inverse in zip(groups, inverses):
-            vector[group] = _times(inverse, vector[group])
-        return vector if basis is None else basis @ vector
+        rotated = vector.to(vectors.dtype) @ vectors.T
+        solved = rotated / diagonal
+        solved[:, :m] = (rotated[:, None, :m] @ inverses)[:, 0]
+        if axes.are_complete:
+            return (solved @ vectors).double()
+        within = solved.addcmul_(rotated, beyond, value=-1) @ vectors
+        return (vector / axes.metric).mul_(beyond).add_(within)
 
     return apply
 
 
-def _times(inverse: Tensor, vectors: Tensor) -> Tensor:
-    return row_products(vectors.to(inverse.dtype), inverse.T).double()
+def _class_blocks(
+    objective: Objective, theta: Tensor, axes: Axes, m: int
+) -> tuple[Tensor, Tensor, Tensor]:
+    """Each class's Hessian on m axes, from rows drawn in proportion to their curvature in it.
+
+    Also its mean curvature, and how many axes there are for each row that counted.
+    """
+    (k, width), n, dtype = theta.shape, objective.rows.count, axes.vectors.dtype
+    size = max(min(_ROWS_PER_CLASS * k, _MAX_LOGITS // k), objective.costs.preconditioner_rows)
+    sample = objective.sample(size if 2 * size < n else n)
+    sums, leading = sample.sums, axes.vectors[:m].double()
+    if not axes.projected:
+        sample.count_pass(0.5)
+        parts = [sums.change_in_logits(block, leading) for block in sums.blocks()]
+        axes.projected.append(torch.cat(parts).to(dtype).contiguous())
+    rows = axes.projected[0]
+    variances = torch.cat([sums.curvature(b, z).diagonal() for b, z in sums.logits(theta)])
+    running = variances.cumsum(0).T.contiguous()
+    totals = running[:, -1:]
+
+    draws = min(max(n * width // m**2, 4 * m), 4 * _MAX_BLOCK_VALUES // (k * m))
+    marks = (torch.arange(draws).to(totals) + 0.5) / draws * totals
+    chosen = torch.searchsorted(running, marks).clamp_max(len(rows) - 1)
+    drawn = rows.index_select(0, chosen.ravel()).view(k, draws, m)
+    curvatures = (totals[:, 0] / sample.totals.weight).to(dtype)
+    noise = torch.full_like(curvatures, m / draws)
+    if sample is not objective:
+        noise += (m * (variances / totals.T).square().sum(0)).nan_to_num(m)
+    return (drawn.mT @ drawn).mul_(curvatures[:, None, None] / draws), curvatures, noise
 
 
-def _inverse(matrix: Tensor, l2: Tensor, dtype: torch.dtype) -> Tensor:
-    """Of `matrix + diag(l2)`, explicitly: a product is much faster than two triangular solves."""
-    matrix.diagonal().add_(l2)
-    eye = torch.eye(len(matrix), dtype=dtype, device=matrix.device)
-    root = torch.linalg.solve_triangular(cholesky(matrix).to(dtype), eye, upper=False).T
-    inverse = row_products(root, root)
-    inverse.diagonal().mul_(1 + 100 * torch.finfo(dtype).eps)  # so that rounding leaves it positive
+def _inverse(factor: Tensor) -> Tensor:
+    """From Cholesky factors. A product with it is much faster than two triangular solves."""
+    eye = torch.eye(factor.shape[-1], dtype=factor.dtype, device=factor.device)
+    root = torch.linalg.solve_triangular(factor, eye, upper=False).mT
+    inverse = row_products(root, root) if root.ndim == 2 else root @ root.mT
+    # So that rounding leaves it positive.
+    inverse.diagonal(dim1=-2, dim2=-1).mul_(1 + 100 * torch.finfo(factor.dtype).eps)
     return inverse

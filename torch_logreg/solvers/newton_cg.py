@@ -8,12 +8,15 @@ from torch.nn.functional import pad
 
 from torch_logreg.objective.hessian import Hessian
 from torch_logreg.objective.objective import Objective, Point
+from torch_logreg.objective.preconditioner import renewal_cost
 from torch_logreg.solvers.conjugate_gradients import MAX_PRODUCTS, ErrorBound, conjugate_gradients
 from torch_logreg.solvers.iterate import Iterate, gap_scale, overshoot_damping, relative_gap
-from torch_logreg.solvers.line_search import line_search
+from torch_logreg.solvers.line_search import exact_line_search, line_search
 from torch_logreg.solvers.stopping import Tolerance
 
 _LOW_PRECISION_ABOVE = 1e-3  # until the gap is this small, float16 gradients steer just as well
+_FAR_ABOVE = 1e-2
+_LONG_SOLVE = 25  # passes
 _DAMPED_ABOVE = 1e-6
 _DAMPING = 8.0  # times the least that would do, which holds a move to about one logit
 _MIN_BOUNDED_GAP = 1e-12
@@ -30,7 +33,9 @@ def newton_cg(
     size, gap, has_overshot = 0.0, 1.0, False
     low_precision, allows_low_precision = False, objective.sums.has_low_precision_pass
     closed, renewal_due, bound = inf, 0.0, ErrorBound(_inverse_ridge(objective))
-    renewal_cost = objective.costs.preconditioner_work / objective.costs.pass_work
+    # Without a ridge, the test for separation has to see Newton's own steps.
+    searches_exactly = objective.sums.keeps_logits and objective.penalty.has_ridge_on_every_slope
+    searches_exactly &= not allows_low_precision
     while True:
         # One overshoot foretells more. A damped step understates the gap, so it cannot be the last.
         is_damped = has_overshot and gap > max(tolerance.gap, _DAMPED_ABOVE)
@@ -39,9 +44,10 @@ def newton_cg(
         # The preconditioner is renewed when it is out of date, and has earned what it cost.
         if has_overshot or (closed >= renew_after and objective.passes >= renewal_due):
             precondition, closed = hessian.preconditioner(), 0.0
-            renewal_due = objective.passes + renewal_cost / 3
+            renewal_due = objective.passes + renewal_cost(objective) / 3
 
         bound.ending_decrease = max(tolerance.gap, _MIN_BOUNDED_GAP) * gap_scale(objective, point)
+        before = objective.passes
         step = conjugate_gradients(
             hessian.product,
             hessian.minding_outliers(precondition),
@@ -61,7 +67,10 @@ def newton_cg(
         yield Iterate(point, step, size)
 
         was_low, low_precision = low_precision, allows_low_precision and gap > _LOW_PRECISION_ABOVE
-        found = line_search(objective, point, step.direction, low_precision)
+        if searches_exactly and gap > _FAR_ABOVE:
+            found = exact_line_search(objective, point, step.direction)
+        else:
+            found = line_search(objective, point, step.direction, low_precision)
         if was_low and (found is None or found[1] < 1):
             # Rounding may be to blame, and could keep the gap from ever looking small.
             point, size = found or (point, 0.0)
@@ -74,8 +83,11 @@ def newton_cg(
         if found is None:
             return
         point, size = found
-        has_overshot |= size < 1 and renewal_cost <= 1  # damping renews it at every step
-        closed += gap
+        has_overshot |= (
+            size < 0.6 and renewal_cost(objective) <= 1
+        )  # damping renews it at every step
+        # A long solve shows that it is out of date too.
+        closed += gap + (objective.passes - before > _LONG_SOLVE)
 
 
 def _inverse_ridge(objective: Objective) -> Tensor | None:

@@ -2,6 +2,7 @@
 
 from functools import cached_property
 from importlib import import_module
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -10,8 +11,8 @@ from torch_logreg.core.linalg import LinearMap
 from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.objective.passes.plain import Passes
 
-# With more classes than this in play for each row, whole matrix products are faster.
-_MAX_IN_PLAY = 12
+_NOTABLE = 0.1
+_MAX_SHARE_IN_PLAY = 0.6  # of the classes; with more, whole matrix products are faster
 _MIN_WIDTH_FOR_SKIPPING = 128  # against the fused product
 _MAX_FUSED_COLUMNS = 4096  # a block has to stay in cache
 _ALWAYS_FEW = 8
@@ -55,7 +56,7 @@ class FewClassPasses(Passes):
         if not self.keeps_logits:
             return super().hessian_product(theta)
         logits, block = [z for _, z in self.logits(theta)], next(self.rows.chunks())
-        if (p := self._probabilities_in_play(logits, ridge)) is not None:
+        if (p := self._in_play(logits, ridge)) is not None:
             self._used_kernel = True
             kernel = import_module("torch_logreg.kernels.numba_softmax").hessian_product
         elif self._is_fused:
@@ -67,20 +68,23 @@ class FewClassPasses(Passes):
             kernel(*block.X.operands, p, block.weight, *self.scaling.unscale(vector))
         )
 
-    def _probabilities_in_play(self, logits: list[Tensor], ridge: Tensor | None) -> Tensor | None:
-        """With zeros for the classes that can be skipped; None where skipping would not pay."""
-        X = self.rows.like
+    def _in_play(self, logits: list[Tensor], ridge: Tensor | None) -> Any:
+        """The classes that each row has not ruled out; None where skipping would not pay."""
+        X, classes = self.rows.like, self.family.outputs
         assert isinstance(X, DenseMatrix)
         is_narrow = self._is_fused and X.shape[1] < _MIN_WIDTH_FOR_SKIPPING
         if is_narrow or not X.values.is_contiguous():
             return None
-        most = min(_MAX_IN_PLAY, self.family.outputs / 2) if self._is_fused else _MAX_IN_PLAY
-        if _notable(self.family.mean(logits[0])).sum() > most * len(logits[0]):
-            return None
         p = self.family.mean(torch.cat(logits)).contiguous()
+        class_bars, row_bars = p.new_zeros(classes), p.new_zeros(len(p))
         if ridge is not None and (ridge[:-1] > 0).all():
-            p *= _notable(p) | (p * self._row_flexibility(ridge) >= 0.25)
-        return p if p.count_nonzero() <= most * len(p) else None
+            # What is skipped is small beside its class's mean curvature, and beside the ridge.
+            class_bars = _NOTABLE * torch.addcmul(p, p, p, value=-1).mean(0)
+            row_bars = 0.25 / self._row_flexibility(ridge)[:, 0]
+        playing = import_module("torch_logreg.kernels.numba_softmax").in_play(
+            p, class_bars, row_bars
+        )
+        return playing if playing.counts.mean() <= _MAX_SHARE_IN_PLAY * classes else None
 
     def _row_flexibility(self, ridge: Tensor) -> Tensor:
         """`weight * x' inverse(ridge) x`. Curvature below its inverse is lost beside the ridge."""
@@ -93,8 +97,3 @@ class FewClassPasses(Passes):
                 parts.append(part if block.weight is None else part * block.weight.to(dtype))
             self._flexibility = torch.cat(parts)
         return self._flexibility
-
-
-def _notable(p: Tensor) -> Tensor:
-    """The probabilities that add more than a little to their class's curvature."""
-    return p >= 0.1 * (p * (1 - p)).mean(0)

@@ -128,6 +128,10 @@ class Passes:
         if self.keeps_logits:
             self._kept = theta, kept
 
+    def keep(self, theta: Tensor, logits: list[Tensor]) -> None:
+        """Take these for theta's logits, block by block."""
+        self._kept = theta, logits
+
     def forget(self) -> None:
         """Free the kept logits."""
         self._kept = None
