@@ -144,6 +144,7 @@ def test_softmax_shapes_that_do_not_fill_a_tile(storage, n, d):
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
 def test_the_softmax_product_that_skips_classes(dtype, monkeypatch):
     monkeypatch.setattr(FewClassPasses, "_is_fused", False)
+    monkeypatch.setattr("torch_logreg.objective.passes.few_classes._MAX_SHARE_IN_PLAY", 1)
     assert check("multinomial", "rows", dtype, "cpu", "numba", extras="offset").path == "numba"
 
 

@@ -76,7 +76,9 @@ def test_a_chosen_penalty_has_no_errors():
 
 
 def test_a_wide_problem_has_errors_on_request():
-    result = tl.fit(*oracle.synthetic("gaussian", 1500, 1050), "gaussian")
+    X, y = oracle.synthetic("gaussian", 1500, 1050)
+    assert "wide data gets a ridge" in tl.fit(X, y, "gaussian").summary()
+    result = tl.fit(X, y, "gaussian", alpha=0)
     assert "--inference" in result.summary()
     assert "std error" in result.summary(inference=True)
 

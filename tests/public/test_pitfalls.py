@@ -89,7 +89,8 @@ def test_separated_classes(store):
     assert 0 < result.coef[0, 4] < 3
 
     wide = np.random.default_rng(0).standard_normal((50, 200))
-    result = tl.fit(store(wide), y[:50])
+    assert tl.fit(store(wide), y[:50]).alpha_from == "wide"
+    result = tl.fit(store(wide), y[:50], inference=True)
     assert (result.separation, result.redundant, result.alpha) == ("complete", [], 1 / 50)
     assert (
         oracle.Objective("binomial", wide, y[:50], 1 / 50).violation(oracle.parameters(result))

@@ -123,7 +123,7 @@ def test_too_wide_for_a_hessian():
     y = (x + rng.normal(size=levels)[level] + rng.logistic(size=n) > 0).astype(int)
     X = scipy.sparse.hstack([scipy.sparse.eye_array(levels).tocsr()[level][:, 1:], x[:, None]])
     share = np.bincount(level, y) / np.bincount(level)
-    result = tl.fit(X, y)
+    result = tl.fit(X, y, robust=True)
     assert 0 < share[0] < 1 and result.converged
     assert result.separated == np.flatnonzero((share[1:] == 0) | (share[1:] == 1)).tolist() != []
 
@@ -141,11 +141,10 @@ def test_a_sample_proves_existence_only_if_it_holds_every_column(classes_shown):
 
 def test_a_class_that_stands_apart_among_many():
     X, y = oracle.synthetic("multinomial", 6000, 150, classes=20)
-    assert (
-        tl.fit(np.tile(X, (3, 1)), np.concatenate([y, y[::-1], np.roll(y, 1)])).separation == "none"
-    )
+    mixed = np.tile(X, (3, 1)), np.concatenate([y, y[::-1], np.roll(y, 1)])
+    assert tl.fit(*mixed, alpha=0).separation == "none"
     X[y == 4] += 3
-    result = tl.fit(X, y)
+    result = tl.fit(X, y, robust=True)
     assert result.converged and result.separation == "quasi" and len(result.separated) == 150
 
 

@@ -87,9 +87,9 @@ def test_each_class_against_the_rest():
         assert oracle.Objective("binomial", X, y == k, 0.1).violation(row[None]) < 1e-9
 
 
-def test_the_default_fit_is_the_fallback():
+def test_maximum_likelihood_takes_the_fallback():
     X, y = alike_columns("binomial")
-    result = tl.fit(X, y)
+    result = tl.fit(X, y, inference=True)
     assert result.separation == "complete" and result.passes < 30
     assert true_gap("binomial", X, y, result, 1 / len(y)) < 1e-9
 

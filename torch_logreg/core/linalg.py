@@ -13,6 +13,8 @@ MIN_TRUSTED_PIVOT = {torch.float64: 1e-7, torch.float32: 1e-4}
 
 
 def dot(a: Tensor, b: Tensor) -> float:
+    if a.ndim == 2 and not a.is_contiguous():  # by columns, which `ravel` would copy
+        a, b = a.T, b.T
     return torch.dot(a.ravel(), b.ravel()).item()
 
 

@@ -77,7 +77,9 @@ def begin(
         case "lagged-newton":
             iterates = lagged_newton(objective, point, tolerance)
         case "newton-cg":
-            iterates = newton_cg(objective, point, tolerance)
+            # Long steps would pass a target by far.
+            may_extend = settings.target_log_likelihood is None
+            iterates = newton_cg(objective, point, tolerance, may_extend=may_extend)
         case "subsampled-newton":
             assert sample is not None
             first = subsampled_newton(objective, point, sample.hessian)

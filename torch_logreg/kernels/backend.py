@@ -25,10 +25,10 @@ def auto_for(l1_ratio: float, is_path: bool = False) -> str:
 
 
 def choose_backend(
-    requested: str, device: torch.device, stored: int, sparse: bool = False, outputs: int = 1
+    requested: str, device: torch.device, stored: int, sparse: bool = False
 ) -> Backend:
     if requested in _EAGERNESS:
-        stored *= _EAGERNESS[requested][sparse] * (outputs if sparse else 1)
+        stored *= _EAGERNESS[requested][sparse]
         requested = "auto"
     if requested == "auto" and stored >= _COMPILE_FROM[device.type]:
         return "numba" if device.type == "cpu" else "triton" if _triton_runs(device) else "torch"

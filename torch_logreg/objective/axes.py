@@ -13,6 +13,7 @@ from torch_logreg.objective.objective import Objective
 
 _STRONG_RIDGE = 1e-4  # of the mean curvature; it keeps the columns far enough apart for float32
 _MISSED_BELOW = 0.1
+_FLAT = 1e-8  # of the ridge
 _ROWS_PER_AXIS = 12
 _SAME_SHAPE = 3.0  # the factor by which two ridges may differ, scale aside, and share axes
 
@@ -47,6 +48,8 @@ class CurvedSample:
         logits = self.sums.logits(theta)
         self.traces = [self.sums.curvature(b, z).diagonal().sum(1, keepdim=True) for b, z in logits]
         self.curvature = max(sum(float(t.sum()) for t in self.traces) / self.weight, 1e-300)
+        # Axes of rows that have no curvature yet would say nothing of them later.
+        self.is_flat = self.curvature < _FLAT * float(l2[:-1].median())
         least = _STRONG_RIDGE * self.curvature / len(theta)
         is_strong = objective.is_in_float32_range and bool((l2[:-1] >= least).all())
         self.dtype, self.metric = torch.float32 if is_strong else torch.float64, l2.clamp_min(least)

@@ -1,6 +1,7 @@
 """The Hessian of the objective's smooth part at one point, in each form that a solver wants."""
 
 from functools import cached_property, partial
+from importlib import import_module
 
 import torch
 from torch import Tensor
@@ -21,6 +22,18 @@ class Hessian:
     def __init__(self, objective: Objective, theta: Tensor, damping: Tensor | None = None) -> None:
         self.objective, self.theta, self._weight = objective, theta, objective.totals.weight
         self._l2 = objective.penalty.l2 if damping is None else objective.penalty.l2 + damping
+
+    @staticmethod
+    def for_products(objective: Objective, theta: Tensor, damping: Tensor | None) -> "Hessian":
+        """The fastest for conjugate gradients, whose vectors have to be a `working_copy`."""
+        if not objective.sums.is_wide_softmax:
+            return Hessian(objective, theta, damping)
+        return import_module("torch_logreg.objective.wide_hessian").WideSoftmaxHessian(
+            objective, theta, damping
+        )
+
+    def working_copy(self, vector: Tensor) -> Tensor:
+        return vector
 
     def dense(self, low_precision: bool = False, rule: CurvatureRule | None = None) -> Tensor:
         """The matrix, for theta flattened. `rule` puts other row weights in the place of W."""

@@ -37,10 +37,11 @@ def approximate_inverse(objective: Objective, theta: Tensor, l2: Tensor) -> Line
         axes = None
     if axes is None and may_truncate:
         sample = CurvedSample.for_axes(objective, count, theta, l2)
-        axes = sample.leading_axes(count) if sample.dtype == torch.float32 else None
+        if sample.dtype == torch.float32 and not sample.is_flat:
+            axes = sample.leading_axes(count)
     if axes is None:
         sample = CurvedSample(objective, costs.preconditioner_rows, theta, l2)
-        if k == 1:
+        if k == 1 or sample.is_flat:
             return _sampled_inverse(sample, l2)
         axes = sample.all_axes()
     objective.reusable["axes"] = axes

@@ -29,7 +29,7 @@ class ErrorBound:
         """What the residual may be hiding. `norm` is its square under the preconditioner."""
         hidden = norm / (_EIGENVALUE_SLACK * self.least_eigenvalue)
         if self.inverse_ridge is not None:
-            hidden = max(hidden, dot(residual * self.inverse_ridge, residual))
+            hidden = max(hidden, dot(residual.square().sum(0).double(), self.inverse_ridge))
         return min(hidden, norm / _FLATTEST) / 2
 
 
@@ -48,8 +48,10 @@ def conjugate_gradients(
     at most `residual' P residual / 2` over the least eigenvalue of PH, which the iteration finds.
     """
     direction, residual = torch.zeros_like(gradient), -gradient
-    search = precondition(residual)
+    search = precondition(residual).clone()
     norm = dot(residual, search)
+    if not norm > 0 and precondition is not torch.clone:  # rounding has spoilt the preconditioner
+        return conjugate_gradients(product, torch.clone, gradient, forcing, goal, max_products)
     claimed, left, least = 0.0, norm / 2, 1.0
     lengths: list[float] = []
     ratios: list[float] = []
@@ -61,11 +63,11 @@ def conjugate_gradients(
             break
         length = norm / curvature
         direction.add_(search, alpha=length)
-        residual = residual.add(curved, alpha=-length)
+        residual.add_(curved, alpha=-length)
         claimed += length * norm / 2
         preconditioned = precondition(residual)
         norm, previous = dot(residual, preconditioned), norm
-        search = preconditioned.add(search, alpha=norm / previous)
+        torch.add(preconditioned, search, alpha=norm / previous, out=search)
 
         lengths.append(length)
         ratios.append(max(norm, 0.0) / previous)

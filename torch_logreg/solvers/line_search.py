@@ -3,6 +3,7 @@
 import math
 from collections.abc import Callable
 
+import torch
 from torch import Tensor
 
 from torch_logreg.core.linalg import dot, largest
@@ -21,7 +22,7 @@ def line_search(
     slope = dot(start.gradient, direction)
     noise, size, unmeasurable = objective.rounding(start), 1.0, 0
     for attempt in range(_MAX_TRIALS):
-        theta = start.theta.add(direction, alpha=size)
+        theta = _moved(start, direction, size)
         penalty_change = objective.penalty.nonsmooth_change(start.theta, theta)
         predicted = size * slope + penalty_change
         if not predicted < 0 or unmeasurable == 4:
@@ -66,10 +67,15 @@ def exact_line_search(
         return float(sum(parts)) / objective.totals.weight + ridge_slope + size * ridge_curvature
 
     size = _root(slope_at, dot(start.gradient, direction))
-    theta = start.theta.add(direction, alpha=size)
+    theta = _moved(start, direction, size)
     sums.keep(theta, [z.add(dz, alpha=size) for _, z, dz in rows])
     point = objective.evaluate(theta)
     return (point, size) if point.value < start.value else line_search(objective, start, direction)
+
+
+def _moved(start: Point, direction: Tensor, size: float) -> Tensor:
+    """It lies in memory as the direction does, which is how the passes want it."""
+    return torch.add(start.theta, direction, alpha=size, out=torch.empty_like(direction))
 
 
 def _root(slope_at: Callable[[float], float], first: float) -> float:

@@ -1,6 +1,7 @@
 """Truncated Newton, or Newton-CG, for a Hessian that is too large to form."""
 
 from collections.abc import Iterator
+from dataclasses import replace
 from math import inf
 
 from torch import Tensor
@@ -10,7 +11,7 @@ from torch_logreg.objective.hessian import Hessian
 from torch_logreg.objective.objective import Objective, Point
 from torch_logreg.objective.preconditioner import renewal_cost
 from torch_logreg.solvers.conjugate_gradients import MAX_PRODUCTS, ErrorBound, conjugate_gradients
-from torch_logreg.solvers.iterate import Iterate, gap_scale, overshoot_damping, relative_gap
+from torch_logreg.solvers.iterate import Iterate, Step, gap_scale, overshoot_damping, relative_gap
 from torch_logreg.solvers.line_search import exact_line_search, line_search
 from torch_logreg.solvers.stopping import Tolerance
 
@@ -28,35 +29,42 @@ def newton_cg(
     tolerance: Tolerance,
     max_products: int = MAX_PRODUCTS,
     renew_after: float = 0.1,
+    may_extend: bool = True,
 ) -> Iterator[Iterate]:
-    """`renew_after` is how much of a gap must be closed before the curvature counts as changed."""
+    """`renew_after` is how much of a gap must be closed before the curvature counts as changed.
+
+    One that `may_extend` takes early steps that are longer than Newton's.
+    """
     size, gap, has_overshot = 0.0, 1.0, False
     low_precision, allows_low_precision = False, objective.sums.has_low_precision_pass
     closed, renewal_due, bound = inf, 0.0, ErrorBound(_inverse_ridge(objective))
     # Without a ridge, the test for separation has to see Newton's own steps.
     searches_exactly = objective.sums.keeps_logits and objective.penalty.has_ridge_on_every_slope
-    searches_exactly &= not allows_low_precision
+    searches_exactly &= may_extend and not allows_low_precision
     while True:
         # One overshoot foretells more. A damped step understates the gap, so it cannot be the last.
         is_damped = has_overshot and gap > max(tolerance.gap, _DAMPED_ABOVE)
         damping = _DAMPING * overshoot_damping(objective, point) if is_damped else None
-        hessian = Hessian(objective, point.theta, damping)
+        hessian = Hessian.for_products(objective, point.theta, damping)
         # The preconditioner is renewed when it is out of date, and has earned what it cost.
         if has_overshot or (closed >= renew_after and objective.passes >= renewal_due):
             precondition, closed = hessian.preconditioner(), 0.0
             renewal_due = objective.passes + renewal_cost(objective) / 3
 
         bound.ending_decrease = max(tolerance.gap, _MIN_BOUNDED_GAP) * gap_scale(objective, point)
+        # Going on within the tolerance means a long, flat way is left, which short solves miss.
+        aim = tolerance if gap > tolerance.gap else replace(tolerance, settle=True)
         before = objective.passes
         step = conjugate_gradients(
             hessian.product,
             hessian.minding_outliers(precondition),
-            point.gradient,
+            hessian.working_copy(point.gradient),
             forcing=min(max(2 * gap**0.5, 0.02), 0.5),
-            goal=tolerance.goal(objective, point),
+            goal=aim.goal(objective, point),
             max_products=max_products,
             bound=bound,
         )
+        step = Step(step.direction.double(), step.decrease)
         del hessian  # it holds a curvature for each row
         gap = relative_gap(objective, point, step)
         if low_precision and gap <= max(tolerance.gap, _LOW_PRECISION_ABOVE / 100):

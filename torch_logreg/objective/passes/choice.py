@@ -13,6 +13,8 @@ from torch_logreg.objective.passes.plain import Passes
 from torch_logreg.objective.passes.small import SmallPasses, is_small
 from torch_logreg.objective.passes.sparse_softmax import SparseSoftmaxPasses, is_very_sparse
 
+_ENTRIES_OF_A_RARE_COLUMN = 500
+
 
 def fastest_passes(rows: Rows, family: Family, scaling: Scaling) -> Passes:
     X, is_softmax = rows.like, family.kernel == "softmax"
@@ -29,6 +31,12 @@ def fastest_passes(rows: Rows, family: Family, scaling: Scaling) -> Passes:
             if family.outputs <= MAX_CLASSES and X.stored and scaling.has_intercept:
                 return GpuSoftmaxPasses(rows, family, scaling)
     if is_softmax and is_very_sparse(X):
+        is_one_block = rows.resident and len(X) <= X.block_rows(family.outputs)
+        if is_one_block and X.shape[1] * _ENTRIES_OF_A_RARE_COLUMN >= X.stored:
+            # Here, since importing it loads Numba.
+            from torch_logreg.objective.passes.wide_softmax import WideSoftmaxPasses
+
+            return WideSoftmaxPasses(rows, family, scaling)
         return SparseSoftmaxPasses(rows, family, scaling)
     if family.kernel in KERNEL_FAMILIES and (kernels := X.kernels()):
         return FusedPasses(rows, family, scaling, kernels)

@@ -27,7 +27,7 @@ _KEPT_SHARE_OF_X = 0.1
 class Passes:
     """Weighted sums over all rows, as functions of the standardised coefficients theta."""
 
-    has_low_precision_pass = False
+    has_low_precision_pass = is_wide_softmax = False
 
     def __init__(self, rows: Rows, family: Family, scaling: Scaling) -> None:
         self.rows, self.family, self.scaling = rows, family, scaling
