@@ -6,7 +6,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from torch_logreg.core.arrow import ArrowMatrix
+
 LinearMap = Callable[[Tensor], Tensor]
+Symmetric = Tensor | ArrowMatrix
 
 # A Gram matrix holds each column's unexplained share squared. Below this, rounding may hide it.
 MIN_TRUSTED_PIVOT = {torch.float64: 1e-7, torch.float32: 1e-4}
@@ -37,8 +40,11 @@ def cholesky(matrix: Tensor) -> Tensor:
     return torch.eye(len(matrix), dtype=matrix.dtype, device=matrix.device)
 
 
-def inverse_of(matrix: Tensor) -> LinearMap:
+def inverse_of(matrix: Symmetric) -> LinearMap:
     """Multiplication by the inverse, for tensors of any shape with one entry per matrix row."""
+    if isinstance(matrix, ArrowMatrix):
+        factor = cholesky(matrix.schur_complement)
+        return lambda vector: matrix.solve(vector.reshape(-1, 1), factor).view(vector.shape)
     factor = cholesky(matrix)
     return lambda vector: torch.cholesky_solve(vector.reshape(-1, 1), factor).view(vector.shape)
 
@@ -47,13 +53,21 @@ def is_positive_definite(matrix: Tensor) -> bool:
     return not torch.linalg.cholesky_ex(matrix).info
 
 
-def least_pivot(matrix: Tensor) -> float:
+def least_pivot(matrix: Symmetric) -> float:
     """The least share of any column's variance that the columns before it leave unexplained."""
-    factor, failed = torch.linalg.cholesky_ex(matrix)
-    return 0.0 if failed else float((factor.diagonal() ** 2 / matrix.diagonal()).min())
+    if isinstance(matrix, ArrowMatrix):
+        return min(_least_pivot(matrix.blocks), _least_pivot(matrix.schur_complement, matrix.rest))
+    return _least_pivot(matrix)
 
 
-def is_well_conditioned(matrix: Tensor, dtype: torch.dtype) -> bool:
+def _least_pivot(matrices: Tensor, before_elimination: Tensor | None = None) -> float:
+    factor, failed = torch.linalg.cholesky_ex(matrices)
+    whole = matrices if before_elimination is None else before_elimination
+    shares = factor.diagonal(0, -2, -1) ** 2 / whole.diagonal(0, -2, -1)
+    return 0.0 if failed.any() else float(shares.min())
+
+
+def is_well_conditioned(matrix: Symmetric, dtype: torch.dtype) -> bool:
     return least_pivot(matrix) > MIN_TRUSTED_PIVOT[dtype]
 
 

@@ -88,7 +88,7 @@ class Layout:
     ) -> "Layout":
         where = fitting_device(like.device) if device is None else resolve_device(device)
         # Plain torch takes Hessians of sparse rows as if they were dense, so width counts as well.
-        work = max(stored, n_rows * min(like.shape[1], 1000) // 20)
+        work = max(stored, n_rows * min(like.shape[1], 1000) ** 2 // 200 * like.sparse)
         work *= outputs if like.sparse else 1
         chosen = choose_backend(backend, where, work, like.sparse)
         return Layout(where, chosen, stored <= _SMALL_VALUES and chosen == "torch")

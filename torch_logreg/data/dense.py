@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.hashing import column_keys
-from torch_logreg.data.matrix import Matrix, joined_values, sent
+from torch_logreg.data.matrix import Matrix, joined_values, sent, with_border
 from torch_logreg.kernels.backend import Backend
 from torch_logreg.kernels.matmul import row_products
 
@@ -64,7 +64,18 @@ class DenseMatrix(Matrix):
         return self.values, self.shift
 
     def product(self, slopes: Tensor) -> Tensor:
+        if kernels := self._product_kernels(slopes):
+            return kernels.precise_product(self.values, slopes).to(self.dtype)
         return row_products(self.dense(), slopes.to(self.dtype))
+
+    def precise_product(self, slopes: Tensor) -> Tensor:
+        if kernels := self._product_kernels(slopes):
+            return kernels.precise_product(self.values, slopes)
+        return super().precise_product(slopes)
+
+    def _product_kernels(self, slopes: Tensor) -> ModuleType | None:
+        is_readable = self.backend == "numba" and self.values.is_contiguous() and self.shift is None
+        return self.kernels() if is_readable and len(slopes) == 1 else None
 
     def transposed_product(self, left: Tensor, squared: bool = False) -> Tensor:
         values = self.dense().square() if squared else self.dense()
@@ -76,6 +87,17 @@ class DenseMatrix(Matrix):
             return _products_in_slabs(values * weight, values)
         columns = torch.mul(values.T, weight.T, out=values.new_empty(values.T.shape))
         return row_products(columns, values.T)
+
+    def bordered_gram(self, weight: Tensor) -> Tensor:
+        values, own = self.dense(), weight.to(self.dtype)
+        if values.shape[1] >= 128 or not values.is_contiguous():
+            return super().bordered_gram(weight)
+        # One more column in the product costs less than a second look at the values.
+        left = values.new_empty(len(values), values.shape[1] + 1)
+        torch.mul(values, own, out=left[:, :-1])
+        left[:, -1:] = own
+        products = _products_in_slabs(left, values)
+        return with_border(products[:-1], products[-1], weight)
 
     def moments(self, weight: Tensor | None) -> Tensor:
         if kernels := self.kernels():

@@ -51,6 +51,14 @@ class Matrix(ABC):
     def product(self, slopes: Tensor) -> Tensor:
         """`X @ slopes.T`, of shape (n, k)."""
 
+    def precise_product(self, slopes: Tensor) -> Tensor:
+        """The same in float64, for a whole matrix."""
+        size = self.block_rows(len(slopes))
+        if len(self) <= size:
+            return self.in_float64().product(slopes)
+        blocks = (self.take(slice(at, at + size)) for at in range(0, len(self), size))
+        return torch.cat([block.in_float64().product(slopes) for block in blocks])
+
     @abstractmethod
     def transposed_product(self, left: Tensor, squared: bool = False) -> Tensor:
         """`left.T @ X`, of shape (k, d), or the same with X's entries squared."""
@@ -58,6 +66,11 @@ class Matrix(ABC):
     @abstractmethod
     def gram(self, weight: Tensor) -> Tensor:
         """`X.T @ (weight * X)`."""
+
+    def bordered_gram(self, weight: Tensor) -> Tensor:
+        """The same for `[X, 1]`."""
+        border = self.transposed_product(weight)[0]
+        return with_border(self.gram(weight), border, weight)
 
     @abstractmethod
     def moments(self, weight: Tensor | None) -> Tensor:
@@ -67,10 +80,11 @@ class Matrix(ABC):
     def dense(self) -> Tensor:
         """The values. For blocks of rows only."""
 
-    def nonzero(self) -> tuple[Tensor, Tensor]:
-        """The row and column of each value that is not zero, row by row. For blocks only."""
-        row, column = self.dense().nonzero().T
-        return row, column
+    def nonzero(self) -> tuple[Tensor, Tensor, Tensor]:
+        """The values that are not zero, row by row, after their rows and columns. For blocks."""
+        values = self.dense()
+        row, column = values.nonzero().T
+        return row, column, values[row, column]
 
     @abstractmethod
     def block_rows(self, outputs: int) -> int:
@@ -118,6 +132,13 @@ class Matrix(ABC):
 
     def __len__(self) -> int:
         return self.shape[0]
+
+
+def with_border(gram: Tensor, border: Tensor, weight: Tensor) -> Tensor:
+    whole = gram.new_empty(len(gram) + 1, len(gram) + 1, dtype=torch.float64)
+    whole[:-1, :-1], whole[-1, :-1], whole[:-1, -1] = gram, border, border
+    whole[-1, -1] = weight.sum()
+    return whole
 
 
 def common_dtype(a: torch.dtype, b: torch.dtype) -> torch.dtype:

@@ -137,8 +137,10 @@ class Scaling:
 
     def standardise(self, shifted: Tensor) -> Tensor:
         """Rows of the shifted matrix in standardised units, with a last column of ones."""
-        values = (shifted - self.remainder).mul_(self.multiplier)
-        return torch.nn.functional.pad(values, (0, 1), value=float(self.has_intercept))
+        values = self.centre.new_empty(len(shifted), len(self.centre) + 1)
+        values[:, :-1], values[:, -1] = shifted, self.has_intercept
+        values[:, :-1].sub_(self.remainder).mul_(self.multiplier)
+        return values
 
     def to_theta(self, slopes: Tensor, intercept: Tensor) -> Tensor:
         scaled = torch.where(self.multiplier > 0, slopes / self.multiplier, 0.0)

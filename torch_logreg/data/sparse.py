@@ -87,9 +87,12 @@ class SparseMatrix(Matrix):
         block[self._row_of_value(), self.columns.long()] = self.values.double()
         return block
 
-    def nonzero(self) -> tuple[Tensor, Tensor]:
-        held = self.values != 0
-        return self._row_of_value()[held], self.columns[held].long()
+    def nonzero(self) -> tuple[Tensor, Tensor, Tensor]:
+        row, column, values = self._row_of_value(), self.columns.long(), self.values
+        if values.all():
+            return row, column, values
+        held = values.nonzero()[:, 0]
+        return row[held], column[held], values[held]
 
     def block_rows(self, outputs: int) -> int:
         return max(_BLOCK_LOGITS // outputs, 64)

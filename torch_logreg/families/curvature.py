@@ -28,6 +28,10 @@ class Curvature:
         """The (k, k) sum of the rows' matrices."""
         return self.scale.sum(0, keepdim=True)
 
+    def entries(self) -> Tensor:
+        """Each row's matrix, flattened to (n, k * k)."""
+        return self.scale
+
 
 @dataclass(frozen=True)
 class SoftmaxCurvature(Curvature):
@@ -47,6 +51,12 @@ class SoftmaxCurvature(Curvature):
         total.diagonal().copy_(self.diagonal().sum(0))
         return total
 
+    def entries(self) -> Tensor:
+        matrices = -(self.p * self.scale)[:, :, None] * self.p[:, None]
+        own = matrices.diagonal(dim1=1, dim2=2).zero_()
+        own.copy_(-matrices.sum(2))  # which has the digits that 1 - p would lose
+        return matrices.flatten(1)
+
 
 @dataclass(frozen=True)
 class MatrixCurvature(Curvature):
@@ -62,3 +72,6 @@ class MatrixCurvature(Curvature):
 
     def summed(self) -> Tensor:
         return (self.scale[..., None] * self.matrices).sum(0)
+
+    def entries(self) -> Tensor:
+        return self.scale * self.matrices.flatten(1)

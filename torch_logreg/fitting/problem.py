@@ -13,6 +13,7 @@ from torch.nn.functional import pad
 from torch_logreg.core.errors import InputError
 from torch_logreg.data.convert import as_tensor
 from torch_logreg.data.dataset import Dataset
+from torch_logreg.data.indicators import Category, largest_category
 from torch_logreg.data.labels import find_class
 from torch_logreg.data.rows import Block, Rows
 from torch_logreg.data.scaling import (
@@ -67,6 +68,10 @@ class Problem:
         farthest = torch.maximum(columns.high - centre, centre - columns.low)
         return torch.nn.functional.pad(farthest * self.scaling.multiplier, (0, 1), value=1.0)
 
+    @cached_property
+    def category(self) -> Category | None:
+        return largest_category(self.rows)
+
     @property
     def fallback_alpha(self) -> float:
         return 1 / max(self.totals.observations, self.rows.count)
@@ -86,7 +91,10 @@ class Problem:
         penalty = replace(penalty, l2=penalty.l2.maximum(scaling.idle))
         sums = fastest_passes(self.rows, self.family, scaling)
         reusable = self._reusable if scaling is self.scaling else {}
-        objective = Objective(sums, penalty, self.totals, self.reach, self.meter, reusable)
+        category = self.category if penalty.is_smooth else None
+        objective = Objective(
+            sums, penalty, self.totals, self.reach, self.meter, category, reusable
+        )
         is_safe = objective.is_float64 or not exceeds_float32(objective)
         return objective if is_safe else objective.in_float64()
 

@@ -7,16 +7,12 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.linalg import MIN_TRUSTED_PIVOT, is_well_conditioned
+from torch_logreg.data.indicators import MAX_DENSE_COLUMNS, Category
 from torch_logreg.data.rows import Block, Rows
 from torch_logreg.data.scaling import Scaling
 from torch_logreg.families.curvature import Curvature
 from torch_logreg.fitting.problem import Problem
-from torch_logreg.objective.gram import rmatvec, standardised_gram
-
-# Beyond this many, not counting one category's indicators, only repeated columns are looked for.
-MAX_COLUMNS = 4096
-_MAX_CROSS_PRODUCTS = 2**27  # of those indicators with the other columns
-_BLOCK_VALUES = 2**21
+from torch_logreg.objective.gram import arrow_gram, rmatvec, standardised_gram
 
 # R's tolerance, on the share of a column's norm that the earlier columns leave unexplained.
 _TOLERANCE = 1e-7
@@ -25,12 +21,10 @@ _TOLERANCE = 1e-7
 def find_redundant(problem: Problem) -> Tensor:
     """A mask of the redundant columns, constant ones included."""
     precise = problem.rows.map_matrix(lambda X: X.in_float64())
-    if (width := len(problem.constant)) > MAX_COLUMNS:
-        run = _longest_exclusive_run(problem.rows)
-        others = width - (run.stop - run.start)
-        if others > MAX_COLUMNS or others * width > _MAX_CROSS_PRODUCTS:
-            return problem.constant | _repeated(problem, precise)
-        return problem.constant | _beside_a_category(problem, precise, run)
+    if problem.category is not None:
+        return problem.constant | _beside_a_category(problem, precise, problem.category)
+    if not is_rank_exact(problem):
+        return problem.constant | _repeated(problem, precise)
 
     gram = _gram(problem.rows, problem.scaling, problem.totals.weight)
     if is_well_conditioned(gram, problem.rows.like.dtype):
@@ -41,6 +35,11 @@ def find_redundant(problem: Problem) -> Tensor:
     room = precise.count + 1 - problem.scaling.has_intercept
     redundant[[j for j, _ in _eliminate(gram, problem.constant, room, unexplained)]] = True
     return redundant
+
+
+def is_rank_exact(problem: Problem) -> bool:
+    """Otherwise there are so many columns that only repeated ones are looked for."""
+    return len(problem.constant) <= MAX_DENSE_COLUMNS or problem.category is not None
 
 
 def _weights(block: Block) -> Tensor:
@@ -84,52 +83,24 @@ def _eliminate(
             rank += 1
 
 
-def _longest_exclusive_run(rows: Rows) -> slice:
-    """Adjacent columns of which no row has more than one, as with a category's indicators."""
-    width = rows.like.shape[1]
-
-    def nearest_clashes(block: Block) -> Tensor:
-        """For each column, the last earlier one that some row has beside it."""
-        row, column = block.X.nonzero()
-        follows = row[1:] == row[:-1]
-        nearest = column.new_full((width,), -1)
-        return nearest.scatter_reduce_(0, column[1:][follows], column[:-1][follows], "amax")
-
-    starts = rows.merge(map(nearest_clashes, rows.blocks(1)), torch.maximum).cummax(0).values + 1
-    last = int((torch.arange(width, device=starts.device) - starts).argmax())
-    return slice(int(starts[last]), last + 1)
-
-
-def _beside_a_category(problem: Problem, rows: Rows, run: slice) -> Tensor:
+def _beside_a_category(problem: Problem, rows: Rows, category: Category) -> Tensor:
     """The indicators' Gram matrix is diagonal, so eliminating them first leaves a small one."""
-    scaling, weight = problem.scaling, problem.totals.weight
-    index = torch.arange(len(problem.constant), device=problem.constant.device)
-    others = torch.cat([index[: run.start], index[run.stop :]])
-    own = scaling.select(others)
-
-    def sums(block: Block) -> tuple[Tensor, Tensor]:
-        indicators, shares = block.X.strip(run), _weights(block) / weight
-        cross = indicators.transposed_product(
-            own.standardise(block.X.select(others).dense()) * shares
-        )
-        return cross, indicators.transposed_product(shares, squared=True)[0]
-
-    size = _BLOCK_VALUES // (len(others) + 1)
-    cross, diagonal = rows.total(sums(part) for b in rows.blocks(1) for part in b.split(size))
-    regression = cross * torch.where(problem.constant[run], 0.0, 1 / diagonal)
-    gram = _gram(rows.map_matrix(lambda X: X.select(others)), own, weight)
-    gram -= (regression @ cross.T).roll((1, 1), (0, 1))
+    idle, weight = problem.scaling.idle, problem.totals.weight
+    blocks = ((block.X, Curvature(_weights(block) / weight)) for block in rows.blocks(1))
+    gram = arrow_gram(rows, problem.scaling, blocks, category)
+    gram.blocks.add_(idle[category.run, None, None])
+    gram.rest.diagonal().add_(idle[category.others])
+    if is_well_conditioned(gram, torch.float64):
+        return problem.constant
 
     def with_indicators(combination: Tensor) -> Tensor:
-        slopes = regression.new_zeros(1, len(index))
-        slopes[0, run] = -combination @ regression
-        theta = scaling.to_theta(slopes, combination[-1:] - slopes @ scaling.shift)[0]
-        return theta.index_copy_(0, others, combination[:-1])
+        return gram.completed(combination[:, None])[:, 0]
 
     def unexplained(combination: Tensor) -> float:
         return _unexplained(problem, rows, with_indicators(combination))
 
-    found = _eliminate(gram, problem.constant[others], len(gram), unexplained)
+    left, constant = gram.schur_complement, problem.constant[category.others[:-1]]
+    found = _eliminate(left.roll((1, 1), (0, 1)), constant, len(left), unexplained)
     vanishing = [with_indicators(c)[:-1] for _, c in found if c is not None]
     return _last_columns(torch.stack(vanishing)) if vanishing else problem.constant
 

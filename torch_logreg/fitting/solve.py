@@ -167,6 +167,8 @@ class _Fit:
         strategy = Strategy(self.attempt.method, "float64" if objective.is_float64 else "float32")
         loss = objective.loss(solution.theta, solution.value)
         objective.sums.forget()
+        if objective.category is not None:
+            objective.category.forget()
         about = self.driver.history, strategy, diagnosis, alpha, loss, trend, warm
         return Solved(self.problem, replace(solution, status=status), *about)
 

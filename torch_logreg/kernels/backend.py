@@ -15,17 +15,31 @@ KERNEL_FAMILIES = {"bernoulli": BERNOULLI, "poisson": POISSON, "gaussian": GAUSS
 
 # Below this many stored values, plain torch finishes before a compiler would have loaded.
 _COMPILE_FROM = {"cpu": 2_000_000, "cuda": 20_000_000}
-# They save L1 more, and so repay it from so many times fewer values: dense, and sparse.
-_EAGERNESS = {"auto, for a lasso": (1, 8), "auto, for a lasso path": (8, 64)}
+# Longer work repays it from so many times fewer values: dense, and sparse.
+FOR_ONE_PRODUCT = "auto, for one product"
+_EAGERNESS = {
+    "auto, for a lasso": (1, 8),
+    "auto, for a long run": (8, 8),
+    "auto, for a lasso path": (8, 64),
+    FOR_ONE_PRODUCT: (1 / 16, 1 / 16),
+}
 
 
-def auto_for(l1_ratio: float, is_path: bool = False) -> str:
+def auto_for(l1_ratio: float, is_path: bool, is_gradient_descent: bool) -> str:
     """What the backend "auto" stands for, given the work ahead."""
-    return "auto" if not l1_ratio else "auto, for a lasso path" if is_path else "auto, for a lasso"
+    if l1_ratio and is_path:
+        return "auto, for a lasso path"
+    return (
+        "auto, for a long run"
+        if is_gradient_descent
+        else "auto, for a lasso"
+        if l1_ratio
+        else "auto"
+    )
 
 
 def choose_backend(
-    requested: str, device: torch.device, stored: int, sparse: bool = False
+    requested: str, device: torch.device, stored: float, sparse: bool = False
 ) -> Backend:
     if requested in _EAGERNESS:
         stored *= _EAGERNESS[requested][sparse]

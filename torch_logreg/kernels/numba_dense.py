@@ -54,6 +54,13 @@ def loss_and_gradient(
     return total[-1], total[None, :-1]
 
 
+def precise_product(X: Tensor, slopes: Tensor) -> Tensor:
+    """`X @ slopes.T` in float64, for one output and rows that lie one after another."""
+    values, w, z = X.numpy(), slopes.double().numpy().ravel(), np.empty(len(X))
+    over_ranges(lambda a, b: _product(values[a:b], w, z[a:b]), len(X), work=X.numel())
+    return torch.from_numpy(z)[:, None]
+
+
 def flat_or_empty(*columns: Tensor | None) -> list[np.ndarray]:
     """An empty array in place of None, so that one compiled kernel serves both."""
     return [np.empty(0) if column is None else column.numpy().ravel() for column in columns]
@@ -123,6 +130,18 @@ def four_apart(i: int, apart: int, stop: int) -> tuple[int, int, int, int]:
     second = min(first + step, last)
     third = min(second + step, last)
     return first, second, third, min(third + step, last)
+
+
+@kernel
+def _product(X: np.ndarray, w: np.ndarray, z: np.ndarray) -> None:
+    quarter = (len(X) + 3) // 4
+    for i in range(quarter):
+        i0, i1, i2, i3 = four_apart(i, quarter, len(X))
+        z0 = z1 = z2 = z3 = 0.0
+        for j in range(len(w)):
+            z0, z1 = z0 + X[i0, j] * w[j], z1 + X[i1, j] * w[j]
+            z2, z3 = z2 + X[i2, j] * w[j], z3 + X[i3, j] * w[j]
+        z[i0], z[i1], z[i2], z[i3] = z0, z1, z2, z3
 
 
 @kernel

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from torch_logreg.data.indicators import Category
 from torch_logreg.objective.passes.plain import Passes
 
 _SPARSE_COST = 16  # dense multiply-adds for each sparse one
@@ -17,6 +18,7 @@ _WORK_FOR_SAFETY = 1e10
 class Costs:
     rows: int
     parameters: int
+    dense_parameters: int  # those that are left once a large category's are eliminated
     pass_work: float
     hessian_work: float  # to form and factorise it
     preconditioner_rows: int  # that the columns' covariance is taken from; 0 for a diagonal one
@@ -25,19 +27,24 @@ class Costs:
     has_sparse_hessian: bool  # summed entry by entry, and not as a product of matrices
 
     @staticmethod
-    def of(sums: Passes) -> "Costs":
+    def of(sums: Passes, category: Category | None = None) -> "Costs":
         X, n, k = sums.rows.like, sums.rows.count, sums.family.outputs
         width, per_row = X.shape[1] + 1, X.stored / len(X) + 1
         size, cost = k * width, _SPARSE_COST if X.sparse else 1
         product = n * k * per_row * cost
-        gram = n * (cost * (k * per_row) ** 2 / 2 if sums.has_sparse_hessian else size**2)
+        dense = size if category is None else k * len(category.others)
+        is_by_entries = sums.has_sparse_hessian and (category is None or k == 1)
+        gram = n * (cost * (k * per_row) ** 2 / 2 if is_by_entries else dense**2)
+        if category is not None:
+            gram += k * product + (size - dense) * dense**2
         is_diagonal = X.sparse or width > min(_MAX_PRECONDITIONED_COLUMNS, 2 * n)
         sampled = 0 if is_diagonal else min(max(20 * width, 50 * k), n)
         return Costs(
             rows=n,
             parameters=size,
+            dense_parameters=dense,
             pass_work=2 * product,
-            hessian_work=gram + size**3 / 3,
+            hessian_work=gram + dense**3 / 3,
             preconditioner_rows=sampled,
             preconditioner_work=product if is_diagonal else (sampled + width) * width**2,
             kept_rows=sums.rows.kept_rows,

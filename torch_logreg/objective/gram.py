@@ -6,6 +6,8 @@ from dataclasses import replace
 import torch
 from torch import Tensor
 
+from torch_logreg.core.arrow import ArrowMatrix
+from torch_logreg.data.indicators import Category
 from torch_logreg.data.matrix import Matrix
 from torch_logreg.data.rows import Rows
 from torch_logreg.data.scaling import Scaling
@@ -31,11 +33,34 @@ def standardised_gram(
         X = X if shift is None else X.loaded().shifted(shift)
         return (_block_gram(X.in_float32() if low_precision else X.loaded(), curvature),)
 
-    gram, width = rows.total(sums(*block) for block in blocks)[0], len(scaling.centre) + 1
+    gram = rows.total(sums(*block) for block in blocks)[0]
     if shift is not None:
         scaling = replace(scaling, shift=scaling.shift + shift)
+    return _pulled_back(gram, scaling)
+
+
+def arrow_gram(
+    rows: Rows, scaling: Scaling, blocks: Iterable[tuple[Matrix, Curvature]], category: Category
+) -> ArrowMatrix:
+    """The same in float64, without the zeros that a category's indicators leave in it."""
+
+    def sums(X: Matrix, curvature: Curvature) -> tuple[Tensor, Tensor]:
+        rest, products = category.split(X, keep=rows.resident)
+        return _block_gram(rest, curvature), products.transposed_product(curvature.entries())
+
+    rest, products = rows.total(sums(*block) for block in blocks)
+    run, others = category.run, scaling.select(category.others[:-1])
+    k, multiplier = len(rest) // len(category.others), scaling.multiplier[run]
+    products = products.view(k, k, category.levels, -1).permute(2, 0, 1, 3)
+    own = products[..., -1] * multiplier[:, None, None] ** 2
+    cross = others.pull_back(products[..., :-1]).flatten(2).mul_(multiplier[:, None, None])
+    centres = scaling.remainder[run] * multiplier
+    return ArrowMatrix(run, category.others, centres, own, cross, _pulled_back(rest, others))
+
+
+def _pulled_back(gram: Tensor, scaling: Scaling) -> Tensor:
     for _ in range(2):  # once for its columns, once for its rows
-        gram = scaling.pull_back(gram.view(len(gram), -1, width)).flatten(1).T
+        gram = scaling.pull_back(gram.view(len(gram), -1, len(scaling.centre) + 1)).flatten(1).T
     return gram
 
 
@@ -44,21 +69,13 @@ def rmatvec(X: Matrix, per_row: Tensor) -> Tensor:
     return torch.cat([X.transposed_product(per_row), per_row.sum(0, keepdim=True).T], 1)
 
 
-def _bordered_gram(X: Matrix, weight: Tensor) -> Tensor:
-    """`[X, 1].T @ (weight * [X, 1])`."""
-    border = rmatvec(X, weight)
-    gram = border.new_empty(border.shape[1], border.shape[1])
-    gram[:-1, :-1], gram[-1], gram[:, -1] = X.gram(weight), border[0], border[0]
-    return gram
-
-
 def _block_gram(X: Matrix, curvature: Curvature) -> Tensor:
     if isinstance(curvature, SoftmaxCurvature):
         return _softmax_gram(X, curvature)
     if isinstance(curvature, MatrixCurvature):
         by_pair = (curvature.scale[..., None] * curvature.matrices).permute(1, 2, 0)[..., None]
-        return torch.cat([torch.cat([_bordered_gram(X, w) for w in row], 1) for row in by_pair])
-    return _bordered_gram(X, curvature.scale)
+        return torch.cat([torch.cat([X.bordered_gram(w) for w in row], 1) for row in by_pair])
+    return X.bordered_gram(curvature.scale)
 
 
 def _softmax_gram(X: Matrix, curvature: SoftmaxCurvature) -> Tensor:

@@ -1,14 +1,16 @@
 """The Hessian of the objective's smooth part at one point, in each form that a solver wants."""
 
+from dataclasses import replace
 from functools import cached_property, partial
 from importlib import import_module
 
 import torch
 from torch import Tensor
 
-from torch_logreg.core.linalg import LinearMap
+from torch_logreg.core.linalg import LinearMap, Symmetric
 from torch_logreg.core.runtime import require_memory
 from torch_logreg.objective import autograd
+from torch_logreg.objective.gram import arrow_gram
 from torch_logreg.objective.objective import Objective
 from torch_logreg.objective.passes.partial_hessian import partial_softmax_hessian
 from torch_logreg.objective.passes.plain import CurvatureRule
@@ -41,6 +43,22 @@ class Hessian:
         self.objective.count_pass()
         low_precision = low_precision and self.objective.is_in_float32_range
         return self._with_ridge(self.objective.sums.hessian(self.theta, rule, low_precision))
+
+    def formed(self, low_precision: bool = False, rule: CurvatureRule | None = None) -> Symmetric:
+        """The same matrix, in the form that is fastest to solve with."""
+        objective, sums = self.objective, self.objective.sums
+        if (category := objective.category) is None:
+            return self.dense(low_precision, rule)
+        objective.count_pass()
+        rule = rule or sums.curvature
+        blocks = ((block.X, rule(block, z)) for block, z in sums.logits(self.theta))
+        summed = arrow_gram(objective.rows, objective.scaling, blocks, category)
+        own, (k, run) = summed.blocks / self._weight, (len(self.theta), category.run)
+        own.diagonal(dim1=1, dim2=2).add_(self._l2[run, None])
+        if k > 1:
+            own += objective.anchor[run, None, None]
+        rest = self._with_ridge(summed.rest, category.others)
+        return replace(summed, blocks=own, cross=summed.cross.div_(self._weight), rest=rest)
 
     def by_autograd(self) -> Tensor:
         """The same matrix, with no formula for it."""
@@ -112,11 +130,13 @@ class Hessian:
     def _summed_product(self) -> LinearMap:
         return self.objective.sums.hessian_product(self.theta, self._l2 * self._weight)
 
-    def _with_ridge(self, summed: Tensor) -> Tensor:
-        (k, width), matrix = self.theta.shape, (summed / self._weight).contiguous()
-        matrix.diagonal().view(k, width).add_(self._l2)
+    def _with_ridge(self, summed: Tensor, columns: Tensor | None = None) -> Tensor:
+        k, matrix = len(self.theta), (summed / self._weight).contiguous()
+        l2 = self._l2 if columns is None else self._l2[columns]
+        matrix.diagonal().view(k, -1).add_(l2)
         if k > 1:
-            matrix.view(k, width, k, width).diagonal(dim1=1, dim2=3).add_(self.objective.anchor)
+            anchor = self.objective.anchor if columns is None else self.objective.anchor[columns]
+            matrix.view(k, len(l2), k, len(l2)).diagonal(dim1=1, dim2=3).add_(anchor)
         return matrix
 
     def _require_memory(self) -> None:

@@ -6,7 +6,6 @@ mean deviance.
 """
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, Self
@@ -15,6 +14,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.linalg import dot, largest
+from torch_logreg.data.indicators import Category
 from torch_logreg.data.matrix import Matrix
 from torch_logreg.data.rows import Rows
 from torch_logreg.data.scaling import Scaling
@@ -59,6 +59,7 @@ class Objective:
     totals: TargetTotals
     reach: Tensor  # for each column of theta, the most that a change of one moves a row's logit
     meter: Meter = field(repr=False)
+    category: Category | None = None  # whose indicators Newton's method eliminates
     # What was worked out from these rows and columns, and holds under another alpha.
     reusable: dict[str, Any] = field(default_factory=dict, repr=False)
 
@@ -66,12 +67,16 @@ class Objective:
         """Value and gradient, in one pass. `low_precision` is for points far from the minimum."""
         self.count_pass()
         loss, gradient = self.sums.loss_and_gradient(theta, low_precision)
-        ridge_gradient = self.penalty.l2 * theta
-        if self.family.outputs > 1:
-            ridge_gradient += self.anchor * theta.sum(0)
+        ridge_gradient = self.ridge_gradient(theta)
         value = float(loss) / self.totals.weight - self.totals.saturated_loss
         value += dot(ridge_gradient, theta) / 2 + self.penalty.nonsmooth(theta)
         return Point(theta, value, ridge_gradient.add_(gradient, alpha=1 / self.totals.weight))
+
+    def ridge_gradient(self, theta: Tensor) -> Tensor:
+        gradient = self.penalty.l2 * theta
+        return (
+            gradient if self.family.outputs == 1 else gradient.addcmul_(self.anchor, theta.sum(0))
+        )
 
     def loss(self, theta: Tensor, value: float) -> float:
         """Without the penalty, given the objective's `value` at theta."""
@@ -92,14 +97,7 @@ class Objective:
 
     def sample(self, size: int, seed: int = 0) -> Self:
         rows = self.rows.sample(size, seed)
-        return self if rows is self.rows else self._on(rows, TargetTotals.of(rows, self.family))
-
-    def batches(self, size: int, generator: torch.Generator) -> Iterator[Self]:
-        """On each shuffled minibatch in turn."""
-        # Dividing by a batch's expected weight, not its own, keeps its gradient unbiased.
-        size = min(size, self.rows.count)
-        totals = replace(self.totals, weight=self.totals.weight * size / self.rows.count)
-        return (self._on(batch, totals) for batch in self.rows.batches(size, generator))
+        return self if rows is self.rows else self.on_rows(rows, TargetTotals.of(rows, self.family))
 
     def restrict(self, columns: Tensor, copy: Matrix | None = None) -> Self:
         """In some columns of theta, the intercept last. There may be a `copy` of them already."""
@@ -107,14 +105,14 @@ class Objective:
         rows = self.rows.map_matrix(lambda X: X.select(features) if copy is None else copy)
         sums = fastest_passes(rows, self.family, self.scaling.select(features))
         penalty, reach = self.penalty.select(columns), self.reach[columns]
-        return replace(self, sums=sums, penalty=penalty, reach=reach, reusable={})
+        return replace(self, sums=sums, penalty=penalty, reach=reach, category=None, reusable={})
 
     def in_float64(self) -> Self:
         if self.is_float64:
             return self
-        return self._on(self.rows.map_matrix(lambda X: X.in_float64()), self.totals)
+        return self.on_rows(self.rows.map_matrix(lambda X: X.in_float64()), self.totals)
 
-    def _on(self, rows: Rows, totals: TargetTotals) -> Self:
+    def on_rows(self, rows: Rows, totals: TargetTotals) -> Self:
         return replace(self, sums=fastest_passes(rows, self.family, self.scaling), totals=totals)
 
     # What it is like
@@ -172,7 +170,7 @@ class Objective:
 
     @cached_property
     def costs(self) -> Costs:
-        return Costs.of(self.sums)
+        return Costs.of(self.sums, self.category)
 
     @property
     def favours_hessian(self) -> bool:

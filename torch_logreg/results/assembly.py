@@ -8,8 +8,10 @@ from torch import Tensor
 from torch_logreg.core.errors import listed
 from torch_logreg.data.dataset import Dataset
 from torch_logreg.fitting.estimator import Estimate
+from torch_logreg.fitting.rank import is_rank_exact
 from torch_logreg.fitting.separation.diagnosis import worst
 from torch_logreg.fitting.settings import FitSettings
+from torch_logreg.fitting.solved import Solved
 from torch_logreg.fitting.strategy import Strategy
 from torch_logreg.inputs.training import Inputs
 from torch_logreg.results.result import FitResult
@@ -49,6 +51,16 @@ def result_of(
         notices.append(f"No rows for class {names}: it gets zero slopes and a low intercept.")
     if not options.firth and any(diagnosis.separation is None for diagnosis in diagnoses):
         notices.append("max_iter ran out before it was known whether the classes are separated.")
+    if not all(diagnosis.is_proved for diagnosis in diagnoses):
+        notices.append(
+            "There are too many coefficients for the exact test of separation, so it was judged "
+            "by a heuristic: which of them kept moving."
+        )
+    if any(_may_hide_redundancy(part) for part in parts):
+        notices.append(
+            "There are too many columns for the exact test of redundancy. Only constant and "
+            "repeated ones were looked for."
+        )
     if rare := _likely_typos(estimate, dataset):
         notices.append(f"Classes with only one or two rows, which may be typos: {listed(rare)}.")
 
@@ -92,6 +104,13 @@ def result_of(
         _separation=worst([d.separation for d in diagnoses]) if diagnoses else None,
         _estimate=estimate if diagnoses or small else None,
     )
+
+
+def _may_hide_redundancy(part: Solved) -> bool:
+    """It does not matter under complete separation, where a ridge holds every column."""
+    if part.diagnosis is None or part.diagnosis.separation == "complete":
+        return False
+    return not is_rank_exact(part.problem)
 
 
 def _likely_typos(estimate: Estimate, dataset: Dataset) -> list[str]:

@@ -63,7 +63,9 @@ class Specification:
         if left:
             raise TypeError(f"unexpected keyword argument {next(iter(left))!r}")
         if data.backend == "auto":
-            data = replace(data, backend=auto_for(fit.l1_ratio, tune or is_path))
+            data = replace(
+                data, backend=auto_for(fit.l1_ratio, tune or is_path, fit.solver == "gd")
+            )
         return Specification(data, fit, held_out, run)
 
 

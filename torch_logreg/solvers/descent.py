@@ -9,6 +9,7 @@ from torch import Tensor
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.linalg import top_eigenvalue
 from torch_logreg.objective.hessian import Hessian
+from torch_logreg.objective.minibatches import minibatch_gradients
 from torch_logreg.objective.objective import Objective, Point
 from torch_logreg.solvers.iterate import Iterate
 
@@ -19,7 +20,7 @@ def gradient_descent(
     """An `adjustable` rate is one that the user did not choose. It is halved if the loss rises."""
     yield Iterate(point)
     while True:
-        moved = objective.evaluate(_descend(objective, point, learning_rate))
+        moved = objective.evaluate(_descend(objective, point.theta, point.gradient, learning_rate))
         if adjustable and not moved.value <= point.value + objective.rounding(point):
             learning_rate /= 2  # the curvature has grown since the rate was chosen
             continue
@@ -42,9 +43,9 @@ def stochastic_gradient_descent(
     for epoch in epochs:
         # Each epoch has its own seed, so that a resumed fit shuffles as an unbroken one does.
         theta, generator = point.theta, torch.Generator().manual_seed(seed + 1_000_003 * epoch)
-        for number, batch in enumerate(objective.batches(batch_size, generator)):
-            rate = learning_rate * max(1 - (epoch + number / batches) / epochs.stop, 0.0)
-            theta = _descend(batch, batch.evaluate(theta), rate)
+        for number, gradient in enumerate(minibatch_gradients(objective, batch_size, generator)):
+            rate = learning_rate * max(1 - (epoch + number / batches) / epochs.stop, 1e-300)
+            theta = _descend(objective, theta, gradient(theta), rate)
 
         moved = objective.evaluate(theta)
         if adjustable and not moved.value <= ceiling:
@@ -54,12 +55,12 @@ def stochastic_gradient_descent(
         yield Iterate(point, step_size=learning_rate * (1 - epoch / epochs.stop))
 
 
-def _descend(objective: Objective, point: Point, learning_rate: float) -> Tensor:
+def _descend(objective: Objective, theta: Tensor, gradient: Tensor, learning_rate: float) -> Tensor:
     """The update: `theta - learning_rate * gradient`, then the prox of any nonsmooth penalty."""
     penalty = objective.penalty
     # A strong ridge would overshoot, so it shortens the step in its columns.
-    rate = penalty.usable_step(learning_rate / (1 + learning_rate * penalty.l2))
-    return penalty.prox(point.theta - rate * point.gradient, rate)
+    rate = penalty.usable_step((penalty.l2 + 1 / learning_rate).reciprocal_())
+    return penalty.prox(torch.addcmul(theta, rate, gradient, value=-1), rate)
 
 
 def safe_learning_rate(objective: Objective, theta: Tensor, batch_size: int | None) -> float:

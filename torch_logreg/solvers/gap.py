@@ -12,6 +12,8 @@ from torch_logreg.solvers.newton import newton_step
 from torch_logreg.solvers.proximal import proximal_step
 from torch_logreg.solvers.stopping import Tolerance
 
+_STEPS_PER_PASS_OF_MEASURING, _FREE_PASSES = 8, 3
+
 
 class GapMeter:
     """A Newton step is costly, so one is worked out now and then, and when it may end the fit."""
@@ -23,11 +25,16 @@ class GapMeter:
     def step_if_due(self, point: Point, gradient_norm: float, iteration: int) -> Step | None:
         if iteration < self._due_at and gradient_norm > self._due_below:
             return None
-        step = self.step(point)
+        before, step = self.objective.passes, self.step(point)
+        cost = self.objective.passes - before
+        if self.objective.favours_hessian:
+            cost += self.objective.costs.passes_per_hessian
         gap, wanted = relative_gap(self.objective, point, step), self.tolerance.gap
         # The gap falls with the square of the gradient.
         self._due_below = gradient_norm * (math.sqrt(wanted / gap) if gap > wanted else 0.1)
-        self._due_at = 1.25 * iteration + 1
+        self._due_at = iteration + max(
+            iteration / 4 + 1, _STEPS_PER_PASS_OF_MEASURING * (cost - _FREE_PASSES)
+        )
         return step
 
     def step(self, point: Point) -> Step:
@@ -38,6 +45,6 @@ class GapMeter:
         if not objective.penalty.is_smooth:
             return proximal_step(objective, point, self.tolerance)
         if objective.favours_hessian:
-            return newton_step(point, hessian.dense())
+            return newton_step(point, hessian.formed())
         precondition = hessian.minding_outliers(hessian.preconditioner())
         return conjugate_gradients(hessian.product, precondition, point.gradient, forcing=0.1)

@@ -4,9 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import replace
 from math import inf
 
-from torch import Tensor
-
-from torch_logreg.core.linalg import dot, inverse_of
+from torch_logreg.core.linalg import Symmetric, dot, inverse_of
 from torch_logreg.objective.hessian import Hessian
 from torch_logreg.objective.objective import Objective, Point
 from torch_logreg.solvers.iterate import Iterate, Step, gap_scale, is_short, relative_gap
@@ -21,7 +19,7 @@ _MIN_PROGRESS = 5.0  # the factor by which a lagged step has to lower the gap
 
 
 def newton(
-    objective: Objective, point: Point, form: Callable[[Hessian], Tensor] = Hessian.dense
+    objective: Objective, point: Point, form: Callable[[Hessian], Symmetric] = Hessian.formed
 ) -> Iterator[Iterate]:
     """`form` gives the analytic Hessian or autograd's; the method is the same."""
     size = 0.0
@@ -34,7 +32,7 @@ def newton(
         point, size = found
 
 
-def newton_step(point: Point, hessian: Tensor) -> Step:
+def newton_step(point: Point, hessian: Symmetric) -> Step:
     direction = -inverse_of(hessian)(point.gradient)
     return Step(direction, -dot(point.gradient, direction) / 2, exact=True)
 
@@ -46,7 +44,7 @@ def lagged_newton(objective: Objective, point: Point, tolerance: Tolerance) -> I
         origin, gaps = point.theta, [inf]
         is_far = dot(point.gradient, point.gradient) > _FLOAT32_ABOVE * gap_scale(objective, point)
         low_precision = allows_float32 and is_far
-        inverse = inverse_of(Hessian(objective, origin).dense(low_precision))
+        inverse = inverse_of(Hessian(objective, origin).formed(low_precision))
         for iterate in lbfgs(objective, point, inverse):
             assert iterate.step is not None
             point, is_new = iterate.point, len(gaps) == 1

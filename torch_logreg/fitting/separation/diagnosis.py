@@ -19,6 +19,7 @@ class Diagnosis:
     separation: Separation | None  # None if the budget ran out first
     redundant: Tensor  # a mask of columns
     responsible: Tensor  # a mask of columns, with the intercept last
+    is_proved: bool = True  # otherwise the separation was judged by a heuristic
 
     @staticmethod
     def blameless(separation: Separation | None, redundant: Tensor) -> "Diagnosis":
@@ -34,11 +35,13 @@ class Diagnosis:
 
     def as_tensors(self) -> dict[str, Tensor]:
         kind = torch.tensor(_KINDS.index(self.separation))
-        return {"separation": kind, "redundant": self.redundant, "responsible": self.responsible}
+        masks = {"redundant": self.redundant, "responsible": self.responsible}
+        return {"separation": kind, "is_proved": torch.tensor(self.is_proved), **masks}
 
     @staticmethod
     def restored(saved: dict[str, Tensor]) -> "Diagnosis":
-        return Diagnosis(_KINDS[int(saved["separation"])], saved["redundant"], saved["responsible"])
+        kind, masks = _KINDS[int(saved["separation"])], (saved["redundant"], saved["responsible"])
+        return Diagnosis(kind, *masks, is_proved=bool(saved["is_proved"]))
 
 
 def worst(kinds: list[Separation | None]) -> Separation | None:

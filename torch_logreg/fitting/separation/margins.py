@@ -11,6 +11,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torch_logreg.core.arrow import ArrowMatrix
+from torch_logreg.core.linalg import Symmetric
 from torch_logreg.data.rows import Block
 from torch_logreg.families.curvature import Curvature, SoftmaxCurvature
 from torch_logreg.objective.hessian import Hessian
@@ -84,29 +86,47 @@ def undetermined_columns(objective: Objective, theta: Tensor, step: Tensor) -> T
             ~(decided | (objective.family.rival_probabilities(z, block.y) < _SATURATED))
         )
 
-    remaining = Hessian(objective, theta).dense(rule=in_doubt)
+    remaining = Hessian(objective, theta).formed(rule=in_doubt)
     # A column that is left uncentred is judged on its own scale in these rows, however small.
     centred = torch.nn.functional.pad(objective.scaling.centre != 0, (0, 1)).repeat(len(theta))
     variance = remaining.diagonal().maximum(1e-6 * centred)
     unit = torch.where(variance > 0, variance.rsqrt(), 1.0)
-    values, vectors = torch.linalg.eigh(remaining * unit * unit[:, None])
-    free = vectors[:, values < _NULL_EIGENVALUE]
+    free, alone = _null_space(remaining, unit)
     if free.numel():
         # Keep the directions that the decided rows do see; the rest is mere collinearity.
-        whole = Hessian(objective, theta).dense(
+        whole = Hessian(objective, theta).formed(
             rule=lambda b, z: _uniform(torch.ones_like(z).bool())
         )
-        seen, rotation = torch.linalg.eigh(free.T @ (whole * unit * unit[:, None]) @ free)
+        seen, rotation = torch.linalg.eigh((free.T * unit) @ (whole @ (free * unit[:, None])))
         free = free @ rotation[:, seen > 100 * _NULL_EIGENVALUE]
-    if 0 < free.shape[1] <= _MAX_PROGRAMME_COLUMNS:
+    if 0 < free.shape[1] <= _MAX_PROGRAMME_COLUMNS and not len(alone):
         free = free @ _unblocked(objective, theta, step, (free.T * unit).reshape(-1, *theta.shape))
 
     directions = free.T.reshape(-1, *theta.shape)
     mask = directions.square().sum((0, 1)) > 1e-8
+    mask[alone] = True
     slopes, intercept = objective.scaling.to_coefficients(directions * unit.view(theta.shape))
     size = slopes.abs() @ objective.scaling.centre.abs()
     mask[-1] = (intercept.abs() > 1e-6 * size.amax(1, keepdim=True) + 1e-9).any()
     return mask
+
+
+def _null_space(matrix: Symmetric, unit: Tensor) -> tuple[Tensor, Tensor]:
+    """An orthonormal basis, for coefficients in these units.
+
+    Where many indicators are free each by itself, their columns are listed and left out of it.
+    """
+    if not isinstance(matrix, ArrowMatrix):
+        values, vectors = torch.linalg.eigh(matrix * unit * unit[:, None])
+        return vectors[:, values < _NULL_EIGENVALUE], unit[:0].long()
+    matrix = matrix.with_null_blocks(_NULL_EIGENVALUE)
+    own = unit.view(matrix.outputs, -1)[:, matrix.others].ravel()
+    rest = _null_space(matrix.schur_complement, own)[0]
+    vectors, (level, coefficients) = matrix.completed(rest * own[:, None]), matrix.null_in_blocks()
+    if len(level) + rest.shape[1] <= _MAX_PROGRAMME_COLUMNS:
+        vectors = torch.cat([vectors, matrix.along_indicators(level, coefficients)], 1)
+        level = level[:0]
+    return torch.linalg.qr(vectors / unit[:, None]).Q, level + matrix.run.start
 
 
 def _unblocked(objective: Objective, theta: Tensor, step: Tensor, directions: Tensor) -> Tensor:

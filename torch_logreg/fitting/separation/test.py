@@ -15,7 +15,7 @@ from torch.nn.functional import pad
 from torch_logreg.fitting.methods import Attempt, begin
 from torch_logreg.fitting.problem import Problem
 from torch_logreg.fitting.rank import find_redundant
-from torch_logreg.fitting.separation.diagnosis import Diagnosis
+from torch_logreg.fitting.separation.diagnosis import Diagnosis, Separation
 from torch_logreg.fitting.separation.recession import (
     RecessionWatch,
     classes_fall_apart,
@@ -165,15 +165,14 @@ class SeparationTest:
                     refits or redundant.equal(problem.constant)
                 )
                 self.start = Start(watch.theta if is_same else problem.null_start())
-                return Diagnosis(
-                    "quasi" if blamed.any() else "none", redundant, pad(blamed, (0, 1))
-                )
+                found: Separation = "quasi" if blamed.any() else "none"
+                return Diagnosis(found, redundant, pad(blamed, (0, 1)), is_proved=False)
             blamed |= moving
             objective = problem.objective(problem.fallback_penalty(blamed), redundant)
             theta = problem.null_start()
         assert redundant is not None
         self.start = Start(problem.null_start())
-        return Diagnosis.blaming_all("quasi", redundant)
+        return replace(Diagnosis.blaming_all("quasi", redundant), is_proved=False)
 
     def _careful_cg(self, watch: RecessionWatch, theta: Tensor) -> Attempt:
         """Short solves under a fresh preconditioner, to a gap at which a single row shows."""

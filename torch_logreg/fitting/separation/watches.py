@@ -5,7 +5,7 @@ from typing import ClassVar, Literal
 
 from torch import Tensor
 
-from torch_logreg.core.linalg import is_well_conditioned
+from torch_logreg.core.linalg import Symmetric, is_well_conditioned
 from torch_logreg.fitting.separation.margins import (
     read_margins,
     separates_completely,
@@ -133,7 +133,7 @@ def is_near_a_minimum(objective: Objective, point: Point) -> bool:
     """
 
     def is_proved_by(part: Objective) -> bool:
-        hessian = Hessian(part, point.theta).dense()
+        hessian = Hessian(part, point.theta).formed()
         step = newton_step(point, hessian).direction * objective.totals.weight / part.totals.weight
         return proves_existence(part, point.theta, step, hessian)
 
@@ -144,7 +144,7 @@ def is_near_a_minimum(objective: Objective, point: Point) -> bool:
     return (may_sample and is_proved_by(objective.sample(size))) or is_proved_by(objective)
 
 
-def proves_existence(objective: Objective, theta: Tensor, step: Tensor, hessian: Tensor) -> bool:
+def proves_existence(objective: Objective, theta: Tensor, step: Tensor, hessian: Symmetric) -> bool:
     curvature = hessian.diagonal().view(theta.shape)
     if not (curvature > 1e-3 * curvature[:, -1:]).all():
         return False
