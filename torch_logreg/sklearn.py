@@ -73,7 +73,8 @@ class LogisticRegressionClassifier(ClassifierMixin, BaseEstimator):
         if not (isinstance(self.C, Real) and self.C > 0):
             raise InputError(f"C must be a number above zero, not {self.C!r}.")
         X, y = validate_data(self, X, y, **_READING)
-        check_classification_targets(y)
+        if y.dtype.kind not in "biu":  # it takes a tenth of a small fit's time
+            check_classification_targets(y)
         classes, index = np.unique(y, return_inverse=True)
         if len(classes) < 2:
             raise InputError(

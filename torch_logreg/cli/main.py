@@ -1,5 +1,7 @@
 """The entry point: the commands, and what a failure looks like."""
 
+import atexit
+import gc
 import signal
 import sys
 import warnings
@@ -12,6 +14,8 @@ from torch_logreg.cli.options import command_of
 from torch_logreg.cli.output import BAD_INPUT, tell, whole_writes
 from torch_logreg.core.errors import InputError, RankError
 from torch_logreg.core.process import is_distributed
+
+_OBJECTS_BETWEEN_COLLECTIONS = 200_000
 
 app = typer.Typer(
     help="Logistic regression, from the file you have to predictions.",
@@ -38,6 +42,10 @@ def _options(version: bool = typer.Option(False, "--version", help="Show the ver
 
 
 def main() -> None:
+    # Imports make most of a run's objects, and they last. Looking through them for garbage, as
+    # they are made and again on the way out, would take a fifth of a small run.
+    gc.set_threshold(_OBJECTS_BETWEEN_COLLECTIONS)
+    atexit.register(_skip_the_last_collection)
     # Being terminated then cleans up as Ctrl-C does.
     signal.signal(signal.SIGTERM, _lose_rank if is_distributed() else signal.default_int_handler)
     try:
@@ -53,6 +61,11 @@ def main() -> None:
     except MemoryError:
         tell("Error: out of memory. Use --stream, or fewer columns.")
     sys.exit(BAD_INPUT)
+
+
+def _skip_the_last_collection() -> None:
+    if "triton" not in sys.modules:  # which would print a list of its objects, as leaks
+        gc.freeze()
 
 
 def _lose_rank(*_: object) -> None:

@@ -31,7 +31,7 @@ class Bernoulli(Family):
         return torch.sigmoid(z)
 
     def probabilities(self, z: Tensor) -> Tensor:
-        return torch.sigmoid(torch.cat([-z, z], -1))
+        return torch.cat([-z, z], -1).sigmoid_()
 
     def residual(self, z: Tensor, y: Tensor) -> Tensor:
         # p - y, without rounding 1 - p to zero.

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from torch_logreg.core.linalg import LinearMap, cholesky, least_pivot
+from torch_logreg.core.linalg import LinearMap, cholesky, largest
 from torch_logreg.data.rows import Block
 from torch_logreg.data.scaling import Scaling, standardised_blocks
 from torch_logreg.families.curvature import Curvature
 from torch_logreg.objective.hessian import Hessian
 from torch_logreg.objective.objective import Objective
 
-# Forming X'WX squares the condition number. Below this pivot that costs digits worth having.
-_ILL_CONDITIONED = 1e-5
+# Forming X'WX squares the condition number. That costs digits worth having from these
+# variance inflation factors on.
+_MAX_INFLATION_IN_FLOAT32, _ILL_CONDITIONED = 100.0, 1e5
 
 
 @dataclass(frozen=True)
@@ -43,13 +44,17 @@ class Covariance:
         return self.mapped(convert)
 
 
-def inverse_information(objective: Objective, theta: Tensor) -> Tensor:
-    """`inverse(X'WX)`, in the coordinates of theta."""
+def inverse_information(objective: Objective, theta: Tensor) -> tuple[Objective, Tensor]:
+    """The objective in the precision that errors need, and `inverse(X'WX)` for theta."""
     hessian = Hessian(objective, theta).dense()
-    factor = cholesky(hessian)
-    if len(theta) == 1 and least_pivot(hessian) < _ILL_CONDITIONED:
+    inverse = torch.cholesky_inverse(factor := cholesky(hessian))
+    inflation = largest(inverse.diagonal() * hessian.diagonal())
+    if not (objective.is_float64 or inflation < _MAX_INFLATION_IN_FLOAT32):
+        return inverse_information(objective.in_float64(), theta)
+    if len(theta) == 1 and inflation > _ILL_CONDITIONED:
         factor = factor @ cholesky(_whitened_hessian(objective, theta, factor))
-    return torch.cholesky_inverse(factor) / objective.totals.weight
+        inverse = torch.cholesky_inverse(factor)
+    return objective, inverse / objective.totals.weight
 
 
 def sandwich(objective: Objective, theta: Tensor, bread: Tensor) -> Tensor:

@@ -66,12 +66,12 @@ class Findings:
 
 def _of_one_fit(part: Solved, dispersion: float) -> tuple[Covariance, Covariance, Tensor]:
     """Both covariances; and the marginal effects, stacked on their errors under each."""
-    objective, theta, value = part.objective.in_float64(), part.solution.theta, part.solution.value
+    objective, theta, value = part.objective, part.solution.theta, part.solution.value
     now = objective.evaluate(theta)
     if not abs(now.value - value) <= 100 * part.objective.rounding(now) + 1e-4 * abs(now.value):
         raise InputError("X has been changed since the fit, so its errors are lost. Fit again.")
 
-    bread = inverse_information(objective, theta)
+    objective, bread = inverse_information(objective, theta)
     both = Covariance(bread * dispersion), Covariance(sandwich(objective, theta, bread))
     effects = theta.new_full((3, *theta.shape), math.nan)
     if objective.family.has_mean:

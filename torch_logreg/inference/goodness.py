@@ -3,6 +3,8 @@
 import math
 from dataclasses import dataclass
 
+import torch
+
 from torch_logreg.fitting.solved import Solved
 
 
@@ -28,9 +30,12 @@ def count_parameters(part: Solved) -> tuple[int, int]:
     return outputs * slopes, outputs * part.problem.scaling.has_intercept
 
 
-def goodness_of(parts: list[Solved]) -> Goodness:
-    from scipy import special
+def chi_square_tail(statistic: float, df: float) -> float:
+    halves = torch.tensor([df / 2, statistic / 2], dtype=torch.float64, device="cpu")
+    return float(torch.special.gammaincc(*halves))
 
+
+def goodness_of(parts: list[Solved]) -> Goodness:
     totals, has_dispersion = parts[0].problem.totals, parts[0].problem.family.has_dispersion
     null_losses = [part.problem.null.fit[1] for part in parts]
     fitted = sum(part.log_likelihood for part in parts)
@@ -47,5 +52,5 @@ def goodness_of(parts: list[Solved]) -> Goodness:
         r_squared=1 - left / whole if whole else math.nan,
         lr_statistic=statistic,
         lr_df=slopes,
-        lr_p_value=float(special.chdtrc(slopes, statistic)) if slopes else math.nan,
+        lr_p_value=chi_square_tail(statistic, slopes) if slopes else math.nan,
     )

@@ -1,6 +1,7 @@
 """Wald's tests and limits, for estimates that have standard errors."""
 
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import torch
 from torch import Tensor
@@ -38,17 +39,18 @@ def infer(
     estimates: Tensor, findings: Findings, robust: bool, level: float, firth: Solved | None
 ) -> Inference:
     """`firth` is the fit to profile, if the limits are to come from that."""
-    from scipy import special
-
     if not 0 < level < 1:
         raise InputError(f"The confidence level must be between 0 and 1, not {level}.")
     classical, hc0 = findings.std_errors(robust=False), findings.std_errors(robust=True)
     errors, residual_df = hc0 if robust else classical, findings.residual_df
     statistics = estimates / errors
     if residual_df is None:
-        tails, critical = special.ndtr(-statistics.abs().numpy()), special.ndtri((1 + level) / 2)
+        p_values = torch.erfc(statistics.abs() / 2**0.5)
+        critical = NormalDist().inv_cdf((1 + level) / 2)
     else:
-        tails = special.stdtr(residual_df, -statistics.abs().numpy())
+        from scipy import special  # here, since it is slow to import
+
+        p_values = 2 * torch.from_numpy(special.stdtr(residual_df, -statistics.abs().numpy()))
         critical = special.stdtrit(residual_df, (1 + level) / 2)
     lower, upper = estimates - critical * errors, estimates + critical * errors
     if firth is not None:
@@ -61,7 +63,7 @@ def infer(
         classical_std_errors=classical,
         hc0_std_errors=hc0,
         statistics=statistics,
-        p_values=2 * torch.from_numpy(tails),
+        p_values=p_values,
         lower=lower,
         upper=upper,
         marginal_effects=findings.effects,

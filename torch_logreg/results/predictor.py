@@ -19,6 +19,7 @@ from torch_logreg.data.sources import Batches
 from torch_logreg.fitting.null import null_logits
 from torch_logreg.inputs.new_rows import array_terms, is_new_table, labelled_rows
 from torch_logreg.inputs.tables import as_tables
+from torch_logreg.kernels.backend import FOR_ONE_PRODUCT
 from torch_logreg.results.saving import save
 from torch_logreg.selection.metrics import quality
 from torch_logreg.selection.predictions import Predictions
@@ -120,7 +121,8 @@ class Predictor:
     ) -> Tensor:
         """(n, k), in float64."""
         pieces = _with_warnings(self.score_pieces(X, offset, exposure, strict=strict), strict)
-        return torch.cat([piece.logits for piece in pieces])
+        parts = [piece.logits for piece in pieces]
+        return parts[0] if len(parts) == 1 else torch.cat(parts)
 
     def predict_proba(self, X: Any, offset: Any = None, *, strict: bool = False) -> Tensor:
         """(n, K) probabilities, in the order of `classes`."""
@@ -237,7 +239,7 @@ class Predictor:
             start = 0
             for chunk in array_terms(self.design, X, offset=offset, exposure=exposure).chunks():
                 terms, z = self._logits(chunk.X, *map(chunk.columns.get, ("offset", "exposure")))
-                if len(broken := (~z.isfinite()).nonzero()):
+                if not z.sum().isfinite() and len(broken := (~z.isfinite()).nonzero()):
                     row = start + int(broken[0, 0])
                     raise InputError(f"Row {row} of X holds a value that is not finite.")
                 found, start = True, start + len(z)
@@ -253,10 +255,8 @@ class Predictor:
     def _logits(self, X: Any, offset: Any, exposure: Any) -> tuple[Matrix, Tensor]:
         where, outputs = self.slopes.device, len(self.slopes)
         with fitting():
-            terms, slopes = as_matrix(X, where, "torch"), self.design.scoring_slopes(self.slopes)
-            size = terms.block_rows(outputs)
-            blocks = (terms.take(slice(at, at + size)) for at in range(0, len(terms), size))
-            z = torch.cat([b.in_float64().product(slopes) for b in blocks]) + self.intercept
+            terms = as_matrix(X, where, FOR_ONE_PRODUCT if where.type == "cpu" else "torch")
+            z = terms.precise_product(self.design.scoring_slopes(self.slopes)).add_(self.intercept)
             if offset is not None:
                 z += as_column(offset, "offset", len(z), where, outputs)
             if exposure is not None:

@@ -78,7 +78,7 @@ class Dashboard:
             self.writer.add_image(f"plots/{name}", np.asarray(picture), step, dataformats="HWC")
             if folder.is_dir():
                 with atomic_file(folder / f"{name}.png") as file:
-                    picture.save(file, "png")
+                    picture.save(file, "png", compress_level=3)
 
     def close(self) -> None:
         self.writer.close() if self._owned else self.writer.flush()

@@ -24,12 +24,20 @@ _MAX_NAMED_CURVES = 10
 _MAX_COEFFICIENTS = 25
 _MAX_CLASS_TICKS = 25
 _MAX_PATHS = 60
+# Fitting a layout to its labels takes as long as drawing. The others' labels have a known size.
+_LAYOUTS: dict[str, Any] = dict.fromkeys(
+    ["coefficients", "confusion_matrix", "regularisation_path", "decision_boundary"], "constrained"
+)
 _STYLE: dict[Any, Any] = {
     "font.size": 11,
     "axes.titlesize": 12,
     "legend.fontsize": 9,
     "text.parse_math": False,  # a name may hold dollar signs
     "axes.formatter.use_mathtext": False,
+    "figure.subplot.left": 0.12,
+    "figure.subplot.right": 0.97,
+    "figure.subplot.top": 0.91,
+    "figure.subplot.bottom": 0.09,
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
@@ -75,7 +83,7 @@ def draw_all(material: Material) -> Iterator[tuple[str, Image.Image]]:
             with matplotlib.style.context(
                 ["default", {**_STYLE, "font.family": artist.lettering.fonts}]
             ):
-                figure = Figure(figsize=(7.5, 6), dpi=100, layout="constrained")
+                figure = Figure(figsize=(7.5, 6), dpi=100, layout=_LAYOUTS.get(name))
                 draw(figure)
                 canvas = FigureCanvasAgg(figure)
                 canvas.draw()
