@@ -8,14 +8,22 @@ from pathlib import Path
 if any(argument.startswith("gpu") for argument in sys.argv):
     os.environ["SCIPY_ARRAY_API"] = "1"  # lets scikit-learn take CUDA tensors
 
-from bench import cpu, gpu, jobs, report, scale  # noqa: E402
+from bench import choosing, cpu, gpu, interfaces, jobs, report, scale, tables  # noqa: E402
 from bench.contenders import PEERS  # noqa: E402
 
 MEASUREMENTS = {
+    "ridge": choosing.default_ridge,
+    "cv": choosing.cross_validation,
+    "categories": tables.large_categories,
+    "sweep": tables.sweep,
+    "small-fits": interfaces.small_fits,
+    "predict": interfaces.predicting,
+    "summary": interfaces.summary,
+    "descent": interfaces.descent,
+    "terminal": interfaces.terminal,
     "pass": cpu.one_pass,
     "growth": cpu.growth,
     "separation": jobs.separation_test,
-    "cv": jobs.cross_validation,
     "many": jobs.many_problems,
     "csv": jobs.csv_to_summary,
     "stream": scale.stream,

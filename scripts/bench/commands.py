@@ -1,5 +1,6 @@
 """Whole programs, timed from outside."""
 
+import os
 import subprocess
 import sys
 import time
@@ -27,8 +28,9 @@ class Finished:
 
 def python(*arguments: object) -> Finished:
     command = [sys.executable, "-c", _LAUNCHER, sys.executable, *map(str, arguments)]
-    started = time.perf_counter()
-    run = subprocess.run(command, cwd=Path(__file__).parent.parent, capture_output=True, text=True)
+    env = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}  # an installed package has its bytecode
+    folder, started = Path(__file__).parent.parent, time.perf_counter()
+    run = subprocess.run(command, cwd=folder, env=env, capture_output=True, text=True)
     if run.returncode:
         raise RuntimeError(run.stderr)
     return Finished(time.perf_counter() - started, 1024 * int(run.stderr.split()[-1]), run.stdout)

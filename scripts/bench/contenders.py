@@ -62,22 +62,20 @@ def adelie(X: Any, y: Any, alpha: Any, tol: float) -> Fit:
     if hasattr(X, "tocsc"):
         X = ad.matrix.sparse(X.tocsc(), n_threads=os.cpu_count())
     X, classes = X if hasattr(X, "cols") else np.asfortranarray(X, float), y.max() + 1
-    if classes > 2:  # its loss is divided by the number of classes, and its default is by groups
-        state = ad.grpnet(
-            X, ad.glm.multinomial(np.eye(classes)[y]), lmda_path=alpha / classes, tol=tol,
-            irls_tol=tol, groups=None, early_exit=False, progress_bar=False, n_threads=os.cpu_count(),
-        )  # fmt: skip
-        return list(
-            zip(
-                state.betas.toarray().reshape(len(alpha), -1, classes).swapaxes(1, 2),
-                state.intercepts,
-            )
-        ), None
+    settings = {"tol": tol, "irls_tol": tol, "early_exit": False, "progress_bar": False}
+    if classes == 2:
+        loss = ad.glm.binomial(y.astype(float))
+        state = ad.grpnet(X, loss, lmda_path=alpha, n_threads=os.cpu_count(), **settings)
+        return list(zip(state.betas.toarray(), state.intercepts)), None
+    # Its loss is divided by the number of classes. It multiplies the groups' starts by that too,
+    # so these fractions give each coefficient a group of its own, which is the plain lasso.
+    groups = (np.arange(X.shape[1] * classes) + 0.5) / classes
     state = ad.grpnet(
-        X, ad.glm.binomial(y.astype(float)), lmda_path=alpha, tol=tol, irls_tol=tol,
-        early_exit=False, progress_bar=False, n_threads=os.cpu_count(),
+        X, ad.glm.multinomial(np.eye(classes)[y]), lmda_path=alpha / classes, groups=groups,
+        n_threads=os.cpu_count(), **settings,
     )  # fmt: skip
-    return list(zip(state.betas.toarray(), state.intercepts)), None
+    slopes = state.betas.toarray().reshape(-1, X.shape[1], classes).swapaxes(1, 2)
+    return list(zip(slopes, state.intercepts)), None
 
 
 def torch_lbfgs(X: Any, y: Any, alpha: Any, tol: float, max_passes: int = 100_000) -> Fit:
@@ -129,6 +127,7 @@ _DENSE = ["scikit-learn newton-cg", "scikit-learn lbfgs", "torch.optim.LBFGS"]
 _DENSE_BINARY = ["scikit-learn newton-cholesky", "glum", *_DENSE]
 PEERS = {
     "intents": _DENSE,
+    "intents_untuned": _DENSE,
     "words": [f"scikit-learn {solver}" for solver in ("newton-cg", "lbfgs", "saga")],
     "mnist": [*_DENSE, "scikit-learn saga"],
     "spambase": _DENSE_BINARY,

@@ -3,8 +3,6 @@
 import json
 import statistics
 import tempfile
-import time
-import warnings
 from functools import partial
 from pathlib import Path
 
@@ -25,40 +23,6 @@ def separation_test() -> str:
     return (
         f"With the test: {tested:.0f} ms. Without: {untested:.0f} ms. {tested / untested - 1:+.0%}."
     )
-
-
-def cross_validation() -> str:
-    from sklearn.linear_model import LogisticRegressionCV
-    from sklearn.model_selection import StratifiedKFold
-
-    X, y, _ = workloads.probe(10_000, 256, 20)
-    folds = list(StratifiedKFold(5, shuffle=True, random_state=0).split(X, y))
-    alphas = np.geomspace(1e-2, 1e-6, 10)
-    ours = partial(tl.fit_cv, X, y, alphas, folds=folds, standardize=False)
-    seconds, curve = median_seconds(ours, 3), ours(tol=1e-10).cv.mean
-    lines = [f"fit_cv: {seconds:.2f} s; curve off by {abs(ours().cv.mean - curve).max():.0e}."]
-    # Its default tolerance stops far short at weak penalties, so it is also run until it is right.
-    for solver, tol in (
-        ("lbfgs", 1e-4),
-        ("newton-cg", 1e-4),
-        ("newton-cg", 1e-5),
-        ("newton-cg", 1e-6),
-    ):
-        peer = LogisticRegressionCV(
-            Cs=1 / (alphas * len(folds[0][0])), cv=folds, scoring="neg_log_loss", solver=solver,
-            tol=tol, max_iter=10_000, l1_ratios=(0,), use_legacy_attributes=False, n_jobs=-1,
-        )  # fmt: skip
-        with warnings.catch_warnings(action="ignore"):
-            started = time.perf_counter()
-            scores, taken = peer.fit(X, y).scores_, time.perf_counter() - started
-        error = abs(scores.mean(0).ravel() + curve).max()
-        lines.append(
-            f"LogisticRegressionCV, {solver}, tol={tol:g}: {taken:.1f} s, {taken / seconds:.1f} "
-            f"times ours; curve off by {error:.0e}."
-        )
-        if error < 1e-3:
-            break
-    return "\n".join(lines)
 
 
 def many_problems(device: str = "cpu") -> str:

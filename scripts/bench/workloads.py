@@ -190,6 +190,20 @@ def intents(part: str = "train", model: str = "sentence-transformers/all-MiniLM-
     return np.load(file), y, 1 / 30 / y.size
 
 
+def intents_untuned(part: str = "train") -> Workload:
+    """Real: the same from another model. Nothing was tuned on these."""
+    return intents(part, "sentence-transformers/all-MiniLM-L12-v2")
+
+
+def with_test_rows(name: str) -> list[tuple[Any, np.ndarray]]:
+    """Rows to train on and rows to test on. Of the digits, every fifth is for the test."""
+    if name != "mnist":
+        return [globals()[name](part)[:2] for part in ("train", "test")]
+    X, y, _ = mnist()
+    is_test = np.arange(len(y)) % 5 == 0
+    return [(X[rows], y[rows]) for rows in (~is_test, is_test)]
+
+
 def lasso_words() -> Workload:
     """Real: a softmax lasso path on `words`, for its first 20 intents."""
     X, y, _ = words()
