@@ -91,7 +91,10 @@ def train(
         return result_of(estimate, inputs, settings, null, judging.robust)
 
     if judging.tune:
-        folds = fit_folds(splits, dataset, settings, alphas, watch, checkpoint)
+        is_a_search = judging.alphas is None and scoring in ("log_loss", "deviance")
+        folds = fit_folds(splits, dataset, settings, alphas, watch, checkpoint, is_a_search)
+        alphas = alphas[: len(folds[0].fits)]
+        total = count * len(alphas) + 1
         curve = score_curve(folds, alphas, scoring, judging.rule)
         settings, at = replace(settings, alpha=curve.alpha), alphas.index(curve.alpha)
         near = settings.init is None and settings.solver == "auto" and curve.alpha > 0

@@ -27,6 +27,9 @@ _TOLERANCE = 3e-3
 # A weaker ridge has to gain so much log-likelihood on the held-out rows, or a class that they
 # happen to separate would draw alpha down for ever.
 _PRICE_OF_A_RUNG = 0.25
+# It also has to gain up to this share of the loss, once the fit has grown confident. New rows are
+# seldom quite like the held-out ones, and overconfidence then costs more than caution does.
+_PRICE_OF_CONFIDENCE = 0.04
 _NEGLIGIBLE = 1e-3  # a share of the loss, as is the next
 _AFFORDABLE_REGRET = 0.015
 _MAX_KEPT_VALUES = 2**27  # in the folds' copies of X
@@ -82,7 +85,7 @@ def choose_ridge(
     if not folds:
         return Ridge(strength / _rows(problem))
 
-    above, at, below = (_cost(folds, best + change) for change in (-1, 0, 1))
+    above, at, below = (_rise(folds, best, change) for change in (-1, 0, 1))
     bend = above - 2 * at + below
     rung = best + (min(max((above - below) / (2 * bend), -0.5), 0.5) if bend > 0 else 0.0)
     return Ridge(strength / _RUNG**rung / _rows(problem), folds[0].coefficients(rung))
@@ -146,18 +149,21 @@ def _mean(folds: list[_Fold], combination: dict[int, float]) -> tuple[float, flo
     return float(mean), float(squares / weight - mean**2), max(float(count), float(weight), 1.0)
 
 
-def _cost(folds: list[_Fold], rung: int) -> float:
+def _rise(folds: list[_Fold], rung: int, change: int) -> float:
+    """In the held-out loss from one rung to a neighbour, with the price of a weaker ridge."""
     loss, _, count = _mean(folds, {rung: 1.0})
     unit = loss if folds[0].held_out.outcome.family.has_dispersion else 1.0
-    return loss + rung * _PRICE_OF_A_RUNG * unit / count
+    first, now = (_mean(folds[:1], {at: 1.0})[0] for at in (0, rung))
+    confidence = 1 - now / first if rung > 0 and first > now else 0.0
+    price = _PRICE_OF_A_RUNG * unit / count + _PRICE_OF_CONFIDENCE * confidence * loss
+    return _mean(folds, {rung + change: 1.0})[0] - loss + change * price
 
 
 def _lowest_rung(folds: list[_Fold], rung: int) -> int:
     for way in 1, -1:
         first = rung
         while _STRONGEST < rung + way < _WEAKEST:
-            now = _cost(folds, rung)
-            if not _cost(folds, rung + way) < now - _NEGLIGIBLE * abs(now):
+            if not _rise(folds, rung, way) < -_NEGLIGIBLE * abs(_mean(folds, {rung: 1.0})[0]):
                 break
             rung += way
         if rung != first:

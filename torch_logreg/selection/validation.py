@@ -23,6 +23,9 @@ from torch_logreg.solvers.driver import Status
 # Scores need far less precision than coefficients do. Small folds get the default all the same.
 _FOLD_TOLERANCE = 1e-6
 _SMALL_FOLD = 100_000
+# A grid of our own is coarser than this, and ends once the loss is so far past its minimum.
+_GRID_TOLERANCE = 1e-4
+_ALPHAS_PAST_THE_MINIMUM, _CLEAR_RISE = 2, 1.05
 _HARMLESS_SHIFT = 0.1  # of the logits' spread
 
 
@@ -62,8 +65,13 @@ def fit_folds(
     alphas: Sequence[float | None],
     watch: Callable[[int, Dataset], Callback | None],
     checkpoint: Checkpoint,
+    is_a_search: bool = False,
 ) -> list[Fold]:
-    """`watch(fold, held_out)` is called as each fit starts, and may return a callback for it."""
+    """`watch(fold, held_out)` is called as each fit starts, and may return a callback for it.
+
+    A search for the least loss does without the weakest penalties, which are the slowest, once the
+    first fold's loss has turned. Small folds are always fitted in full.
+    """
     folds: list[Fold] = []
     for fitted, held_out in splits:
         number = len(folds)
@@ -73,7 +81,11 @@ def fit_folds(
             name += f" without {Digest.of(next(held_out.rows.chunks())).content:x}"
         checkpoints = [checkpoint.within(f"{name} at {at}") for at in range(len(alphas))]
         own, watch_one = _for_a_fold(settings, fitted, whole), partial(watch, number, held_out)
-        folds.append(_fit_along(fitted, held_out, own, alphas, watch_one, checkpoints))
+        is_quick = is_a_search and settings.tol is None and own.tol is not None
+        own = replace(own, tol=_GRID_TOLERANCE) if is_quick else own
+        may_stop = is_quick and not folds
+        folds.append(_fit_along(fitted, held_out, own, alphas, watch_one, checkpoints, may_stop))
+        alphas = alphas[: len(folds[0].fits)]
         del fitted  # before the next fold's rows are copied
     return folds
 
@@ -94,6 +106,7 @@ def _fit_along(
     alphas: Sequence[float | None],
     watch: Callable[[], Callback | None],
     checkpoints: list[Checkpoint],
+    may_stop: bool,
 ) -> Fold:
     X = fitted.rows.like
     try:
@@ -103,7 +116,7 @@ def _fit_along(
         return Fold(held_out, [constant] * len(alphas), [True] * len(alphas), True)
 
     fits: list[tuple[Tensor, Tensor]] = []
-    took_fallback, converged = [], True
+    took_fallback, converged, losses = [], True, []
     for alpha, saved in zip(alphas, checkpoints):
         # A fold may be separated where the whole is not. It then takes the fallback.
         if alpha == 0 and not settings.runs_for_a_budget:
@@ -124,7 +137,17 @@ def _fit_along(
         fits.append((fit["coef"].to(X.device), fit["intercept"].to(X.device)))
         took_fallback.append(bool(fit["flags"][0]))
         converged &= bool(fit["flags"][1])
+        if may_stop:
+            predictions = Predictions.of(held_out, *fits[-1])
+            losses.append(predictions.mean(predictions.losses))
+            if _has_turned(losses):
+                break
     return Fold(held_out, fits, took_fallback, converged)
+
+
+def _has_turned(losses: list[float]) -> bool:
+    past = len(losses) - 1 - int(np.argmin(losses))
+    return past >= _ALPHAS_PAST_THE_MINIMUM and losses[-1] > _CLEAR_RISE * min(losses)
 
 
 def pooled_predictions(
