@@ -47,7 +47,7 @@ class Objective:
         self.design = np.column_stack([X, np.ones(len(X))])
         self.share = np.full(len(X), 1 / len(X)) if weight is None else weight / weight.sum()
         std = np.sqrt(self.share @ (X - self.share @ X) ** 2)
-        units = np.append(std if standardize else np.ones_like(std), 0)
+        units = np.append({True: std, False: 1 + 0 * std, "range": np.ptp(X, 0)}[standardize], 0)
         self.l1, self.l2 = alpha * l1_ratio * units, alpha * (1 - l1_ratio) * units**2
 
     def terms(self, beta):

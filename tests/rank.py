@@ -22,6 +22,8 @@ CASES = {
     "unlike starts": ("binomial", {"alpha": 0.1}),
     "rare level": ("binomial", {}),
     "masked rows": ("poisson", {}),
+    "wide": ("multinomial", {}),
+    "many levels": ("binomial", {}),
     "gd": ("ovr", {"solver": "gd", "max_iter": 10}),
     "sgd": ("binomial", {"solver": "sgd", "max_iter": 6, "batch_size": 100}),
 }
@@ -32,6 +34,10 @@ def whole(name):
     X, y = oracle.synthetic(family, 3000)
     if name == "a class on one rank":
         X, y = X[np.argsort(y)], np.array(["a", "b", "c"])[np.sort(y)]
+    if name == "wide":
+        X, y = oracle.synthetic(family, 3000, 100)
+    if name == "many levels":
+        X = np.column_stack([X, np.eye(400)[np.random.default_rng(1).integers(400, size=3000), 1:]])
     if name == "rare level":
         X[:, 3] = np.arange(3000) == 2999
     if name == "masked rows":

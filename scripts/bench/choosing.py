@@ -35,11 +35,13 @@ def cross_validation() -> str:
 
     X, y, _ = workloads.intents()
     tl.fit(X, y, alpha=1e-3)
-    peer = LogisticRegressionCV(
-        Cs=20, scoring="neg_log_loss", l1_ratios=(0,), use_legacy_attributes=False, n_jobs=-1
-    )
+    settings = {"scoring": "neg_log_loss", "l1_ratios": (0,), "use_legacy_attributes": False}
+    fits = {"fit_cv": tl.fit_cv}
+    for jobs in 1, -1:
+        peer = LogisticRegressionCV(Cs=20, n_jobs=jobs, **settings)
+        fits[f"LogisticRegressionCV, n_jobs={jobs}"] = peer.fit
     lines, (X_test, y_test, _) = [""], workloads.intents("test")
-    for name, fit in ("fit_cv", tl.fit_cv), ("LogisticRegressionCV", peer.fit):
+    for name, fit in fits.items():
         with warnings.catch_warnings(action="ignore"):
             started = time.perf_counter()
             model, seconds = fit(X, y), time.perf_counter() - started

@@ -178,3 +178,9 @@ def test_extreme_logits_keep_their_digits(device, backend, family):
     point = problem.objective().evaluate(theta)
     assert point.value == pytest.approx(truth.value(beta), rel=1e-12)
     assert_close(point.gradient[0, -1], truth.gradient(beta)[0, -1], 1e-12)
+
+
+@pytest.mark.parametrize("rows", [1, 2, 7, 5001])
+def test_the_product_for_predictions_is_float64(rows):
+    X, slopes = torch.randn(rows, 130), torch.randn(1, 130, dtype=torch.float64)
+    assert_close(DenseMatrix(X, "numba").precise_product(slopes), X.double() @ slopes.T, 1e-13)

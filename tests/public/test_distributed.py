@@ -49,6 +49,8 @@ def test_two_ranks_give_the_answer_of_one(tmp_path):
         assert first[name]["coef"] == second[name]["coef"]
         if name == "sgd":  # whose minibatches are other ones
             np.testing.assert_allclose(first[name]["coef"], tl.fit(X, y).coef, atol=0.05)
+        elif name == "wide":  # and so are its folds
+            assert 0.5 < first[name]["report"]["alpha"] / tl.fit(X, y).alpha < 2
         else:
             assert_same(first[name]["report"], tl.fit(X, y, **options), 1e-5)
 

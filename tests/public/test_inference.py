@@ -139,3 +139,13 @@ def test_without_an_intercept(family):
     at_zero = expected.family.deviance(y, expected.family.fitted(np.zeros(len(y))))
     assert (found.goodness.parameters, found.goodness.lr_df) == (4, 4)
     assert found.goodness.null_deviance == pytest.approx(at_zero)
+
+
+@pytest.mark.parametrize("likeness", [0.5, 0.99999])
+def test_float32_rows_give_the_errors_of_their_float64_copy(likeness):
+    X, y = oracle.synthetic("binomial", 80_000)
+    X[:, 1] = likeness * X[:, 0] + (1 - likeness**2) ** 0.5 * X[:, 1] + 5
+    narrow, wide = (tl.fit(X.astype("f4").astype(kind), y, tol=1e-12) for kind in ("f4", "f8"))
+    for name in "classical_std_errors", "hc0_std_errors":
+        pair = (getattr(fit.inference(), name) for fit in (narrow, wide))
+        np.testing.assert_allclose(*pair, rtol=1e-5)

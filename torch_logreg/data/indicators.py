@@ -13,6 +13,7 @@ MAX_DENSE_COLUMNS = 4096  # of a matrix that is factorised
 _MIN_LEVELS = 48
 _MAX_CROSS_PRODUCTS = 2**27  # of the indicators with the other columns
 _GLIMPSED_VALUES = 2**14
+_WORK_TO_SPLIT_A_VALUE = 30
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,6 +71,9 @@ def largest_category(rows: Rows) -> Category | None:
     """None unless eliminating it would save work, and leave few enough columns."""
     X = rows.like
     if (width := X.shape[1]) < _MIN_LEVELS:
+        return None
+    # Summed entry by entry, the zeros cost nothing until the matrix is factorised.
+    if X.sparse and X.backend == "numba" and width**3 < _WORK_TO_SPLIT_A_VALUE * rows.stored:
         return None
 
     def is_worthwhile(run: slice) -> bool:

@@ -55,22 +55,30 @@ class NullModel:
     @cached_property
     def fit(self) -> tuple[Tensor, float]:
         """The best intercepts, and their loss."""
+        if self._is_guessed_exactly and not self.family.has_units:
+            z, totals = self.guess.T, self.totals
+            loss = float(self.family.log_partition(z) - z @ totals.mean)
+            return self.guess, loss - totals.saturated_loss
         objective = self._objective()
         iterates = newton(objective, objective.evaluate(self.guess))
         solution = Driver(Tolerance(settle=True)).run(objective, iterates, _MAX_STEPS)
         return solution.theta, solution.value
 
-    def logits(self, has_offset: bool) -> Tensor:
+    def logits(self) -> Tensor:
         """The best prediction without features. With several classes it takes no offset."""
         if self.family.outputs > 1:
             return torch.where(self.totals.mean > 0, self.totals.mean, self._half_a_row).log()
-        is_known = (self.family.is_canonical and not has_offset) or self.is_degenerate
+        is_known = self._is_guessed_exactly or self.is_degenerate
         return (self.guess if is_known else self.fit[0])[:, 0]
 
     @cached_property
     def is_degenerate(self) -> bool:
         """Whether the best intercept is infinite, as it is where every count is zero."""
         return not self.family.link(self.totals.mean).isfinite().all()
+
+    @property
+    def _is_guessed_exactly(self) -> bool:
+        return self.family.is_canonical and not self.totals.has_offset
 
     @property
     def _half_a_row(self) -> float:
@@ -95,4 +103,4 @@ def null_logits(dataset: Dataset, totals: TargetTotals | None = None) -> Tensor:
     """The baseline of the metrics. Class weights do not count, in `totals` or otherwise."""
     rows, family = dataset.rows, dataset.outcome.family
     model = NullModel(rows, family, totals or TargetTotals.of(rows, family))
-    return model.logits(has_offset="offset" in dataset.given or "exposure" in dataset.given)
+    return model.logits()

@@ -15,27 +15,17 @@ KERNEL_FAMILIES = {"bernoulli": BERNOULLI, "poisson": POISSON, "gaussian": GAUSS
 
 # Below this many stored values, plain torch finishes before a compiler would have loaded.
 _COMPILE_FROM = {"cpu": 2_000_000, "cuda": 20_000_000}
-# Longer work repays it from so many times fewer values: dense, and sparse.
-FOR_ONE_PRODUCT = "auto, for one product"
+# What "auto" stands for, given the work ahead. Longer work repays a compiler from so many times
+# fewer values: dense, and sparse.
+FOR_ONE_PRODUCT, FOR_FOLDS, FOR_DESCENT = "auto, to predict", "auto, for folds", "auto, for gd"
+FOR_A_LASSO, FOR_A_LASSO_PATH = "auto, for a lasso", "auto, for a lasso path"
 _EAGERNESS = {
-    "auto, for a lasso": (1, 8),
-    "auto, for a long run": (8, 8),
-    "auto, for a lasso path": (8, 64),
     FOR_ONE_PRODUCT: (1 / 16, 1 / 16),
+    FOR_FOLDS: (1, 5),
+    FOR_A_LASSO: (1, 8),
+    FOR_DESCENT: (8, 8),
+    FOR_A_LASSO_PATH: (8, 64),
 }
-
-
-def auto_for(l1_ratio: float, is_path: bool, is_gradient_descent: bool) -> str:
-    """What the backend "auto" stands for, given the work ahead."""
-    if l1_ratio and is_path:
-        return "auto, for a lasso path"
-    return (
-        "auto, for a long run"
-        if is_gradient_descent
-        else "auto, for a lasso"
-        if l1_ratio
-        else "auto"
-    )
 
 
 def choose_backend(

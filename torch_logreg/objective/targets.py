@@ -18,6 +18,7 @@ class TargetTotals:
     mean: Tensor  # of y, or each class's share
     variance: float  # of y, where logits are in its units
     mean_offset: Tensor
+    has_offset: bool
     saturated_loss: float  # mean over rows, as is the next
     log_base_measure: float
 
@@ -25,7 +26,9 @@ class TargetTotals:
     def of(rows: Rows, family: Family, chunks: Iterator[Block] | None = None) -> "TargetTotals":
         """`chunks` is a pass over the rows that is being made anyway."""
         scalars, target, offset = rows.total(_sums(c, family) for c in chunks or rows.chunks())
-        weight, observations, frequency, saturated_loss, log_base_measure = scalars.tolist()
+        weight, observations, frequency, saturated_loss, log_base_measure, offsets = (
+            scalars.tolist()
+        )
         mean, variance = target / weight, 0.0
         if family.has_units:
             squares = ((chunk.weighted_sum((chunk.y - mean) ** 2),) for chunk in rows.chunks())
@@ -37,6 +40,7 @@ class TargetTotals:
             mean,
             variance,
             offset / weight,
+            bool(offsets),
             saturated_loss / weight,
             log_base_measure / weight,
         )
@@ -44,7 +48,7 @@ class TargetTotals:
 
 def _sums(chunk: Block, family: Family) -> tuple[Tensor, Tensor, Tensor]:
     y, weight, frequency, trials = chunk.y, chunk.weight, chunk.frequency, chunk.trials
-    scalars = torch.zeros(5, dtype=torch.float64, device=y.device)
+    scalars = torch.zeros(6, dtype=torch.float64, device=y.device)
     scalars[:3] = len(chunk)
     if weight is not None:
         scalars[0] = weight.sum()
@@ -64,5 +68,6 @@ def _sums(chunk: Block, family: Family) -> tuple[Tensor, Tensor, Tensor]:
         target = torch.bincount(y[:, 0], None if weight is None else weight[:, 0], family.outputs)
     offset = scalars.new_zeros(family.outputs)
     if chunk.offset is not None:
+        scalars[5] = 1
         offset = (chunk.offset if weight is None else chunk.offset * weight).sum(0)
     return scalars, target, offset

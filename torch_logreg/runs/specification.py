@@ -9,7 +9,7 @@ from torch_logreg.core.errors import InputError
 from torch_logreg.fitting.estimator import Callback
 from torch_logreg.fitting.settings import FitSettings
 from torch_logreg.inputs.settings import DataSettings
-from torch_logreg.kernels.backend import auto_for
+from torch_logreg.kernels import backend
 from torch_logreg.selection.settings import HeldOutSettings
 
 
@@ -63,10 +63,18 @@ class Specification:
         if left:
             raise TypeError(f"unexpected keyword argument {next(iter(left))!r}")
         if data.backend == "auto":
-            data = replace(
-                data, backend=auto_for(fit.l1_ratio, tune or is_path, fit.solver == "gd")
-            )
+            data = replace(data, backend=_backend_for(fit, held_out))
         return Specification(data, fit, held_out, run)
+
+
+def _backend_for(fit: FitSettings, held_out: HeldOutSettings) -> str:
+    if fit.l1_ratio and (held_out.tune or held_out.is_path):
+        return backend.FOR_A_LASSO_PATH
+    if fit.solver == "gd":
+        return backend.FOR_DESCENT
+    if fit.l1_ratio:
+        return backend.FOR_A_LASSO
+    return backend.FOR_FOLDS if held_out.holds_out and held_out.valid is None else "auto"
 
 
 def _wants_the_likelihood(options: Mapping[str, Any]) -> bool:

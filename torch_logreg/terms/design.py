@@ -205,10 +205,11 @@ _Blocks = Iterator[tuple[int, np.ndarray, np.ndarray]]  # the first row, and `De
 
 
 def _dense(blocks: _Blocks, n_rows: int, width: int) -> np.ndarray:
-    dense = np.zeros((n_rows, width))
+    dense = np.empty((n_rows, width))
     for at, places, entries in blocks:
-        rows, slots = np.nonzero(places >= 0)
-        dense[rows + at, places[rows, slots]] = entries[rows, slots]
+        block = np.zeros((len(places), width + 1))  # the spare column takes the places of -1
+        np.put_along_axis(block, places, entries, 1)
+        dense[at : at + len(block)] = block[:, :-1]
     return dense
 
 
