@@ -22,24 +22,14 @@ def ours(X: Any, y: Any, alpha: Any, tol: float | None) -> Fit:
 def scikit_learn(solver: str, X: Any, y: Any, alpha: Any, tol: float) -> Fit:
     from sklearn.linear_model import LogisticRegression
 
-    model = LogisticRegression(solver=solver, tol=tol, max_iter=100_000, warm_start=True)
-    if solver == "liblinear":  # it penalises the intercept, unless that is scaled out of the way
-        model.set_params(intercept_scaling=1000 if np.ndim(alpha) else 100)
-    fits = []
-    for strength in np.atleast_1d(alpha):
-        model.set_params(C=1 / (strength * len(y)), l1_ratio=float(np.ndim(alpha))).fit(X, y)
-        fits.append((model.coef_ + 0, model.intercept_ + 0))
-    return fits, None
+    model = LogisticRegression(C=1 / (alpha * len(y)), solver=solver, tol=tol, max_iter=100_000)
+    return [(model.fit(X, y).coef_, model.intercept_)], None
 
 
 def glum(X: Any, y: Any, alpha: Any, tol: float) -> Fit:
     from glum import GeneralizedLinearRegressor
 
-    settings = {"family": "binomial", "alpha": np.asarray(alpha).tolist(), "gradient_tol": tol}
-    if np.ndim(alpha):
-        model = GeneralizedLinearRegressor(**settings, l1_ratio=1, alpha_search=True).fit(X, y)
-        return list(zip(model.coef_path_, model.intercept_path_)), None
-    model = GeneralizedLinearRegressor(**settings, l1_ratio=0).fit(X, y)
+    model = GeneralizedLinearRegressor(family="binomial", alpha=alpha, gradient_tol=tol).fit(X, y)
     return [(model.coef_, model.intercept_)], None
 
 
@@ -114,7 +104,7 @@ CONTENDERS: dict[str, Callable[..., Fit]] = {
     OURS_LOOSE: ours,
     **{
         f"scikit-learn {solver}": partial(scikit_learn, solver)
-        for solver in ("newton-cholesky", "newton-cg", "lbfgs", "liblinear", "saga")
+        for solver in ("newton-cholesky", "newton-cg", "lbfgs")
     },
     "glum": glum,
     "skglm": skglm,
@@ -122,28 +112,29 @@ CONTENDERS: dict[str, Callable[..., Fit]] = {
     "torch.optim.LBFGS": torch_lbfgs,
 }
 
-# The likely winner comes first, since its time sets how long the others are waited for.
-_DENSE = ["scikit-learn newton-cg", "scikit-learn lbfgs", "torch.optim.LBFGS"]
-_DENSE_BINARY = ["scikit-learn newton-cholesky", "glum", *_DENSE]
+# The likely winner comes first, since its time sets how long the others are waited for. Solvers that
+# take several times as long as the winner on a kind of data are not entered for it.
+_CHOLESKY, _CG, _LBFGS = (f"scikit-learn {s}" for s in ("newton-cholesky", "newton-cg", "lbfgs"))
+_DENSE = [_CG, "torch.optim.LBFGS"]
 PEERS = {
     "intents": _DENSE,
     "intents_untuned": _DENSE,
-    "words": [f"scikit-learn {solver}" for solver in ("newton-cg", "lbfgs", "saga")],
-    "mnist": [*_DENSE, "scikit-learn saga"],
-    "spambase": _DENSE_BINARY,
-    "flights": _DENSE_BINARY,
-    "lasso_mnist": ["adelie", "scikit-learn saga"],
-    "tall": _DENSE_BINARY,
-    "medium": _DENSE_BINARY,
-    "three_classes": ["scikit-learn newton-cholesky", *_DENSE],
-    "seven_classes": ["scikit-learn newton-cholesky", *_DENSE],
+    "words": [_CG, _LBFGS],
+    "mnist": _DENSE,
+    "spambase": [_CHOLESKY, "glum"],
+    "flights": [_CHOLESKY, "glum"],
+    "lasso_mnist": ["adelie"],
+    "tall": [_CHOLESKY, "glum"],
+    "medium": [_CHOLESKY, *_DENSE],
+    "small": [_CHOLESKY, "glum", _CG],
+    "three_classes": [_CHOLESKY, *_DENSE],
+    "seven_classes": _DENSE,
     "wide": _DENSE,
-    "wide_alike": _DENSE,
-    "probe": _DENSE,
-    "text": [f"scikit-learn {solver}" for solver in ("newton-cg", "lbfgs", "liblinear", "saga")],
-    "lasso": ["skglm", "adelie", "glum", "scikit-learn liblinear"],
-    "lasso_small": ["skglm", "adelie"],
-    "lasso_tall": ["adelie", "glum", "skglm"],
-    "lasso_text": ["adelie", "skglm", "scikit-learn liblinear"],
-    "small": [*_DENSE_BINARY, "scikit-learn liblinear"],
+    "wide_alike": [_CG],
+    "probe": [_CG],
+    "text": [_CG],
+    "lasso": ["adelie"],
+    "lasso_small": ["adelie", "skglm"],
+    "lasso_tall": ["adelie"],
+    "lasso_text": ["adelie"],
 }
