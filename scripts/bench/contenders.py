@@ -112,8 +112,8 @@ CONTENDERS: dict[str, Callable[..., Fit]] = {
     "torch.optim.LBFGS": torch_lbfgs,
 }
 
-# The likely winner comes first, since its time sets how long the others are waited for. Solvers that
-# take several times as long as the winner on a kind of data are not entered for it.
+# The likely winner comes first, since its time sets how long the others are waited for. Solvers
+# that take several times as long as the winner on a kind of data are not entered for it.
 _CHOLESKY, _CG, _LBFGS = (f"scikit-learn {s}" for s in ("newton-cholesky", "newton-cg", "lbfgs"))
 _DENSE = [_CG, "torch.optim.LBFGS"]
 PEERS = {
@@ -124,6 +124,7 @@ PEERS = {
     "spambase": [_CHOLESKY, "glum"],
     "flights": [_CHOLESKY, "glum"],
     "lasso_mnist": ["adelie"],
+    "lasso_words": ["adelie"],
     "tall": [_CHOLESKY, "glum"],
     "medium": [_CHOLESKY, *_DENSE],
     "small": [_CHOLESKY, "glum", _CG],

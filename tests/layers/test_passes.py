@@ -152,7 +152,7 @@ def test_the_softmax_product_that_skips_classes(dtype, monkeypatch):
 @pytest.mark.parametrize("dtype", [torch.float64, torch.float32], ids=str)
 @pytest.mark.parametrize("block_rows", [50, 500])
 def test_the_softmax_hessian_of_very_sparse_rows(block_rows, dtype, extras, monkeypatch):
-    monkeypatch.setattr("torch_logreg.objective.passes.sparse_softmax._MAX_DENSITY", 1)
+    monkeypatch.setattr("torch_logreg.data.matrix._MAX_DENSITY", 1)
     monkeypatch.setattr("torch_logreg.data.sparse.SparseMatrix.block_rows", lambda *_: block_rows)
     sums = check("multinomial", "sparse", dtype, "cpu", "numba", extras=extras)
     assert isinstance(sums, SparseSoftmaxPasses)

@@ -96,3 +96,15 @@ def test_a_heuristic_says_that_it_is_one():
     assert result.separation == "none"
     assert "judged by a heuristic" in " ".join(result.notices)
     assert "exact test of redundancy" in " ".join(result.to_dict()["notices"])
+
+
+@pytest.mark.parametrize("store", [np.asarray, scipy.sparse.csr_array])
+def test_one_contrary_row_holds_its_level_among_many_pure_ones(store):
+    rng = np.random.default_rng(0)
+    level, x = np.arange(1600) % 80, rng.standard_normal(1600)
+    y = np.where((level > 30) & (level <= 70), 1, 2 * x > rng.logistic(size=1600))
+    x[70], y[70] = -30, 0
+    X = np.column_stack([np.eye(80)[level, 1:], x])
+    result = tl.fit(store(X), y)
+    assert (result.separation, result.separated) == oracle.separation("binomial", X, y)
+    assert 69 not in result.separated and not result.notices

@@ -93,7 +93,7 @@ def test_the_head_and_the_terminal_choose_the_same(command):
 
 
 def test_a_search_ends_once_the_loss_has_turned():
-    (X, y), _ = wide("multinomial")
+    (X, y), _ = wide("multinomial", n=500, d=200)
     quick = tl.fit_cv(X, y)
     first, second = quick.cv.alphas[:2]
     whole = tl.fit_cv(X, y, alphas=first * (second / first) ** np.arange(20))
@@ -113,3 +113,42 @@ def test_softmax_on_real_text(alpha, standardize):
     result = tl.fit(X, y, sample_weight=weight, backend="numba", **options)
     truth = oracle.Objective("multinomial", X, y, weight=weight, **options)
     assert result.converged and truth.violation(oracle.parameters(result)) < 1e-8
+
+
+@pytest.mark.parametrize(
+    ("hidden", "alpha"),
+    [("long tail", None), ("wild value", None), ("difference", None), ("difference", "cv")],
+)
+def test_signal_that_only_a_weak_ridge_lets_through(hidden, alpha):
+    rng = np.random.default_rng(0)
+    X = rng.standard_normal((6000, 110))
+    z = 3 * X[:, 0]
+    if hidden == "long tail":
+        X[:, 0] = np.exp(2 * X[:, 0])
+        z = X[:, 0] - 2
+    elif hidden == "wild value":
+        X[z[:2000].argmax(), 0] = 999
+    else:
+        X[:, 0] = X[:, 1] + 0.02 * X[:, 0]
+    y = z > rng.logistic(size=6000)
+    train, test = (X[:2000], y[:2000]), (X[2000:], y[2000:])
+    unpenalised = loss_on(test, tl.fit(*train, alpha=0))
+    assert loss_on(test, tl.fit(*train, alpha=alpha)) < 1.2 * unpenalised < 0.6
+
+
+def test_weights_and_oversampling_do_not_weaken_it():
+    (X, y), test = wide("binomial", n=200)
+    plain = loss_on(test, tl.fit(X, y))
+    assert loss_on(test, tl.fit(X, y, sample_weight=np.full(200, 1000))) < 1.1 * plain
+    assert loss_on(test, tl.fit(np.tile(X, (3, 1)), np.tile(y, 3))) < 1.1 * plain
+
+
+def test_one_row_for_each_class():
+    X = np.random.default_rng(0).standard_normal((10, 300))
+    result = tl.fit(X, np.arange(10))
+    assert result.predict_proba(X).diagonal().min() > 0.5 and "usual value" in result.notices[0]
+
+
+def test_overfitting_gets_a_pointer():
+    (X, y), _ = wide("binomial", n=200, d=60, signal=0.5)
+    assert "--alpha auto" in tl.fit(X, y, folds=5).summary()

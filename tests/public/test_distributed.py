@@ -62,7 +62,8 @@ def test_one_small_all_reduce_for_each_pass(tmp_path, where):
     for found in play("traffic", tmp_path, **where):
         # The first pass counts rows and classes, which is a gather and not a sum.
         assert len(found["sums"]) == found["passes"] - 1 <= 8
-        assert max(found["sums"]) <= 8 and 0 < found["rows"] <= 6000
+        targets, *gradients = found["sums"]  # the targets' totals, whatever the columns
+        assert targets == 9 and max(gradients) <= 8 and 0 < found["rows"] <= 6000
 
 
 def test_whatever_ends_one_rank_ends_the_other(tmp_path):

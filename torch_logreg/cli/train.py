@@ -181,14 +181,13 @@ def _options(given: TrainOptions) -> dict[str, Any]:
         "l1_ratio firth robust inference valid groups scoring rule solver tol max_iter "
         "learning_rate batch_size init target_log_likelihood seed resume timeout"
     )
+    scalings = {None: None, "std": True, "range": "range"}
     return {
         **data_settings(given),
         **{name: getattr(given, name) for name in same.split()},
         "alpha": _number_or_word(given.alpha, "--alpha", ["auto", "cv"]),
         "threshold": _number_or_word(given.threshold, "--threshold", ["f1", "youden"]),
-        "standardize": False
-        if given.no_standardize
-        else given.standardize == "std" or given.standardize,
+        "standardize": False if given.no_standardize else scalings[given.standardize],
         "fit_intercept": not given.no_intercept,
         "folds": "auto" if given.folds is None else given.folds,
         "distributed": is_distributed(),

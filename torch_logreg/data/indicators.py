@@ -42,26 +42,28 @@ class Category:
         self._kept.clear()
 
     def _products(self, X: Matrix, rest: Matrix) -> SparseMatrix:
+        """Each level has a span of columns: one for each other column, and two more."""
         row, column, value = X.nonzero()
         is_own = ((column >= self.run.start) & (column < self.run.stop)).nonzero()[:, 0]
         having, span = row[is_own], len(self.others) + 1
-        first = row.new_full((len(X),), -1).index_put_((having,), (column[is_own] - self.run.start))
-        own = torch.zeros_like(first, dtype=torch.float64)
+        # Each row's level, or -1; and its indicator's value.
+        level = row.new_full((len(X),), -1).index_put_((having,), (column[is_own] - self.run.start))
+        own = torch.zeros_like(level, dtype=torch.float64)
         own[having] = value[is_own].double()
 
         row, column, value = rest.nonzero()
-        paired = (first[row] >= 0).nonzero()[:, 0]
+        paired = (level[row] >= 0).nonzero()[:, 0]
         row, column, value = row[paired], column[paired], value[paired]
-        counts = torch.bincount(row, minlength=len(X)) + 2 * (first >= 0)
+        counts = torch.bincount(row, minlength=len(X)) + 2 * (level >= 0)
         starts = torch.nn.functional.pad(counts.cumsum(0), (1, 0))
         columns, values = row.new_empty(int(starts[-1])), own.new_empty(int(starts[-1]))
         # Each earlier row with an indicator has two more entries than it has other columns.
-        places = torch.arange(len(row), device=row.device) + 2 * ((first >= 0).cumsum(0) - 1)[row]
-        columns[places], values[places] = span * first[row] + column, own[row] * value
+        places = torch.arange(len(row), device=row.device) + 2 * ((level >= 0).cumsum(0) - 1)[row]
+        columns[places], values[places] = span * level[row] + column, own[row] * value
         for back, power in (2, 1), (1, 2):
             places = starts[having + 1] - back
             columns[places], values[places] = (
-                span * (first[having] + 1) - back,
+                span * (level[having] + 1) - back,
                 own[having] ** power,
             )
         return sparse_matrix(starts, columns, values, span * self.levels, X.backend)

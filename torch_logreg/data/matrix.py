@@ -12,6 +12,7 @@ from torch import Tensor
 from torch_logreg.kernels.backend import Backend
 
 _MAX_PINNED_BYTES = 2**27
+_MAX_DENSITY = 0.125
 
 
 class Matrix(ABC):
@@ -37,6 +38,12 @@ class Matrix(ABC):
     @abstractmethod
     def stored(self) -> int:
         """How many values a pass reads."""
+
+    @property
+    def is_very_sparse(self) -> bool:
+        """Whether softmax's Hessian is faster summed entry by entry than from dense blocks."""
+        is_compiled = self.sparse and self.backend == "numba"
+        return is_compiled and self.stored <= _MAX_DENSITY * len(self) * self.shape[1]
 
     def kernels(self) -> ModuleType | None:
         """The compiled passes that can read these values where they lie, if any."""

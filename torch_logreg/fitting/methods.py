@@ -71,7 +71,7 @@ def begin(
         case "lbfgs":
             iterates = lbfgs(objective, point)
         case "newton":
-            iterates = newton(objective, point)
+            iterates = newton(objective, point, may_damp=settings.solver == "auto")
         case "newton-autograd":
             iterates = newton(objective, point, Hessian.by_autograd)
         case "lagged-newton":

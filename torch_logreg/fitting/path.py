@@ -48,7 +48,7 @@ def alpha_grid(estimator: Estimator, alphas: Any, count: int, settings: FitSetti
         # down to a hundredth of one row's worth.
         scale = 1.0
         if estimator.problems.each:
-            units = estimator.problems.each[0].penalty_units(settings.standardize)
-            scale = float(units[units > 0].pow(-2).mean().nan_to_num(1.0))
+            variances = estimator.problems.each[0].penalised_variances(settings.standardize)
+            scale = float(variances.mean().nan_to_num(1.0))
         top, bottom = 10 * scale, 0.01 * scale / max(estimator.problems.totals.observations, 100)
     return [top * (bottom / top) ** (i / max(count - 1, 1)) for i in range(count)]

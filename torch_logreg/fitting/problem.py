@@ -74,7 +74,12 @@ class Problem:
 
     @property
     def fallback_alpha(self) -> float:
-        return 1 / max(self.totals.observations, self.rows.count)
+        return 1 / self.size
+
+    @property
+    def size(self) -> float:
+        """How many rows the data stands for."""
+        return max(self.totals.observations, self.rows.count)
 
     @property
     def is_precise(self) -> bool:
@@ -104,6 +109,11 @@ class Problem:
             return self.scaling.multiplier if standardize is False else self.scaling.in_use
         span = (self.columns.high - self.columns.low) * self.scaling.multiplier
         return torch.where(span > 0, span, self.scaling.in_use)  # a constant may be the intercept
+
+    def penalised_variances(self, standardize: bool | str | None) -> Tensor:
+        """Of the columns in use, on the scale that a penalty sees them."""
+        units = self.penalty_units(standardize)
+        return units[units > 0].pow(-2)
 
     def fallback_penalty(self, columns: Tensor) -> ScaledPenalty:
         """The ridge on the columns behind a separation."""

@@ -78,8 +78,8 @@ def choose_test(objective: Objective, asked: Strategy) -> Test:
         return asked.separation_test
     if asked.method in NEWTON_METHODS:
         return "newton"
-    is_wide = costs.dense_parameters > _MAX_EXACT_PARAMETERS
-    if is_wide or costs.hessian_work > _MAX_EXACT_WORK[device]:
+    has_too_many = costs.dense_parameters > _MAX_EXACT_PARAMETERS
+    if has_too_many or costs.hessian_work > _MAX_EXACT_WORK[device]:
         return "recession"
     return "newton" if objective.favours_hessian or sampling_pays(costs) else "certified-cg"
 

@@ -33,9 +33,9 @@ class Costs:
         size, cost = k * width, _SPARSE_COST if X.sparse else 1
         product = n * k * per_row * cost
         dense = size if category is None else k * len(category.others)
-        is_by_entries = sums.has_sparse_hessian and (category is None or k == 1)
-        gram = n * (cost * (k * per_row) ** 2 / 2 if is_by_entries else dense**2)
+        gram = n * (cost * (k * per_row) ** 2 / 2 if sums.has_sparse_hessian else dense**2)
         if category is not None:
+            gram = min(gram / 2, n * dense**2)  # of each pair of classes, one block is summed
             gram += k * product + (size - dense) * dense**2
         is_diagonal = X.sparse or width > min(_MAX_PRECONDITIONED_COLUMNS, 2 * n)
         sampled = 0 if is_diagonal else min(max(20 * width, 50 * k), n)

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from itertools import combinations
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torch_logreg.core.arrow import ArrowMatrix
 from torch_logreg.data.indicators import Category
@@ -85,14 +87,17 @@ def _softmax_gram(X: Matrix, curvature: SoftmaxCurvature) -> Tensor:
     classes, width = p.shape[1], X.shape[1] + 1
     rooted = (p * curvature.scale.sqrt()).to(X.dtype).T.contiguous()
     gram = rooted.new_zeros(classes * width, classes * width)
-    size = max(_OUTER_PRODUCT_VALUES[X.device.type] // len(gram), _MIN_ROWS)
-    for start in range(0, len(X), size):
-        rows = slice(start, start + size)
-        x = torch.nn.functional.pad(X.take(rows).dense().T, (0, 0, 0, 1), value=1.0).contiguous()
-        outer = (rooted[:, None, rows] * x).flatten(0, 1)
-        gram[width:, :-width] -= row_products(outer[width:], outer[:-width])
     by_class = gram.view(classes, width, classes, width)
-    by_class *= gram.new_ones(classes, classes).tril_(-1)[:, None, :, None]
+    if X.is_very_sparse:
+        for b, a in combinations(range(classes), 2):
+            by_class[a, :, b] = X.bordered_gram(-(rooted[a] * rooted[b])[:, None])
+    else:
+        size = max(_OUTER_PRODUCT_VALUES[X.device.type] // len(gram), _MIN_ROWS)
+        for rows in (slice(start, start + size) for start in range(0, len(X), size)):
+            x = pad(X.take(rows).dense().T, (0, 0, 0, 1), value=1.0).contiguous()
+            outer = (rooted[:, None, rows] * x).flatten(0, 1)
+            gram[width:, :-width] -= row_products(outer[width:], outer[:-width])
+        by_class *= gram.new_ones(classes, classes).tril_(-1)[:, None, :, None]
     by_class = (gram := gram + gram.T).view(by_class.shape)
     by_class.diagonal(dim1=0, dim2=2).sub_(by_class.sum(2).permute(1, 2, 0))
     return gram

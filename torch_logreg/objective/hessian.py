@@ -49,11 +49,15 @@ class Hessian:
         objective, sums = self.objective, self.objective.sums
         if (category := objective.category) is None:
             return self.dense(low_precision, rule)
+        k, others = len(self.theta), len(category.others)
+        self._require_memory(
+            k * k * (self.theta.shape[1] * others + objective.rows.count * (k > 1))
+        )
         objective.count_pass()
         rule = rule or sums.curvature
         blocks = ((block.X, rule(block, z)) for block, z in sums.logits(self.theta))
         summed = arrow_gram(objective.rows, objective.scaling, blocks, category)
-        own, (k, run) = summed.blocks / self._weight, (len(self.theta), category.run)
+        own, run = summed.blocks / self._weight, category.run
         own.diagonal(dim1=1, dim2=2).add_(self._l2[run, None])
         if k > 1:
             own += objective.anchor[run, None, None]
@@ -139,8 +143,8 @@ class Hessian:
             matrix.view(k, len(l2), k, len(l2)).diagonal(dim1=1, dim2=3).add_(anchor)
         return matrix
 
-    def _require_memory(self) -> None:
+    def _require_memory(self, values: int | None = None) -> None:
         size = self.theta.numel()
         what = f"Working with the {size:,} x {size:,} Hessian"
         way_out = "Solvers auto and lbfgs never form it."
-        require_memory(4 * 8.0 * size**2, self.theta.device, what, way_out)
+        require_memory(4 * 8.0 * (values or size**2), self.theta.device, what, way_out)

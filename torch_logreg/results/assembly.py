@@ -53,8 +53,8 @@ def result_of(
         notices.append("max_iter ran out before it was known whether the classes are separated.")
     if not all(diagnosis.is_proved for diagnosis in diagnoses):
         notices.append(
-            "There are too many coefficients for the exact test of separation, so it was judged "
-            "by a heuristic: which of them kept moving."
+            "The problem is too large for the exact test of separation, so that was judged by a "
+            "heuristic, which may blame too many columns or too few."
         )
     if any(_may_hide_redundancy(part) for part in parts):
         notices.append(

@@ -110,8 +110,8 @@ class FitResult(Predictor):
         robust = self.robust if robust is None else robust
         if self.alpha_from == "wide":
             return (
-                "wide data gets a ridge, which shrinks the estimates. For maximum likelihood and "
-                "its errors, fit with --inference or inference=True."
+                "wide data gets a ridge, which shrinks the estimates. Maximum likelihood has them, "
+                "unless the classes are separated: fit with --inference or inference=True."
             )
         if self.options.alpha:
             return "a penalty shrinks the estimates, so the usual errors do not apply."

@@ -40,7 +40,8 @@ def _labelled(items: list[tuple[str, str]]) -> list[str]:
 
 def _what_was_modelled(report: Report) -> list[tuple[str, str]]:
     items = []
-    if report["separation"] in ("quasi", "complete"):
+    is_chosen = (report["penalty"] or {}).get("alpha_from")  # and so made for such data
+    if report["separation"] in ("quasi", "complete") and not is_chosen:
         items.append(("Separation", _separation(report)))
     classes, positive = report["classes"], report["positive_class"]
     if positive is not None:
@@ -100,7 +101,7 @@ def _penalty(report: Report) -> str:
     if penalty["alpha_from"] in ("wide", "auto"):
         text += "; chosen on held-out rows"
     if penalty["alpha_from"] == "wide":
-        text += ", since maximum likelihood (alpha 0) would overfit data so wide"
+        text += ", since maximum likelihood would overfit data so wide. --alpha sets another"
     if cv := report["cv"]:
         rule = "the one-standard-error rule on" if cv["rule"] == "1se" else "the best"
         score = cv["scoring"].replace("_", " ")

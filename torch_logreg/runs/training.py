@@ -28,7 +28,13 @@ from torch_logreg.runs.watchers import combined, show_result, validation_watcher
 from torch_logreg.selection.folds import make_folds
 from torch_logreg.selection.metrics import CLASS_SCORES, OTHER_SCORES, quality
 from torch_logreg.selection.predictions import Predictions
-from torch_logreg.selection.ridge import MANY_COLUMNS, Ridge, choose_ridge, is_wide
+from torch_logreg.selection.ridge import (
+    MANY_COLUMNS,
+    Ridge,
+    choose_ridge,
+    is_wide,
+    with_copies_grouped,
+)
 from torch_logreg.selection.settings import HeldOutSettings
 from torch_logreg.selection.validation import Fold, fit_folds, pooled_predictions, score_curve
 from torch_logreg.tables.files import Arrays
@@ -39,6 +45,10 @@ if TYPE_CHECKING:
 DEFAULT_FOLDS = 5
 # From either size, one held-out fifth tells as much as five folds, in a fifth of the time.
 _LARGE_ROWS, _LARGE_WORK = 100_000, 5e8
+_GUESSED = (
+    "No held-out row could judge alpha, as when each class has one row, so it has a usual value."
+)
+_CLEARLY_WORSE, _MANY_TERMS = 1.03, 10
 _SHARED = (
     "Each row's count was shared among the folds, as separate rows would be. If a row is one "
     "subject, name a column of identifiers in --groups."
@@ -64,6 +74,8 @@ def train(
     if is_chosen:
         ridge = _chosen_ridge(inputs, estimator, settings, judging, announce, checkpoint)
         settings = replace(settings, alpha=ridge.alpha)
+        if ridge.is_a_guess:
+            inputs = replace(inputs, notices=[*inputs.notices, _GUESSED])
         start = ridge.near if start is None and settings.solver == "auto" else start
     alphas: list[Any] = [settings.alpha]
     if judging.tune:
@@ -92,6 +104,9 @@ def train(
 
     if judging.tune:
         is_a_search = judging.alphas is None and scoring in ("log_loss", "deviance")
+        # The first fold speaks for all only if it was drawn at random.
+        is_a_search &= isinstance(judging.folds, Integral | str | None)
+        is_a_search &= "groups" not in dataset.given
         folds = fit_folds(splits, dataset, settings, alphas, watch, checkpoint, is_a_search)
         alphas = alphas[: len(folds[0].fits)]
         total = count * len(alphas) + 1
@@ -119,9 +134,8 @@ def train(
             predictions = Predictions.of(valid or dataset, result.slopes, result.intercept)
         if judging.tunes_threshold:
             result.threshold = predictions.rankings[1].best_threshold(str(judging.threshold))
-        chose = ["alpha"] * (judging.tune or (is_chosen and bool(folds))) + [
-            "the threshold"
-        ] * judging.tunes_threshold
+        chose = ["alpha"] if judging.tune or (is_chosen and folds) else []
+        chose += ["the threshold"] if judging.tunes_threshold else []
         about = result.threshold, source, judging.holds_out, chose
         result.metrics = quality(predictions, null, *about) | counts
         result.metrics["fallback_folds"] = sum(fold.took_fallback[at] for fold in folds)
@@ -138,7 +152,7 @@ def train(
 def train_along_a_path(inputs: Inputs, specification: Specification) -> list[FitResult]:
     estimator, grid, results = Estimator(inputs.dataset), specification.held_out, []
     settings = replace(specification.fit, init=narrowed_init(specification.fit.init, inputs.design))
-    settings = _with_scaling(settings, inputs, is_chosen=False)
+    settings = _with_scaling(settings, inputs, chooses_alpha=False)
     null = null_logits(inputs.dataset, estimator.problems.totals)
     callback = with_every_column(specification.run.callback, inputs.design)
     for alpha in alpha_grid(estimator, grid.alphas, grid.n_alphas, settings):
@@ -149,11 +163,11 @@ def train_along_a_path(inputs: Inputs, specification: Specification) -> list[Fit
     return results
 
 
-def _with_scaling(settings: FitSettings, inputs: Inputs, is_chosen: bool) -> FitSettings:
+def _with_scaling(settings: FitSettings, inputs: Inputs, chooses_alpha: bool) -> FitSettings:
     """Standardising many columns would make much of those that hardly vary, as rare words do."""
     if settings.standardize is not None:
         return settings
-    by_range = is_chosen and settings.is_ridge and inputs.design.width >= MANY_COLUMNS
+    by_range = chooses_alpha and settings.is_ridge and inputs.design.width >= MANY_COLUMNS
     return replace(settings, standardize="range" if by_range else True)
 
 
@@ -167,12 +181,14 @@ def _chosen_ridge(
 ) -> Ridge:
     """The model does not depend on how many folds judge it. The user's own splits are kept to."""
     if saved := checkpoint.within("ridge").read():
-        return Ridge(float(saved["alpha"]))
+        return Ridge(float(saved["alpha"]), is_a_guess=bool(saved["is_a_guess"]))
     is_own = not isinstance(judging.folds, Integral | str | None)
-    folds = make_folds(inputs.dataset, judging.folds if is_own else DEFAULT_FOLDS, settings.seed)
+    dataset = inputs.dataset if is_own else with_copies_grouped(inputs.dataset)
+    folds = make_folds(dataset, judging.folds if is_own else DEFAULT_FOLDS, settings.seed)
     splits = (inputs.split(*fold) for fold in folds[:DEFAULT_FOLDS])
     ridge = choose_ridge(estimator, splits, settings, lambda: announce("Choosing alpha", 0, 1))
-    checkpoint.within("ridge").write(alpha=torch.tensor(ridge.alpha, dtype=torch.float64))
+    alpha, is_a_guess = torch.tensor([ridge.alpha, ridge.is_a_guess], dtype=torch.float64)
+    checkpoint.within("ridge").write(alpha=alpha.clone(), is_a_guess=is_a_guess.clone())
     return ridge
 
 
@@ -239,6 +255,14 @@ def _notices(result: FitResult, folds: list[Fold]) -> list[str]:
         result.options.runs_for_a_budget or result.options.target_log_likelihood
     ):
         notices.append(f"In {unfinished} of {len(folds)} folds a fit did not converge.")
+    metrics = result.metrics or {}
+    loss, null = (m.get("log_loss") or m.get("deviance") for m in (metrics, metrics["baseline"]))
+    can_overfit = not result.options.alpha and result.slopes.shape[1] >= _MANY_TERMS
+    if can_overfit and loss and null and loss > _CLEARLY_WORSE * null:
+        notices.append(
+            "On held-out rows the model does worse than one without features. A ridge may mend "
+            'that: give --alpha auto, or alpha="auto".'
+        )
     if (cv := result.cv) and len(cv.alphas) > 1 and cv.best_alpha == cv.alphas[-1] > 0:
         if not np.isclose(cv.mean[-1], cv.mean[-2], rtol=1e-3):
             notices.append(

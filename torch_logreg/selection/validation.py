@@ -18,6 +18,7 @@ from torch_logreg.fitting.problem import NoVariation
 from torch_logreg.fitting.settings import FitSettings
 from torch_logreg.selection.metrics import LOSSES, loss_std_error, score
 from torch_logreg.selection.predictions import Predictions
+from torch_logreg.selection.ridge import may_dip_twice
 from torch_logreg.solvers.driver import Status
 
 # Scores need far less precision than coefficients do. Small folds get the default all the same.
@@ -137,7 +138,7 @@ def _fit_along(
         fits.append((fit["coef"].to(X.device), fit["intercept"].to(X.device)))
         took_fallback.append(bool(fit["flags"][0]))
         converged &= bool(fit["flags"][1])
-        if may_stop:
+        if may_stop and not may_dip_twice(fitted):
             predictions = Predictions.of(held_out, *fits[-1])
             losses.append(predictions.mean(predictions.losses))
             if _has_turned(losses):

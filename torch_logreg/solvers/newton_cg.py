@@ -91,9 +91,8 @@ def newton_cg(
         if found is None:
             return
         point, size = found
-        has_overshot |= (
-            size < 0.6 and renewal_cost(objective) <= 1
-        )  # damping renews it at every step
+        # Damping renews the preconditioner at every step, so that has to be cheap.
+        has_overshot |= size < 0.6 and renewal_cost(objective) <= 1
         # A long solve shows that it is out of date too.
         closed += gap + (objective.passes - before > _LONG_SOLVE)
 

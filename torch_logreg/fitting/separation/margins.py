@@ -22,7 +22,7 @@ _GROWING = 0.05  # well under one, to allow for families with thinner tails
 _STILL = 1e-6
 _SATURATED = 1e-9  # a probability so small that the Hessian may have lost sight of it
 _NULL_EIGENVALUE = 1e-11
-_MAX_PROGRAMME_COLUMNS, _MAX_PROGRAMME_ROWS = 30, 5000
+_MAX_PROGRAMME_ROWS = 5000
 
 
 @dataclass(frozen=True)
@@ -77,21 +77,22 @@ def lifts_a_margin(objective: Objective, theta: Tensor, part: Tensor) -> bool:
     return bool(objective.rows.total(lifted(b, z) for b, z in objective.sums.logits(theta))[0])
 
 
-def undetermined_columns(objective: Objective, theta: Tensor, step: Tensor) -> Tensor:
-    """A mask of the columns, intercept last, that the rows still in doubt do not pin down."""
+def undetermined_columns(objective: Objective, theta: Tensor, step: Tensor) -> tuple[Tensor, bool]:
+    """A mask of the columns, intercept last, that the rows still in doubt do not pin down.
+
+    Also whether that is proved; otherwise it may hold too many.
+    """
 
     def in_doubt(block: Block, z: Tensor) -> Curvature:
-        decided = _growth(objective, block, step) > _GROWING
-        return _uniform(
-            ~(decided | (objective.family.rival_probabilities(z, block.y) < _SATURATED))
-        )
+        grows, is_saturated = _decided(objective, block, z, step)
+        return _uniform(~(grows | is_saturated))
 
     remaining = Hessian(objective, theta).formed(rule=in_doubt)
     # A column that is left uncentred is judged on its own scale in these rows, however small.
     centred = torch.nn.functional.pad(objective.scaling.centre != 0, (0, 1)).repeat(len(theta))
     variance = remaining.diagonal().maximum(1e-6 * centred)
     unit = torch.where(variance > 0, variance.rsqrt(), 1.0)
-    free, alone = _null_space(remaining, unit)
+    free, alone = _null_space(remaining, unit, _columns_of_unproven_rows(objective, theta, step))
     if free.numel():
         # Keep the directions that the decided rows do see; the rest is mere collinearity.
         whole = Hessian(objective, theta).formed(
@@ -99,8 +100,10 @@ def undetermined_columns(objective: Objective, theta: Tensor, step: Tensor) -> T
         )
         seen, rotation = torch.linalg.eigh((free.T * unit) @ (whole @ (free * unit[:, None])))
         free = free @ rotation[:, seen > 100 * _NULL_EIGENVALUE]
-    if 0 < free.shape[1] <= _MAX_PROGRAMME_COLUMNS and not len(alone):
-        free = free @ _unblocked(objective, theta, step, (free.T * unit).reshape(-1, *theta.shape))
+    is_proved = True
+    if free.numel():
+        basis = _unblocked(objective, theta, step, (free.T * unit).reshape(-1, *theta.shape))
+        free, is_proved = (free, False) if basis is None else (free @ basis, True)
 
     directions = free.T.reshape(-1, *theta.shape)
     mask = directions.square().sum((0, 1)) > 1e-8
@@ -108,46 +111,66 @@ def undetermined_columns(objective: Objective, theta: Tensor, step: Tensor) -> T
     slopes, intercept = objective.scaling.to_coefficients(directions * unit.view(theta.shape))
     size = slopes.abs() @ objective.scaling.centre.abs()
     mask[-1] = (intercept.abs() > 1e-6 * size.amax(1, keepdim=True) + 1e-9).any()
-    return mask
+    return mask, is_proved
 
 
-def _null_space(matrix: Symmetric, unit: Tensor) -> tuple[Tensor, Tensor]:
+def _decided(objective: Objective, block: Block, z: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
+    """The margins that the step is seen to raise; and the others that look certain."""
+    grows = _growth(objective, block, step) > _GROWING
+    return grows, ~grows & (objective.family.rival_probabilities(z, block.y) < _SATURATED)
+
+
+def _columns_of_unproven_rows(objective: Objective, theta: Tensor, step: Tensor) -> Tensor:
+    def sums(block: Block, z: Tensor) -> tuple[Tensor]:
+        is_unproven = _decided(objective, block, z, step)[1].any(1, keepdim=True)
+        return (block.X.transposed_product(is_unproven.double(), squared=True)[0],)
+
+    return objective.rows.total(sums(b, z) for b, z in objective.sums.logits(theta))[0] > 0
+
+
+def _null_space(matrix: Symmetric, unit: Tensor, doubtful: Tensor) -> tuple[Tensor, Tensor]:
     """An orthonormal basis, for coefficients in these units.
 
-    Where many indicators are free each by itself, their columns are listed and left out of it.
+    Indicators that are free each by itself are left out of it and listed, unless `doubtful`.
     """
     if not isinstance(matrix, ArrowMatrix):
         values, vectors = torch.linalg.eigh(matrix * unit * unit[:, None])
         return vectors[:, values < _NULL_EIGENVALUE], unit[:0].long()
     matrix = matrix.with_null_blocks(_NULL_EIGENVALUE)
     own = unit.view(matrix.outputs, -1)[:, matrix.others].ravel()
-    rest = _null_space(matrix.schur_complement, own)[0]
-    vectors, (level, coefficients) = matrix.completed(rest * own[:, None]), matrix.null_in_blocks()
-    if len(level) + rest.shape[1] <= _MAX_PROGRAMME_COLUMNS:
-        vectors = torch.cat([vectors, matrix.along_indicators(level, coefficients)], 1)
-        level = level[:0]
-    return torch.linalg.qr(vectors / unit[:, None]).Q, level + matrix.run.start
+    rest = _null_space(matrix.schur_complement, own, doubtful)[0]
+    level, coefficients = matrix.null_in_blocks()
+    is_doubtful = doubtful[matrix.run][level]
+    singly = matrix.along_indicators(level[is_doubtful], coefficients[is_doubtful])
+    vectors = torch.cat([matrix.completed(rest * own[:, None]), singly], 1)
+    return torch.linalg.qr(vectors / unit[:, None]).Q, level[~is_doubtful] + matrix.run.start
 
 
-def _unblocked(objective: Objective, theta: Tensor, step: Tensor, directions: Tensor) -> Tensor:
+def _unblocked(
+    objective: Objective, theta: Tensor, step: Tensor, directions: Tensor
+) -> Tensor | None:
     """An orthonormal basis of the combinations of `directions` that can be followed for ever.
 
     A row can look decided merely because it is predicted with near-certainty, and still block a
-    direction. A linear programme over the rows that the directions move tells which do.
+    direction. A linear programme over such rows tells which do; None if it could not be solved.
+    Margins that the step raises block nothing, since any multiple of it can be added.
     """
 
     def constraints(block: Block, z: Tensor) -> Tensor:
-        moves = torch.stack([_growth(objective, block, d) for d in directions], -1).nan_to_num(0.0)
-        unproven = ~(_growth(objective, block, step) > _GROWING)
-        table = torch.cat([moves, unproven[..., None]], -1)
-        return table[moves.abs().amax(-1) > 1e-6][: _MAX_PROGRAMME_ROWS + 1].cpu()
+        is_unproven = _decided(objective, block, z, step)[1]
+        if not len(rows := is_unproven.any(1).nonzero()[:, 0]):
+            return torch.zeros(0, len(directions), dtype=torch.float64, device="cpu")
+        some = block.take(rows)
+        moves = torch.stack([_growth(objective, some, d)[is_unproven[rows]] for d in directions], 1)
+        return moves[moves.abs().amax(1) > 1e-6][: _MAX_PROGRAMME_ROWS + 1].cpu()
 
     parts = (constraints(block, z) for block, z in objective.sums.logits(theta))
-    table = objective.rows.merge(parts, lambda a, b: torch.cat([a, b])[: _MAX_PROGRAMME_ROWS + 1])
-    moves, (m, q) = table[:, :-1], (len(table), len(directions))
-    everything = torch.eye(q, dtype=theta.dtype, device=theta.device)
-    if m > _MAX_PROGRAMME_ROWS or not table[:, -1].any():
-        return everything
+    moves = objective.rows.merge(parts, lambda a, b: torch.cat([a, b])[: _MAX_PROGRAMME_ROWS + 1])
+    m, q = moves.shape
+    if not m:
+        return torch.eye(q, dtype=theta.dtype, device=theta.device)
+    if m > _MAX_PROGRAMME_ROWS:
+        return None
 
     from scipy import optimize, sparse
 
@@ -161,7 +184,7 @@ def _unblocked(objective: Objective, theta: Tensor, step: Tensor, directions: Te
         bounds=[(-1e5, 1e5)] * q + [(0, 1)] * m,
     )
     if not found.success:
-        return everything
+        return None
     blocking = moves[torch.from_numpy(found.x[q:] < 0.5)]
     values, vectors = torch.linalg.eigh(blocking.T @ blocking)
     return vectors[:, values < 1e-9].to(theta.device)

@@ -112,7 +112,8 @@ class SeparationTest:
             return Diagnosis.blameless("none", redundant)
         if watch.finding() == "complete":
             return self._complete(watch)
-        return self._quasi(Diagnosis("quasi", redundant, watch.undetermined), watch.theta)
+        found = Diagnosis("quasi", redundant, watch.undetermined, watch.is_proved)
+        return self._quasi(found, watch.theta)
 
     def _by_weakening_ridges(self) -> Attempts:
         """A ridge fit that separates the classes settles it. The first is the fallback itself."""

@@ -77,6 +77,7 @@ class MarginWatch(Watch):
 
     max_steps = 80
     undetermined: Tensor  # the columns to blame for a quasi-complete separation
+    is_proved = True  # that they all are
 
     def look(self) -> Finding | None:
         is_sound = self.step.exact or self.last_gap < TRUSTED_BELOW
@@ -90,7 +91,8 @@ class MarginWatch(Watch):
         return "quasi" if margins.receding and self.conclude() == "quasi" else None
 
     def conclude(self) -> Finding:
-        self.undetermined = undetermined_columns(self.objective, self.theta, self.step.direction)
+        found = undetermined_columns(self.objective, self.theta, self.step.direction)
+        self.undetermined, self.is_proved = found
         return "quasi" if self.undetermined[:-1].any() else "exists"
 
 

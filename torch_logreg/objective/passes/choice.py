@@ -11,7 +11,7 @@ from torch_logreg.objective.passes.few_classes import FewClassPasses
 from torch_logreg.objective.passes.fused import FusedPasses
 from torch_logreg.objective.passes.plain import Passes
 from torch_logreg.objective.passes.small import SmallPasses, is_small
-from torch_logreg.objective.passes.sparse_softmax import SparseSoftmaxPasses, is_very_sparse
+from torch_logreg.objective.passes.sparse_softmax import SparseSoftmaxPasses
 
 _ENTRIES_OF_A_RARE_COLUMN = 500
 
@@ -30,7 +30,7 @@ def fastest_passes(rows: Rows, family: Family, scaling: Scaling) -> Passes:
 
             if family.outputs <= MAX_CLASSES and X.stored and scaling.has_intercept:
                 return GpuSoftmaxPasses(rows, family, scaling)
-    if is_softmax and is_very_sparse(X):
+    if is_softmax and X.is_very_sparse:
         is_one_block = rows.resident and len(X) <= X.block_rows(family.outputs)
         if is_one_block and X.shape[1] * _ENTRIES_OF_A_RARE_COLUMN >= X.stored:
             # Here, since importing it loads Numba.

@@ -5,16 +5,9 @@ from importlib import import_module
 import torch
 from torch import Tensor
 
-from torch_logreg.data.matrix import Matrix
 from torch_logreg.data.rows import Block
 from torch_logreg.families.curvature import Curvature, SoftmaxCurvature
 from torch_logreg.objective.passes.plain import CurvatureRule, Passes
-
-_MAX_DENSITY = 0.125  # beyond it, products of dense blocks are faster
-
-
-def is_very_sparse(X: Matrix) -> bool:
-    return X.sparse and X.backend == "numba" and X.stored <= _MAX_DENSITY * len(X) * X.shape[1]
 
 
 class SparseSoftmaxPasses(Passes):

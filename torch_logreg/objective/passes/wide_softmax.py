@@ -103,7 +103,8 @@ class WideSoftmaxPasses(SparseSoftmaxPasses):
         yield block, self._kept[1][0]
 
     def change_in_logits(self, block: Block, step: Tensor) -> Tensor:
-        return self.precise.times(step)
+        is_whole = len(block) == self.rows.count
+        return self.precise.times(step) if is_whole else super().change_in_logits(block, step)
 
     def forget(self) -> None:
         super().forget()
