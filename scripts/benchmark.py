@@ -18,6 +18,7 @@ MEASUREMENTS = {
     "sweep": tables.sweep,
     "small-fits": interfaces.small_fits,
     "predict": interfaces.predicting,
+    "multilabel": interfaces.several_labels,
     "summary": interfaces.summary,
     "descent": interfaces.descent,
     "terminal": interfaces.terminal,

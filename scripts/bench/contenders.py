@@ -44,6 +44,14 @@ def skglm(X: Any, y: Any, alpha: Any, tol: float) -> Fit:
     return fits, None
 
 
+class _Ungrouped(np.ndarray):
+    """adelie multiplies the groups' starts by the number of classes. These stay as they are, so
+    each coefficient is a group of its own, which is the plain lasso."""
+
+    def __mul__(self, classes: Any) -> np.ndarray:
+        return np.asarray(self)
+
+
 def adelie(X: Any, y: Any, alpha: Any, tol: float) -> Fit:
     import os
 
@@ -57,9 +65,8 @@ def adelie(X: Any, y: Any, alpha: Any, tol: float) -> Fit:
         loss = ad.glm.binomial(y.astype(float))
         state = ad.grpnet(X, loss, lmda_path=alpha, n_threads=os.cpu_count(), **settings)
         return list(zip(state.betas.toarray(), state.intercepts)), None
-    # Its loss is divided by the number of classes. It multiplies the groups' starts by that too,
-    # so these fractions give each coefficient a group of its own, which is the plain lasso.
-    groups = (np.arange(X.shape[1] * classes) + 0.5) / classes
+    # Its loss is divided by the number of classes.
+    groups = np.arange(X.shape[1] * classes).view(_Ungrouped)
     state = ad.grpnet(
         X, ad.glm.multinomial(np.eye(classes)[y]), lmda_path=alpha / classes, groups=groups,
         n_threads=os.cpu_count(), **settings,

@@ -54,6 +54,34 @@ def predicting() -> str:
     return "\n".join(lines)
 
 
+def several_labels() -> str:
+    """Each of the 77 intents as a label of its own. The peer is run until it is as near."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.multiclass import OneVsRestClassifier
+
+    X, y, alpha = workloads.intents()
+    Y, lines = np.eye(77, dtype=int)[y], [""]
+    ours = partial(tl.fit, X, Y, "multilabel", alpha, standardize=False)
+
+    def objective(slopes: np.ndarray, intercepts: np.ndarray) -> float:
+        z = X.astype(float) @ slopes.T + intercepts
+        return (np.logaddexp(0, z) - Y * z).sum() / len(Y) + alpha / 2 * (slopes**2).sum()
+
+    own, result = median_seconds(ours, 3), ours()
+    least = objective(result.coef.numpy(), result.intercept.numpy())
+    for solver, tol in ("lbfgs", 1e-4), ("newton-cg", 1e-6), ("newton-cg", 1e-7):
+        model = LogisticRegression(C=1 / (alpha * len(Y)), solver=solver, tol=tol)
+        peer = OneVsRestClassifier(model)
+        seconds = median_seconds(partial(peer.fit, X, Y), 1)
+        fits = [(each.coef_[0], each.intercept_[0]) for each in peer.estimators_]
+        gap = objective(*map(np.array, zip(*fits))) / least - 1
+        lines.append(
+            f"Ours: {own:.2f} s. {solver}, tol={tol:g}: {seconds:.2f} s, gap {gap:.0e}. "
+            f"Ratio {seconds / own:.1f}."
+        )
+    return "\n".join(lines)
+
+
 def summary() -> str:
     X, y, _ = workloads.tall()
     plain, whole = _alternating(lambda: tl.fit(X, y), lambda: tl.fit(X, y).summary(), 3)
