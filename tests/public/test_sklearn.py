@@ -1,21 +1,30 @@
+import os
 import pickle
+import re
+import subprocess
+import sys
 
 import numpy as np
 import oracle
 import pytest
 import scipy.sparse
+import sklearn
 from sklearn.linear_model import LogisticRegression
+from sklearn.linear_model import LogisticRegressionCV as TheirCV
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import check_estimator
 
-from torch_logreg.sklearn import LogisticRegressionClassifier
+from torch_logreg.sklearn import LogisticRegressionClassifier, LogisticRegressionCV
 
 
 @pytest.mark.filterwarnings("ignore::sklearn.exceptions.SkipTestWarning")
-def test_check_estimator():
-    results = check_estimator(LogisticRegressionClassifier(), on_fail=None)
+@pytest.mark.parametrize(
+    "estimator", [LogisticRegressionClassifier(), LogisticRegressionCV(Cs=[0.1, 1], cv=3)], ids=repr
+)
+def test_check_estimator(estimator):
+    results = check_estimator(estimator, on_fail=None)
     assert len(results) > 50
     assert [(r["check_name"], r["exception"]) for r in results if r["status"] == "failed"] == []
 
@@ -81,3 +90,42 @@ def test_select_from_model_keeps_what_a_lasso_keeps():
     X, y = load_breast_cancer(return_X_y=True)
     selector = SelectFromModel(LogisticRegressionClassifier(l1_ratio=1)).fit(scale(X), y)
     assert selector.get_support().sum() == 16
+
+
+@pytest.mark.parametrize("legacy", [True, False])
+@pytest.mark.parametrize("family", ["binomial", "multinomial"])
+def test_cross_validation_as_scikit_learn(family, legacy):
+    X, y = oracle.synthetic(family)
+    settings = {"Cs": [1, 0.01, 0.1], "l1_ratios": [0, 0.5], "cv": 3, "scoring": "neg_log_loss"}
+    settings |= {"use_legacy_attributes": legacy, "solver": "saga", "tol": 1e-9, "max_iter": 9999}
+    ours, theirs = (kind(**settings).fit(X, y) for kind in (LogisticRegressionCV, TheirCV))
+    for name in "C_", "l1_ratio_", "coef_", "scores_", "coefs_paths_":
+        own, other = (getattr(model, name) for model in (ours, theirs))
+        own, other = ([*v.values()] if isinstance(v, dict) else v for v in (own, other))
+        if name == "coefs_paths_":  # the intercepts of a softmax are free to shift
+            own, other = np.array(own)[..., :-1], np.array(other)[..., :-1]
+        np.testing.assert_allclose(own, other, atol=1e-5, err_msg=name, strict=False)
+
+
+# These are about a solver's own limits, steps or private functions, or about a warning.
+THEIR_OWN_BUSINESS = """
+    check_solver_option large_sparse_matrix liblinear_dual liblinear_multiclass liblinear_with_large
+    test_max_iter fallback_to_lbfgs cv_multinomial_score callback array_api deprecated warns
+    c_inf_no_warning l1_ratio_non_elasticnet l1ratio_incompatible
+"""
+
+
+@pytest.mark.skipif(not sklearn.__version__.startswith("1.9"), reason="its tests change")
+def test_scikit_learns_own_tests(tmp_path):
+    (tmp_path / "swap.py").write_text(
+        "import sklearn.linear_model as theirs, torch_logreg.sklearn as ours\n"
+        "theirs.LogisticRegression = ours.LogisticRegression\n"
+        "theirs.LogisticRegressionCV = ours.LogisticRegressionCV\n"
+    )
+    left_out = " or ".join([*THEIR_OWN_BUSINESS.split(), "(dtype_match and liblinear)"])
+    command = [sys.executable, "-m", "pytest", "-q", "-p", "swap", "-k", f"not ({left_out})"]
+    command += ["--pyargs", "sklearn.linear_model.tests.test_logistic"]
+    env = os.environ | {"OMP_NUM_THREADS": "1"}
+    run = subprocess.run(command, cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout[-3000:]
+    assert int(re.findall(r"(\d+) passed", run.stdout)[-1]) > 190
