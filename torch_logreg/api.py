@@ -1,6 +1,7 @@
 """`fit`, `fit_cv` and `fit_path`."""
 
 from collections.abc import Mapping, Sequence
+from contextlib import ExitStack
 from typing import Any, Literal, Unpack
 
 import torch
@@ -9,7 +10,7 @@ from torch_logreg.core.errors import ConvergenceWarning, InputError, warn
 from torch_logreg.families.base import Family
 from torch_logreg.options import CvKeywords, FitKeywords, PathKeywords, spelled_out
 from torch_logreg.results.result import FitResult
-from torch_logreg.runs.run import Interface, run
+from torch_logreg.runs.run import Interface, WithProgress, run
 from torch_logreg.runs.specification import Specification
 
 
@@ -37,8 +38,10 @@ def fit(
         X: A tensor, NumPy array, SciPy or torch sparse matrix, or pandas or polars frame;
             or `Batches`, for rows that do not fit in memory.
         y: Class labels of any kind, or numbers for the other families; or a column's name.
-        family: "binomial", "multinomial", "ovr", "poisson", "gaussian" or a `Family`. "auto"
-            picks one of the first two from the labels.
+            Under "multinomial" or "binomial" it may hold probabilities, and under "multilabel" it
+            has a column for each label.
+        family: "binomial", "multinomial", "ovr", "multilabel", "poisson", "gaussian" or a
+            `Family`. "auto" picks one of the first two from the labels.
         alpha: The penalty's strength. "auto" quickly chooses a ridge, and "cv" is `fit_cv`.
             None is "auto" on wide data. Elsewhere it is maximum likelihood, with a mild ridge
             on any columns that separate the classes.
@@ -117,7 +120,9 @@ def fit_path(
 
 
 def _run(X: Any, y: Any, specification: Specification) -> list[FitResult]:
-    results = run(specification, Interface(X, y))
+    with ExitStack() as showing:
+        interface = WithProgress(X, y, showing) if specification.run.progress else Interface(X, y)
+        results = run(specification, interface)
     for result in results:
         if result.shortfall:
             warn(f"The fit {result.shortfall}.", ConvergenceWarning)

@@ -25,6 +25,7 @@ class Common(TypedDict, total=False):
     exposure: Any
     positive: Any
     classes: Sequence[Any] | None
+    label_smoothing: float
     degree: int
     fit_intercept: bool
     feature_names: Sequence[str] | None
@@ -33,6 +34,7 @@ class Common(TypedDict, total=False):
     features: str | Sequence[str] | None
     drop: str | Sequence[str] | None
     categorical: str | Sequence[str] | None
+    text: str | Sequence[str] | None
     reference: Mapping[str, Any] | None
     missing: Literal["auto", "drop", "impute"] | None
     case_sensitive: bool | None
@@ -50,6 +52,7 @@ class Common(TypedDict, total=False):
 
     n_alphas: int
     callback: Callback | None
+    progress: bool
     distributed: bool
     timeout: float | None
 

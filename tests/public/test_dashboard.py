@@ -1,5 +1,9 @@
 """The events are read back, and their values checked."""
 
+import subprocess
+import sys
+import time
+
 import numpy as np
 import oracle
 import pytest
@@ -37,6 +41,10 @@ def test_the_events_hold_the_fit(tmp_path):
     p = result.predict_proba(X)[:, 1].numpy()
     assert curve("loss/training")[-1] == pytest.approx(log_loss(Y[:300], p[:300]))
     assert curve("loss/validation")[-1] == pytest.approx(log_loss(Y[300:], p[300:]), rel=1e-5)
+    assert curve("accuracy/validation")[-1] == pytest.approx(result.metrics["accuracy"])
+    by_passes = found.Scalars("by_passes/loss")
+    assert [e.step for e in by_passes] == [round(record.passes) for record in result.history]
+    assert curve("by_milliseconds/loss") == curve("loss/with_penalty")
     assert curve("summary/roc_auc") == [pytest.approx(result.metrics["roc_auc"])]
     standardised = result.coef.numpy() * X[:300].std(0)
     assert found.Histograms("weights/standardised")[-1].histogram_value.sum == pytest.approx(
@@ -50,7 +58,14 @@ def test_the_events_hold_the_fit(tmp_path):
     start = found.PluginTagToContent("hparams")["_hparams_/session_start_info"]
     assert parse_session_start_info_plugin_data(start).hparams["solver"].string_value == "auto"
 
-    figures = {"calibration", "coefficients", "confusion_matrix", "decision_boundary", "roc"}
+    figures = {
+        "calibration",
+        "coefficients",
+        "confusion_matrix",
+        "decision_boundary",
+        "loss",
+        "roc",
+    }
     assert {path.stem for path in tmp_path.glob("*.png")} == figures
     assert set(found.Tags()["images"]) == {f"plots/{name}" for name in figures}
     assert not any(path.is_dir() for path in tmp_path.iterdir())  # one run, not two
@@ -83,7 +98,7 @@ def test_figures_hold_many_classes_and_long_chinese_names(tmp_path):
         [f"{'long name ' * 12}{j}" for j in range(8)],
     )
     tl.fit_cv(X, labels, [1, 0.1], folds=2, feature_names=names, log_dir=tmp_path)
-    assert len(pictures := list(tmp_path.glob("*.png"))) == 5
+    assert len(pictures := list(tmp_path.glob("*.png"))) == 6
     assert all(np.asarray(Image.open(path)).std() > 10 for path in pictures)
 
 
@@ -98,3 +113,39 @@ def test_without_a_log_dir_nothing_is_written(tmp_path, monkeypatch):
     result = tl.fit(X, Y)
     assert not list(tmp_path.iterdir()) and result.metrics is None
     assert all(record.autograd_difference is None for record in result.history)
+
+
+def test_cross_validation_is_shown_as_it_goes(tmp_path, monkeypatch, capsys):
+    monkeypatch.setattr("torch_logreg.runs.figures.draw_all", lambda *_: ())
+    monkeypatch.setattr("torch_logreg.runs.run._PATIENCE", 0)
+    written = []
+    with SummaryWriter(tmp_path) as writer:
+
+        def look(progress):  # the final fit comes after the folds
+            writer.flush()
+            written.append([e.value for e in events(tmp_path).Scalars("cv/loss_fold_2")])
+
+        result = tl.fit_cv(X, Y, [1, 0.1, 0.01], folds=2, log_dir=writer, callback=look)
+    assert written[0] == pytest.approx(result.cv.fold_scores[1])
+    assert "Fold 1 of 2" in capsys.readouterr().err
+    tl.fit_cv(X, Y, progress=False), tl.fit(X, Y)
+    assert not capsys.readouterr().err
+
+
+def test_a_killed_runs_folder_can_be_used_again(tmp_path, monkeypatch):
+    monkeypatch.setattr("torch_logreg.runs.figures.draw_all", lambda *_: ())
+    program = (
+        "import os, torch, torch_logreg as tl; X = torch.randn(99, 2); tl.fit(X, X[:, 0] > 0, "
+    )
+    program += f"log_dir={str(tmp_path)!r}, callback=lambda p: "
+    program += "p.record.iteration > 8 and os.kill(os.getpid(), 9))"
+    assert subprocess.run([sys.executable, "-c", program]).returncode == -9
+
+    def second_run(progress):
+        with pytest.raises(tl.InputError, match="Another run is writing"):
+            tl.fit(X, Y, log_dir=tmp_path)
+
+    time.sleep(1)  # event files are read in the order of the second in their names
+    result = tl.fit(X, Y, log_dir=tmp_path, callback=second_run)
+    assert len(events(tmp_path).Scalars("loss/training")) == len(result.history)
+    assert not list(tmp_path.glob(".*"))

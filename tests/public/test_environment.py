@@ -90,8 +90,10 @@ def test_a_rank_that_its_launcher_ends_says_so(tmp_path):
 
 def test_a_log_gets_a_sign_of_life(frame, command, monkeypatch):
     frame.to_csv("d.csv")
-    monkeypatch.setattr("torch_logreg.cli.output._SECONDS_BETWEEN_LINES", 0.01)
-    monkeypatch.setattr("torch_logreg.cli.output.ProgressBar.iteration", lambda *_: time.sleep(0.1))
+    monkeypatch.setattr("torch_logreg.runs.progress._SECONDS_BETWEEN_LINES", 0.01)
+    monkeypatch.setattr(
+        "torch_logreg.runs.progress.ProgressBar.iteration", lambda *_: time.sleep(0.1)
+    )
     assert "Fitting, " in command("train", "d.csv", "--target", "y", "--folds", 0).err
 
 

@@ -5,7 +5,8 @@ from typing import Annotated
 from torch_logreg.cli import options as shared
 from torch_logreg.cli.loading import labels_file, load_new_data
 from torch_logreg.cli.options import option
-from torch_logreg.cli.output import ProgressBar, show
+from torch_logreg.cli.output import show
+from torch_logreg.runs.progress import ProgressBar
 
 Target = Annotated[
     str | None, option(None, "COL", "The true values. Default: the column trained on.")

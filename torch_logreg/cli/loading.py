@@ -27,7 +27,7 @@ _GPU_FROM = 50_000_000
 def data_settings(given: DataOptions) -> dict[str, Any]:
     """Those that can be settled before the data has been seen, by their names in Python."""
     same = "family positive trials exposure missing case_sensitive decimal date_order class_weight"
-    settings = {name: getattr(given, name) for name in [*same.split(), "degree"]}
+    settings = {name: getattr(given, name) for name in [*same.split(), "degree", "label_smoothing"]}
     return settings | {"sample_weight": given.weights, "reference": _references(given.reference)}
 
 
@@ -48,12 +48,12 @@ def load_training_data(
     if sample and ranks.joined:
         raise InputError("Ranks share out the files of a folder. Give one in place of --dataset.")
     labels = labels_file(target)
-    wanted = [target, *names_in(given.features)] if target else []
+    wanted = [target, *names_in(given.features), *names_in(given.text)] if target else []
     reading = Reading(wanted, given.sheet, given.encoding, given.header)
     how = stream, ranks, labels or True
     data = sample_data(sample.value) if sample else read_path(path or Path(), reading, *how)
 
-    lists = {name: getattr(given, name) for name in ("features", "drop", "categorical")}
+    lists = {name: getattr(given, name) for name in ("features", "drop", "categorical", "text")}
     # Only the header can tell a name with a comma in it from two names.
     in_doubt = any("," in text for v in lists.values() for text in v or ())
     first = _first_rows(data, ranks) if in_doubt or target is None or target.isdecimal() else None

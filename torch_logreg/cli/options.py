@@ -50,6 +50,9 @@ Drop = Annotated[list[str] | None, option(COLUMNS, "A,B", "Leave these columns o
 Categorical = Annotated[
     list[str] | None, option(COLUMNS, "A,B", "Treat these columns as categories.")
 ]
+Text = Annotated[
+    list[str] | None, option(COLUMNS, "A,B", "Use the words of these columns, as TF-IDF terms.")
+]
 Reference = Annotated[
     list[str] | None,
     option(
@@ -121,6 +124,9 @@ Family = Annotated[
 ClassWeight = Annotated[
     str | None, option(MODEL, "balanced", "Give every class the same total weight.")
 ]
+LabelSmoothing = Annotated[
+    float, option(MODEL, "SHARE", "Spread this share of each label evenly over the classes.")
+]
 Degree = Annotated[int, option(MODEL, "N", "Add products of number columns up to this degree.")]
 Device = Annotated[
     str,
@@ -150,6 +156,7 @@ class DataOptions:
     features: Features = None
     drop: Drop = None
     categorical: Categorical = None
+    text: Text = None
     reference: Reference = None
     positive: Positive = None
     weights: Weights = None
@@ -159,6 +166,7 @@ class DataOptions:
     case_sensitive: CaseSensitive = False
     family: Family = "auto"
     class_weight: ClassWeight = None
+    label_smoothing: LabelSmoothing = 0.0
     degree: Degree = 1
     device: Device = "auto"
     header: Header = None

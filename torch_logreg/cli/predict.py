@@ -2,16 +2,17 @@
 
 import os
 import sys
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, BinaryIO
+from typing import TYPE_CHECKING, Annotated
 
 from torch_logreg.cli import options as shared
+from torch_logreg.cli.csv import write_csv
 from torch_logreg.cli.loading import load_new_data
 from torch_logreg.cli.options import names_in, option
-from torch_logreg.cli.output import ProgressBar, reader_may_leave, tell
+from torch_logreg.cli.output import reader_may_leave, tell
 from torch_logreg.core.errors import InputError
-from torch_logreg.results.text import printable
+from torch_logreg.runs.progress import ProgressBar
 
 if TYPE_CHECKING:
     import polars as pl
@@ -23,10 +24,6 @@ Keep = Annotated[
 Explain = Annotated[
     bool, option(None, None, "Add each column's share of the log-odds.", "--explain")
 ]
-
-_FORMULA = r"^\s*[=+\-@＝＋－＠]|^[\t\r]"
-_NUMBER = r"^\s*[+-]?(\d[\d.,]*|\.\d+)([eE][+-]?\d+)?%?\s*$"
-_ROWS_PER_WRITE = 50_000
 
 
 def predict(
@@ -64,12 +61,12 @@ def predict(
 
     if out is not None:
         with ProgressBar(), atomic_file(out) as file:
-            _write_csv(tables(), file)
+            write_csv(tables(), file)
     else:
         with ProgressBar():  # unless rows are streamed, a bad one is found before any is written
             ready = tables() if stream else list(tables())
         with reader_may_leave():
-            _write_csv(ready, sys.stdout.buffer)
+            write_csv(ready, sys.stdout.buffer)
     for message in counter.messages():
         tell(message)
 
@@ -87,35 +84,11 @@ def _refuse_to_overwrite(out: Path, run: Path, data: Path) -> None:
     if any(os.path.exists(given) and os.path.samefile(given, out) for given in (source, run)):
         raise InputError(f"{out} is this command's own input. Choose another --out.")
     target = out.resolve()
-    of_a_run = target.name == "summary.json" or target.suffix in (".safetensors", ".png")
+    of_a_run = target.name in ("summary.json", "suspects.csv") or target.suffix in (
+        ".safetensors",
+        ".png",
+    )
     if of_a_run or target.name.startswith("events.out.tfevents"):
         raise InputError(
             f"{out} belongs to a run, which is never overwritten. Choose another --out."
         )
-
-
-def _write_csv(tables: "Iterable[pl.DataFrame]", file: BinaryIO) -> None:
-    """Text stays text: a spreadsheet runs no formula in it, and a terminal obeys no escape code."""
-    import polars as pl
-
-    from torch_logreg.tables.columns import as_text, holds_single_values
-
-    def inert(cells: pl.Series) -> pl.Series:
-        if not holds_single_values(cells):
-            raise InputError(f"Column {cells.name!r} holds lists or objects, which a CSV cannot.")
-        text = as_text(cells)
-        if file.isatty():
-            text = pl.Series([cell and printable(cell) for cell in text], dtype=pl.String)
-        runs = text.str.contains(_FORMULA) & ~text.str.contains(_NUMBER)
-        return ("'" + text).zip_with(runs, text).replace("", None).alias(cells.name)
-
-    for number, table in enumerate(tables):
-        plain = pl.Boolean, pl.Date, pl.Datetime, pl.Time
-        text = [n for n, kind in table.schema.items() if not (kind.is_numeric() or kind in plain)]
-        table = table.with_columns(inert(table[name]) for name in text)
-        if not number:
-            header = inert(pl.Series(table.columns)).to_frame().transpose()
-            file.write(header.write_csv(include_header=False).encode())
-        for rows in table.iter_slices(_ROWS_PER_WRITE):
-            file.write(rows.write_csv(include_header=False).encode())
-    file.flush()

@@ -5,20 +5,26 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from torch_logreg.cli.csv import write_csv
 from torch_logreg.cli.loading import load_new_data, load_training_data
-from torch_logreg.cli.output import ProgressBar, show, tell
+from torch_logreg.cli.output import show, tell
 from torch_logreg.core.ranks import Ranks
 from torch_logreg.inputs.training import Inputs
+from torch_logreg.results.atomic import atomic_file
 from torch_logreg.results.result import FitResult
 from torch_logreg.results.saving import CHECKPOINT_FILE
 from torch_logreg.results.summary import Report, render
 from torch_logreg.runs import folder as folders
+from torch_logreg.runs.dashboard import event_writer
+from torch_logreg.runs.progress import ProgressBar
 from torch_logreg.runs.run import Interface, run
 from torch_logreg.runs.specification import Specification
 from torch_logreg.tables.reading import Reading
 
 if TYPE_CHECKING:
     from torch_logreg.cli.train import TrainOptions
+
+SUSPECTS_FILE, _SUSPECTS = "suspects.csv", 1000
 
 
 def train_from_a_terminal(
@@ -59,7 +65,8 @@ class _Terminal(Interface):
         file = self.folder and self.folder / CHECKPOINT_FILE
         if given.resume and file and not file.exists():
             tell(f"{self.folder} has no checkpoint, so the run starts from the beginning.")
-        where = replace(specification.run, log_dir=self.folder, checkpoint=file)
+        writer = self.folder and self.holding.enter_context(event_writer(self.folder))
+        where = replace(specification.run, log_dir=writer, checkpoint=file)
         return inputs, replace(specification, held_out=held_out, run=where)
 
     def announce(self, stage: str, done: int, total: int) -> None:
@@ -69,6 +76,9 @@ class _Terminal(Interface):
         self.report = result.to_dict()
         if self.folder is not None:
             result.save(self.folder)
+            if result.has_suspects:
+                with atomic_file(self.folder / SUSPECTS_FILE) as file:
+                    write_csv([result.suspects(_SUSPECTS)], file)
             folders.write_summary(self.folder, self.report)
 
     def show(self, result: FitResult) -> None:

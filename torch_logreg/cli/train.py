@@ -1,6 +1,5 @@
 """`torch-logreg train`."""
 
-import os
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -10,9 +9,10 @@ import typer
 from torch_logreg.cli import options as shared
 from torch_logreg.cli.loading import data_settings
 from torch_logreg.cli.options import JUDGING, MODEL, SOLVER, option
-from torch_logreg.cli.output import NOT_CONVERGED, ProgressBar, tell
+from torch_logreg.cli.output import NOT_CONVERGED, tell
 from torch_logreg.core.errors import InputError
-from torch_logreg.core.process import is_distributed
+from torch_logreg.core.process import is_distributed, is_first_rank
+from torch_logreg.runs.progress import ProgressBar
 
 Alpha = Annotated[
     str | None,
@@ -162,8 +162,7 @@ def train(given: TrainOptions) -> None:
         raise InputError("--valid is the training data itself. To score that, use --folds 0.")
     if given.standardize and given.no_standardize:
         raise InputError("Give --standardize or --no-standardize, and not both.")
-    is_first = os.environ.get("RANK", "0") == "0" or not is_distributed()
-    with ProgressBar(shown=is_first) as bar:
+    with ProgressBar(shown=is_first_rank()) as bar:
         from torch_logreg.cli.terminal import train_from_a_terminal  # this loads torch
 
         result, folder = train_from_a_terminal(given, _options(given), bar)

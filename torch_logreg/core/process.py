@@ -23,6 +23,10 @@ def is_distributed() -> bool:
     return int(os.environ.get("WORLD_SIZE", 1)) > 1 and "RANK" in os.environ
 
 
+def is_first_rank() -> bool:
+    return os.environ.get("RANK", "0") == "0" or not is_distributed()
+
+
 def require_polars_threads() -> None:
     """Text is read on polars' threads. Without them the reading would wait for ever."""
     if is_forked() and not _polars_answers(os.getpid()):

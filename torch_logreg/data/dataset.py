@@ -15,6 +15,7 @@ from torch_logreg.data.digest import Digest
 from torch_logreg.data.matrix import Matrix
 from torch_logreg.data.outcome import Outcome, Seen, TargetSettings, choose_outcome
 from torch_logreg.data.rows import Block, ResidentRows, Rows
+from torch_logreg.data.soft_labels import read_shares
 from torch_logreg.families.base import Family
 from torch_logreg.families.registry import reads_labels, resolve_family
 
@@ -31,6 +32,7 @@ class Dataset:
     source_rows: Tensor | None = None  # where each row was in X, if some were left out
     n_left_out: int = 0
     has_intercept: bool = True
+    label_smoothing: float = 0.0  # which, like class weights, is for fitting and not for judging
     came_sparse: bool = False  # whether the user gave a sparse matrix
     given: Collection[str] = ()  # which of the arguments with a value for each row there were
     # Of this process's share of a stream: one for each order that its rows have come in so far.
@@ -44,7 +46,10 @@ class Dataset:
 
 @dataclass(frozen=True)
 class CheckedRows:
-    """Those of positive weight. Class labels are indices into `found` until all are known."""
+    """Those of positive weight. Class labels are indices into `found` until all are known.
+
+    Soft or several labels are a column for each of `found`.
+    """
 
     block: Block
     found: list[Any] | None
@@ -53,6 +58,8 @@ class CheckedRows:
 
     def seen(self) -> Seen:
         y, found = self.block.y, self.found or []
+        if found and y.is_floating_point():
+            return Seen(len(y), Counter(found), [], columns=len(found))
         counts = torch.bincount(y[:, 0]).tolist() if found else []
         seen = Seen(len(y), Counter(dict(zip(found, counts))), self.declared)
         if self.block.trials is None:
@@ -128,9 +135,12 @@ def check_rows(
     if reads_labels(family, trials is not None):
         if isinstance(y := labels.with_declared_order(y), labels.IndexedLabels):
             declared = y.labels
-        values, names = labels.as_labels(y, n, where)
-        index, found = labels.encode(keep(values), names)
-        target = index[:, None]
+        if (shares := read_shares(y, family, n, kept)) is not None:
+            target, found = shares.to(where), list(range(shares.shape[1]))
+        else:
+            values, names = labels.as_labels(y, n, where)
+            index, found = labels.encode(keep(values), names)
+            target = index[:, None]
     else:
         assert isinstance(family, Family)
         target = keep(_measurements(y, family, trials, n, where))

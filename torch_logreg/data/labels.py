@@ -108,13 +108,16 @@ def encode(labels: Tensor, names: list[Any] | None) -> tuple[Tensor, list[Any]]:
     return index, values if names is None else [names[value] for value in values]
 
 
-def as_ignored(y: Any) -> Tensor | None:
-    """A flat mask of the indices that PyTorch's losses would ignore; None if there are none."""
-    if not isinstance(y, Tensor) and np.asarray(y).dtype.kind not in "if":
+def as_ignored(y: Any, ignore_index: int = IGNORE_INDEX) -> Tensor | None:
+    """A mask of the rows that PyTorch's losses would ignore; None if there are none."""
+    if not isinstance(y, Tensor) and np.asarray(y).dtype.kind not in "iuf":
         return None
     indices = as_tensor(y, "y")
-    ignored = (indices == IGNORE_INDEX) if indices.dtype.is_signed else None
-    return ignored.reshape(-1).cpu() if ignored is not None and ignored.any() else None
+    if not indices.ndim or not len(indices):
+        return None
+    indices = indices if indices.dtype.is_signed else indices.long()
+    ignored = (indices == ignore_index).reshape(len(indices), -1).all(1)
+    return ignored.cpu() if ignored.any() else None
 
 
 def as_numbers(values: Any) -> np.ndarray:

@@ -11,9 +11,11 @@ from torch import Tensor
 
 from torch_logreg.core.errors import InputError, listed
 from torch_logreg.data import labels
+from torch_logreg.data.soft_labels import as_shares
 from torch_logreg.families.base import Family
 from torch_logreg.families.bernoulli import Bernoulli
 from torch_logreg.families.categorical import Categorical
+from torch_logreg.families.multilabel import MultiLabel
 from torch_logreg.families.registry import AUTO, ONE_VS_REST, expects_many_classes
 
 
@@ -27,6 +29,20 @@ class Outcome:
     labels: list[Any] | None = None  # every label of the data, in order
     as_shares: bool = False  # whether y was the share of its trials that succeeded, not their count
     has_fractions: bool = False  # in y, beside trials
+    came_as_matrix: bool = False  # as soft or several labels do
+
+    @property
+    def is_multilabel(self) -> bool:
+        return isinstance(self.family, MultiLabel)
+
+    @property
+    def is_binary(self) -> bool:
+        return len(self.classes or ()) == 2 and not self.is_multilabel
+
+    @property
+    def is_fitted_by_output(self) -> bool:
+        """Whether each output is a logistic regression of its own."""
+        return self.one_vs_rest or self.is_multilabel
 
     @property
     def name(self) -> str:
@@ -35,11 +51,18 @@ class Outcome:
     def encode(self, index: Tensor, found: list[Any]) -> Tensor:
         """From indices into `found` to the family's targets."""
         assert self.classes is not None and self.labels is not None
+        if index.is_floating_point():
+            return index if self.family.outputs > 1 else index[:, -1:].contiguous()
         if self.family.outputs > 1:
-            return labels.reindex(index, found, self.labels).clone()
+            index = labels.reindex(index, found, self.labels).clone()
+            return as_shares(index, self.family.outputs) if self.came_as_matrix else index
         if self.classes[-1] not in found:
             return torch.zeros_like(index, dtype=torch.float64)
         return (index == found.index(self.classes[-1])).double()
+
+    def likeliest(self, y: Tensor) -> Tensor:
+        """Each row's class index, from the family's targets. Of several labels it is the first."""
+        return y.argmax(1) if y.shape[1] > 1 else y[:, 0].round().long()
 
     def probabilities(self, z: Tensor) -> Tensor:
         """From (n, k) logits to (n, K). One-vs-rest divides the sigmoids by their sum."""
@@ -72,6 +95,7 @@ class Seen:
     declared: list[Any]  # an order of the labels, if one came with them
     exceeds_one: bool = False  # beside trials, as is the next
     has_fractions: bool = False
+    columns: int = 0  # where there is one for each class
 
     def __add__(self, other: "Seen") -> "Seen":
         return Seen(
@@ -80,6 +104,7 @@ class Seen:
             max(self.declared, other.declared, key=len),
             self.exceeds_one or other.exceeds_one,
             self.has_fractions or other.has_fractions,
+            max(self.columns, other.columns),
         )
 
 
@@ -94,9 +119,11 @@ def choose_outcome(target: TargetSettings, seen: Seen) -> Outcome:
         }
         for option in (name for name, value in needing_classes.items() if value is not None):
             raise InputError(f"{option} needs class labels, and this {family.name} fit has none.")
-        as_shares = (seen.has_fractions or target.as_shares) and not seen.exceeds_one
-        return Outcome(family, as_shares=as_shares, has_fractions=seen.has_fractions)
+        are_shares = (seen.has_fractions or target.as_shares) and not seen.exceeds_one
+        return Outcome(family, as_shares=are_shares, has_fractions=seen.has_fractions)
 
+    if seen.columns:
+        return _outcome_of_a_matrix(target, seen.columns)
     found = labels.in_order(seen.labels, seen.declared)
     if classes is not None:
         classes = classes.tolist() if hasattr(classes, "tolist") else list(classes)
@@ -133,3 +160,22 @@ def choose_outcome(target: TargetSettings, seen: Seen) -> Outcome:
             f"{listed(found)}. Name the positive one, or set the family to multinomial."
         )
     return Outcome(sized, found, one_vs_rest, found)
+
+
+def _outcome_of_a_matrix(target: TargetSettings, width: int) -> Outcome:
+    given: Any = range(width) if target.classes is None else target.classes
+    classes = given.tolist() if hasattr(given, "tolist") else list(given)
+    if len(set(classes)) != width or len(classes) != width:
+        raise InputError(f"y has {width:,} columns, and the classes are {listed(classes)}.")
+    family = Categorical() if isinstance(target.family, str) else target.family
+    if (sized := family.for_classes(width)) is None:
+        raise InputError(
+            f"The {family.name} family needs two classes, and y has {width:,} columns."
+        )
+    if target.baseline is not None or target.positive not in (None, classes[-1]):
+        raise InputError(
+            "With soft or several labels, the order of y's columns is that of the classes."
+        )
+    if isinstance(sized, MultiLabel) and target.class_weight is not None:
+        raise InputError("class_weight is for one label to a row, not for the multilabel family.")
+    return Outcome(sized, classes, target.family == ONE_VS_REST, classes, came_as_matrix=True)

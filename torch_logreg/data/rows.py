@@ -50,6 +50,13 @@ class Block:
             return [self]
         return [self.take(slice(start, start + size)) for start in range(0, len(self), size)]
 
+    @property
+    def weights(self) -> Tensor:
+        """`weight`, or ones."""
+        if self.weight is None:
+            return torch.ones(len(self), 1, dtype=torch.float64, device=self.y.device)
+        return self.weight
+
     def with_offset(self, logits: Tensor) -> Tensor:
         return logits if self.offset is None else logits + self.offset
 
@@ -68,6 +75,7 @@ class Rows(ABC):
     resident = False
     is_streamed = False  # whether this process's share of them is too much to hold
     ranks: Ranks = ALONE
+    example: Block  # of these rows' form
     kept_rows = 0  # the size of the largest sample, unless the rows are resident
 
     @property
@@ -126,7 +134,7 @@ class ResidentRows(Rows):
     resident = True
 
     def __init__(self, block: Block) -> None:
-        self.block = block
+        self.block = self.example = block
         self._count = len(block)
         self._splits: dict[int, list[Block]] = {}
 

@@ -22,7 +22,7 @@ _MAX_TABLE_ROWS = 1_000_000
 
 def copies_of(block: Block) -> Tensor:
     """Each row's count; or with trials, its successes and its failures."""
-    weight = torch.ones_like(block.y).double() if block.weight is None else block.weight
+    weight = block.weights
     count = torch.where(_is_whole(weight), weight, weight.clamp_min(_PARTS)).round()
     if block.trials is None:
         return count
@@ -52,7 +52,7 @@ def _is_a_table(rows: Rows) -> bool:
 
     def marks(chunk: Block) -> Tensor:
         features, weight = chunk.X.row_hashes(), chunk.weight
-        cell = features + mixed(chunk.y[:, 0].double().view(torch.int64))
+        cell = features + mixed(chunk.y.double().cumsum(1).sum(1).view(torch.int64))
         return torch.stack(
             [features, cell, cell * 0 if weight is None else ~_is_whole(weight[:, 0])]
         )

@@ -92,7 +92,10 @@ def subset(dataset: Dataset, chosen: Selection) -> Dataset:
             )
 
     if not isinstance(rows, PartlyKeptRows):
-        return replace(dataset, rows=ResidentRows(*read()), source_rows=None)
+        positions = torch.from_numpy(np.flatnonzero(chosen.portions(slice(None))))
+        given = dataset.source_rows
+        positions = positions if given is None else given.cpu()[positions]
+        return replace(dataset, rows=ResidentRows(*read()), source_rows=positions)
     own: Rows | None = None
     if chosen.own_count:
         streamed = partial(StreamedRows, read, chosen.own_count, rows.example)

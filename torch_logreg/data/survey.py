@@ -115,8 +115,9 @@ def _surveyed(
     def read() -> Iterator[Block]:
         return (ready(checked.encoded(outcome)) for checked in reader.again())
 
-    dtype = torch.int64 if outcome.family.outputs > 1 else torch.float64
-    example = ready(Block(blank, torch.zeros(len(blank), 1, dtype=dtype)))
+    y = torch.zeros(len(blank), outcome.family.outputs, dtype=torch.float64)
+    y = y[:, :1].long() if y.shape[1] > 1 and not outcome.came_as_matrix else y
+    example = ready(Block(blank, y))
     own: Rows | None = None
     if reader.n_rows:
         own = (
@@ -207,7 +208,8 @@ class _Reader:
 
 def _digest(checked: CheckedRows) -> Digest:
     block = checked.block
-    if checked.found is not None:  # an index means another label in the next chunk
+    # An index means another label in the next chunk.
+    if checked.found is not None and not block.y.is_floating_point():
         texts = (repr(float(x)) if isinstance(x, int | float) else str(x) for x in checked.found)
         hashes = [text_hash(text) for text in texts]
         block = replace(block, y=torch.tensor(hashes, device=block.y.device)[block.y])

@@ -4,7 +4,7 @@ An exponential family with log-partition function A has, at logit z,
 
     loss = A(z) - y z,    residual = A'(z) - y = mean - y,    curvature = A''(z) = variance.
 
-Logits `z` have shape (n, k) and targets `y` shape (n, 1). Only `Categorical` has k above 1.
+Logits `z` have shape (n, k). Targets `y` have shape (n, 1); as soft or several labels, (n, k).
 """
 
 import math
@@ -25,7 +25,7 @@ _MIN_CURVATURE = 1e-10
 
 # A built-in family has closed forms that follow from its loss or its mean. A subclass that
 # redefines one of these keys gets the general methods in their place.
-_SHORTCUTS = "kernel", "is_canonical", "is_quadratic", "allows_firth"
+_SHORTCUTS = "kernel", "is_canonical", "is_quadratic", "allows_firth", "takes_shares"
 _FROM_THE_LOSS = "residual", "curvature", "margins", *_SHORTCUTS
 _CONSTANTS = "saturated_loss", "log_base_measure"  # which another link leaves as they are
 _DERIVED = {
@@ -49,6 +49,8 @@ class Family:
 
     outputs = 1
     takes_labels = False  # whether y holds class labels, and not numbers
+    takes_shares = False  # whether it may hold each class's probability instead: soft labels
+    is_shift_invariant = False  # adding one number to all of a row's logits changes nothing
     roles: tuple[str, ...] = "trials", "exposure"  # which of these may come with the rows
     no_variation = "target is at one end of its range"  # completes "Every ..."
     has_units = False  # whether logits are in the target's units, and so of any size

@@ -9,7 +9,7 @@ from torch_logreg.families.curvature import Curvature
 
 
 class Bernoulli(Family):
-    """Two classes. With grouped trials, y is the share of successes."""
+    """Two classes. With grouped trials or soft labels, y is the share of successes."""
 
     name = "binomial"
     title = "Logistic regression"
@@ -18,7 +18,7 @@ class Bernoulli(Family):
     roles = ("trials",)
     no_variation = "trial has the same outcome"
     kernel = "bernoulli"
-    is_canonical = allows_firth = True
+    is_canonical = allows_firth = takes_shares = True
 
     def log_partition(self, z: Tensor) -> Tensor:
         return -F.logsigmoid(-z)
@@ -44,7 +44,7 @@ class Bernoulli(Family):
         return torch.logit(mean)
 
     def saturated_loss(self, y: Tensor, trials: Tensor | None) -> Tensor | None:
-        return None if trials is None else -torch.xlogy(y, y) - torch.xlogy(1 - y, 1 - y)
+        return -torch.xlogy(y, y) - torch.xlogy(1 - y, 1 - y) if y.frac().any() else None
 
     def log_base_measure(self, y: Tensor, trials: Tensor | None) -> Tensor | None:
         if trials is None:

@@ -20,7 +20,7 @@ class ManyClasses(Family):
     The loss has to stay the same when one number is added to all of a row's logits.
     """
 
-    takes_labels = True
+    takes_labels = is_shift_invariant = True
     roles = ()
 
     def __init__(self, num_classes: int = 2) -> None:
@@ -58,31 +58,36 @@ class ManyClasses(Family):
         return torch.where(falls_for_ever, _leads(z, y), -_leads(z, y).abs())
 
     def rival_probabilities(self, z: Tensor, y: Tensor) -> Tensor:
-        return self.probabilities(z).scatter(1, y, 1.0)
+        return self.probabilities(z).masked_fill(self.outcomes_shown(y) > 0, 1.0)
 
     def outcomes_shown(self, y: Tensor) -> Tensor:
-        return F.one_hot(y[:, 0], self.outputs)
+        return y > 0 if y.is_floating_point() else F.one_hot(y[:, 0], self.outputs)
 
 
 class Categorical(ManyClasses):
-    """Several classes under softmax."""
+    """Several classes under softmax. A y of floats holds each class's probability."""
 
     name = "multinomial"
     title = "Softmax regression"
     ratio_name = "odds ratio"
     kernel = "softmax"
-    is_canonical = True
+    is_canonical = takes_shares = True
 
     def log_partition(self, z: Tensor) -> Tensor:
         return torch.logsumexp(z, dim=-1, keepdim=True)
 
     def loss(self, z: Tensor, y: Tensor) -> Tensor:
-        return -_over_classes(torch.log_softmax, z).gather(-1, y)
+        log_p = _over_classes(torch.log_softmax, z)
+        if y.is_floating_point():
+            return -(log_p * y.to(z.dtype)).sum(-1, keepdim=True)
+        return -log_p.gather(-1, y)
 
     def mean(self, z: Tensor) -> Tensor:
         return _over_classes(torch.softmax, z)
 
     def residual(self, z: Tensor, y: Tensor) -> Tensor:
+        if y.is_floating_point():
+            return self.mean(z).sub_(y.to(z.dtype))
         # p - onehot(y). The true class's p - 1 is minus the rest, which keeps its digits.
         others = self.mean(z).scatter_(-1, y, 0.0)
         return others.scatter_(-1, y, -others.sum(-1, keepdim=True))
@@ -93,8 +98,15 @@ class Categorical(ManyClasses):
     def link(self, mean: Tensor) -> Tensor:
         return mean.log() - mean.log().mean()
 
+    def saturated_loss(self, y: Tensor, trials: Tensor | None) -> Tensor | None:
+        return -torch.xlogy(y, y).sum(-1, keepdim=True) if y.is_floating_point() else None
+
     def margins(self, z: Tensor, y: Tensor) -> Tensor:
-        return _leads(z, y)
+        if not y.is_floating_point():
+            return _leads(z, y)
+        # Between two classes that both have a share, the loss rises either way.
+        leads = _leads(z, y.argmax(-1, keepdim=True))
+        return torch.where(y > 0, -leads.abs(), leads)
 
 
 def _leads(z: Tensor, y: Tensor) -> Tensor:

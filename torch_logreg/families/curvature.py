@@ -8,9 +8,9 @@ from torch import Tensor
 
 @dataclass(frozen=True)
 class Curvature:
-    """With one output, the matrix is the number `scale`."""
+    """With one output or independent ones, the matrix is diagonal, and `scale` is that."""
 
-    scale: Tensor  # (n, 1)
+    scale: Tensor  # (n, k); in a subclass, (n, 1)
 
     def weighted(self, weight: Tensor | None) -> Self:
         if weight is None:
@@ -26,11 +26,11 @@ class Curvature:
 
     def summed(self) -> Tensor:
         """The (k, k) sum of the rows' matrices."""
-        return self.scale.sum(0, keepdim=True)
+        return self.scale.sum(0).diag()
 
     def entries(self) -> Tensor:
         """Each row's matrix, flattened to (n, k * k)."""
-        return self.scale
+        return self.scale.diag_embed().flatten(1)
 
 
 @dataclass(frozen=True)

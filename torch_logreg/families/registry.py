@@ -8,10 +8,11 @@ from torch_logreg.families.base import Family
 from torch_logreg.families.bernoulli import Bernoulli
 from torch_logreg.families.categorical import Categorical
 from torch_logreg.families.gaussian import Gaussian
+from torch_logreg.families.multilabel import MultiLabel
 from torch_logreg.families.poisson import Poisson
 
 FAMILIES: dict[str, type[Family]] = {
-    family.name: family for family in (Bernoulli, Categorical, Poisson, Gaussian)
+    family.name: family for family in (Bernoulli, Categorical, MultiLabel, Poisson, Gaussian)
 }
 # These are not families, but ways to choose one from the labels.
 AUTO, ONE_VS_REST = "auto", "ovr"

@@ -74,20 +74,25 @@ class Estimator:
         outcome, X = self.dataset.outcome, self.dataset.rows.like
         if settings.firth and not outcome.family.allows_firth:
             raise InputError(f"Firth's method is for two classes, not the {outcome.name} family.")
-        if settings.target_log_likelihood is not None and outcome.one_vs_rest:
-            raise InputError("A target log-likelihood needs one fit, and ovr makes one per class.")
+        if settings.target_log_likelihood is not None and outcome.is_fitted_by_output:
+            raise InputError(
+                f"A target log-likelihood needs one fit, and {outcome.name} makes one per class."
+            )
         shape = outcome.family.outputs, X.shape[1]
         if isinstance(init := checked_init(settings.init, shape, X.device), tuple):
             settings = replace(settings, init=self._as_on_the_first_rank(*init))
 
-        outputs, parts = self._outputs(), []
-        for at, (problem, rows) in enumerate(zip(self.problems.each, outputs)):
+        problems, outputs, parts = self.problems.each, self._outputs(), []
+        # Without a ridge, each label needs its own test for separation or its own working set.
+        if self.problems.together and settings.alpha and settings.is_ridge:
+            problems, outputs = [self.problems.together], [sum(outputs, [])]
+        for at, (problem, rows) in enumerate(zip(problems, outputs)):
             own = settings
             if isinstance(settings.init, tuple):
                 own = replace(settings, init=tuple(part[rows] for part in settings.init))
-            output = rows[0] if outcome.one_vs_rest else None
+            output = rows[0] if outcome.is_fitted_by_output and len(rows) == 1 else None
             observer = None if callback is None else partial(_report, callback, output)
-            previous = self._previous[at] if self._previous else None
+            previous = self._previous[at] if len(self._previous) == len(problems) else None
             saved = checkpoint.within(f"part {at}")
             try:
                 parts.append(solve(problem, own, observer, previous, saved))
@@ -116,7 +121,7 @@ class Estimator:
         if present is None or outcome.family.outputs == 1:
             return [[0]]
         kept = present.nonzero()[:, 0].tolist()
-        return [[k] for k in kept] if outcome.one_vs_rest else [kept]
+        return [[k] for k in kept] if outcome.is_fitted_by_output else [kept]
 
 
 def _joined_coefficients(
@@ -147,5 +152,6 @@ def _place_absent_classes(intercept: Tensor, problems: Problems, n_rows: int) ->
     if len(intercept) == 1:
         intercept[0] = -low if present[1] else low
     else:
-        intercept[~present] = low
+        is_always_there = (problems.totals.mean > 0.5)[~present]  # as one of several labels can be
+        intercept[~present] = low * (1 - 2 * is_always_there.double())
     return (~present).nonzero()[:, 0].tolist()

@@ -66,7 +66,7 @@ class NullModel:
 
     def logits(self) -> Tensor:
         """The best prediction without features. With several classes it takes no offset."""
-        if self.family.outputs > 1:
+        if self.family.is_shift_invariant:
             return torch.where(self.totals.mean > 0, self.totals.mean, self._half_a_row).log()
         is_known = self._is_guessed_exactly or self.is_degenerate
         return (self.guess if is_known else self.fit[0])[:, 0]
@@ -89,7 +89,7 @@ class NullModel:
         if self.is_degenerate:
             mean = mean.clamp(self._half_a_row, 1 - self._half_a_row)
         intercepts = (self.family.link(mean) - offset)[:, None] * self.has_intercept
-        return intercepts if len(intercepts) == 1 else intercepts - intercepts.mean()
+        return intercepts - intercepts.mean() if self.family.is_shift_invariant else intercepts
 
     def _objective(self) -> Objective:
         nothing = self.totals.mean_offset[:0]

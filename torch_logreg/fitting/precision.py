@@ -56,5 +56,5 @@ def _sample_gram(
 def _ordinary_curvature(objective: Objective) -> float:
     """Of a row, where the intercept alone is fitted."""
     family, mean = objective.family, objective.totals.mean[None]
-    y = mean if family.outputs == 1 else mean[:, :1].long()
+    y = mean[:, :1].long() if family.is_shift_invariant else mean
     return float(family.curvature(family.link(mean), y).diagonal().max())

@@ -23,6 +23,7 @@ from torch_logreg.data.scaling import (
     UnusableColumn,
     measure_columns,
 )
+from torch_logreg.data.soft_labels import smoothed
 from torch_logreg.families.base import Family
 from torch_logreg.families.bernoulli import Bernoulli
 from torch_logreg.fitting.null import NullModel
@@ -155,20 +156,28 @@ class Problems:
 
     each: list[Problem]
     present: Tensor | None  # which classes have rows
-    totals: TargetTotals  # without class weights
+    totals: TargetTotals  # without class weights or smoothing
     class_weights: Tensor | None
+    together: Problem | None = (
+        None  # several labels' problems as one, which is faster under a ridge
+    )
 
 
 def build_problems(dataset: Dataset) -> Problems:
     rows, outcome, family = dataset.rows, dataset.outcome, dataset.outcome.family
     class_weights, present, unweighted = None, None, None
-    if outcome.classes is not None and dataset.class_weight is not None:
+    if dataset.label_smoothing or dataset.class_weight is not None:
         unweighted = TargetTotals.of(rows, family)
-        class_weights = _class_weights(dataset.class_weight, outcome.classes, _shares(unweighted))
-        rows = rows.map(partial(weigh_classes, class_weights))
+        if outcome.classes is not None and dataset.class_weight is not None:
+            class_weights = _class_weights(
+                dataset.class_weight, outcome.classes, _shares(unweighted)
+            )
+        rows = as_fitted(rows, family, dataset.label_smoothing, class_weights)
     moments = ColumnMoments(rows)
     totals = TargetTotals.of(rows, family, moments.chunks())
-    if outcome.classes is not None:
+    if outcome.is_multilabel:
+        present = (totals.mean > 0) & (totals.mean < 1 - 1e-12)
+    elif outcome.classes is not None:
         present = _shares(totals) > 0
     elif (null := NullModel(rows, family, totals)).is_degenerate:
         raise NoVariation(
@@ -189,15 +198,17 @@ def build_problems(dataset: Dataset) -> Problems:
         return replace(whole, rows=changed, family=family, totals=TargetTotals.of(changed, family))
 
     kept = [] if present is None else present.nonzero()[:, 0].tolist()
-    if len(kept) == 1:
+    joint = whole
+    if present is not None and 1 < len(kept) < len(present) and not outcome.one_vs_rest:
+        joint = recast(partial(_among, present), family.for_classes(len(kept)) or family)
+    if len(kept) == 1 and not outcome.is_multilabel:
         each = []
-    elif outcome.one_vs_rest:
+    elif outcome.is_fitted_by_output:
         each = [recast(partial(against_the_rest, k), Bernoulli()) for k in kept]
-    elif present is not None and len(kept) < len(present):
-        each = [recast(partial(_among, present), family.for_classes(len(kept)) or family)]
     else:
-        each = [whole]
-    return Problems(each, present, unweighted or totals, class_weights)
+        each = [joint]
+    together = joint if outcome.is_multilabel and len(kept) > 1 else None
+    return Problems(each, present, unweighted or totals, class_weights, together)
 
 
 def scaling_for(columns: ColumnStatistics, n_rows: int, has_intercept: bool) -> Scaling:
@@ -226,16 +237,32 @@ def _class_weights(given: Any, classes: list[Any], shares: Tensor) -> Tensor:
     return weights
 
 
+def as_fitted(rows: Rows, family: Family, smoothing: float, class_weights: Tensor | None) -> Rows:
+    """The rows with the targets and weights that the objective has."""
+    rows = rows.map(partial(smoothed, smoothing, family)) if smoothing else rows
+    return rows if class_weights is None else rows.map(partial(weigh_classes, class_weights))
+
+
 def weigh_classes(class_weights: Tensor, block: Block) -> Block:
-    weight = class_weights[block.y.long()]
-    return replace(block, weight=weight if block.weight is None else weight * block.weight)
+    """Of a soft label, each class's share is weighted."""
+    y = block.y
+    if not y.is_floating_point():
+        weight = class_weights[y]
+    else:
+        shares = (y if y.shape[1] > 1 else torch.cat([1 - y, y], 1)) * class_weights
+        weight = shares.sum(1, keepdim=True)
+        y = shares[:, -y.shape[1] :] / weight
+    return replace(block, y=y, weight=weight if block.weight is None else weight * block.weight)
 
 
 def against_the_rest(k: int, block: Block) -> Block:
     offset = None if block.offset is None else block.offset[:, k, None].contiguous()
-    return replace(block, y=(block.y == k).double(), offset=offset)
+    y = block.y[:, k, None].contiguous() if block.y.is_floating_point() else block.y == k
+    return replace(block, y=y.double(), offset=offset)
 
 
 def _among(present: Tensor, block: Block) -> Block:
     offset = None if block.offset is None else block.offset[:, present]
-    return replace(block, y=(present.cumsum(0) - 1).clamp_min(0)[block.y], offset=offset)
+    places = (present.cumsum(0) - 1).clamp_min(0)
+    y = block.y[:, present] if block.y.is_floating_point() else places[block.y]
+    return replace(block, y=y, offset=offset)

@@ -42,13 +42,9 @@ def is_rank_exact(problem: Problem) -> bool:
     return len(problem.constant) <= MAX_DENSE_COLUMNS or problem.category is not None
 
 
-def _weights(block: Block) -> Tensor:
-    return torch.ones_like(block.y, dtype=torch.float64) if block.weight is None else block.weight
-
-
 def _gram(rows: Rows, scaling: Scaling, weight: float) -> Tensor:
     """Of the standardised columns, with the intercept moved to the front."""
-    blocks = ((block.X, Curvature(_weights(block))) for block in rows.blocks(1))
+    blocks = ((block.X, Curvature(block.weights)) for block in rows.blocks(1))
     gram = standardised_gram(rows, scaling, blocks) / weight
     gram.diagonal()[:-1].masked_fill_(scaling.multiplier == 0, 1.0)
     gram[-1, -1] = 1.0  # as it already is, unless there is no intercept
@@ -86,7 +82,7 @@ def _eliminate(
 def _beside_a_category(problem: Problem, rows: Rows, category: Category) -> Tensor:
     """The indicators' Gram matrix is diagonal, so eliminating them first leaves a small one."""
     idle, weight = problem.scaling.idle, problem.totals.weight
-    blocks = ((block.X, Curvature(_weights(block) / weight)) for block in rows.blocks(1))
+    blocks = ((block.X, Curvature(block.weights / weight)) for block in rows.blocks(1))
     gram = arrow_gram(rows, problem.scaling, blocks, category)
     gram.blocks.add_(idle[category.run, None, None])
     gram.rest.diagonal().add_(idle[category.others])

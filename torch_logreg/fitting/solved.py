@@ -39,7 +39,7 @@ class Solved:
     def coefficients(self) -> tuple[Tensor, Tensor]:
         """Slopes and intercepts in the data's units, with softmax's free shift pinned down."""
         slopes, intercept = self.objective.scaling.to_coefficients(self.solution.theta)
-        if len(slopes) == 1:
+        if not self.objective.family.is_shift_invariant:
             return slopes, intercept
         if self.against_baseline:
             return slopes - slopes[0], intercept - intercept[0]

@@ -56,7 +56,7 @@ def _theta_of_init(problem: Problem, settings: FitSettings) -> Tensor:
         raise InputError(f"init must be 'zeros', 'random' or coefficients, not {init!r}.")
     theta *= 1 - problem.scaling.idle
     objective = problem.objective(settings.scaled_penalty(problem))
-    if len(theta) > 1:  # the same probabilities, from coefficients that sum to zero
+    if problem.family.is_shift_invariant:  # so take the coefficients that sum to zero
         theta -= theta.mean(0) * objective.penalty.smooth_columns
     if settings.solver != "auto" or settings.max_iter == 0:
         return theta
@@ -93,7 +93,8 @@ def narrowed_init(init: Any, design: Design) -> Any:
 
 def _as_pair(init: Any) -> tuple[Tensor, Tensor]:
     if hasattr(init, "linear"):
-        init = init.linear.weight, init.linear.bias
+        weight, bias = init.linear.weight, init.linear.bias
+        init = weight, weight.new_zeros(len(weight)) if bias is None else bias
     elif hasattr(init, "coef"):
         init = init.coef, init.intercept
     if not (isinstance(init, tuple | list) and len(init) == 2):

@@ -1,6 +1,5 @@
 """Average marginal effects: the slope of the predicted mean in each column, averaged over rows."""
 
-import torch
 from torch import Tensor
 
 from torch_logreg.data.rows import Block
@@ -15,8 +14,7 @@ def marginal_effects(objective: Objective, theta: Tensor) -> tuple[Tensor, Tenso
     slopes = scaling.to_coefficients(theta)[0]
 
     def share(block: Block) -> Tensor:
-        weight = torch.ones_like(block.y) if block.weight is None else block.weight
-        return weight.double() / objective.totals.weight
+        return block.weights / objective.totals.weight
 
     if len(theta) > 1:
         parts = (

@@ -22,18 +22,18 @@ _LOGIT_STEP = 1e-4
 
 @dataclass(frozen=True)
 class Comparison:
-    where: str  # "zero", "random", "extreme" or "model"
-    quantity: str  # "gradient" or "Hessian"
+    where: str  # "zero", "random", "extreme", "model", or "forward" through a module
+    quantity: str  # "gradient" or "Hessian"; or "head", "features" or "backbone"
     largest_logit: float
-    against_autograd: float  # relative errors
-    against_differences: float
+    against_autograd: float | None  # relative errors, where that comparison is made
+    against_differences: float | None
+    differences_tolerance: float = DIFFERENCES_TOLERANCE
 
     @property
     def passed(self) -> bool:
-        return (
-            self.against_autograd <= AUTOGRAD_TOLERANCE
-            and self.against_differences <= DIFFERENCES_TOLERANCE
-        )
+        return (self.against_autograd or 0.0) <= AUTOGRAD_TOLERANCE and (
+            self.against_differences or 0.0
+        ) <= self.differences_tolerance
 
 
 @dataclass(frozen=True)
@@ -57,14 +57,19 @@ class GradientCheck:
             "at       largest logit            vs autograd  vs differences",
         ]
         lines += [
-            f"{c.where:<8} {c.largest_logit:>13.3g}  {c.quantity:<8} {c.against_autograd:>12.1e} "
-            f"{c.against_differences:>15.1e}  {'ok' if c.passed else 'WRONG'}"
+            f"{c.where:<8} {c.largest_logit:>13.3g}  {c.quantity:<8} "
+            f"{_figure(c.against_autograd):>12} {_figure(c.against_differences):>15}  "
+            f"{'ok' if c.passed else 'WRONG'}"
             for c in self.comparisons
         ]
         limits = f"{AUTOGRAD_TOLERANCE:g} and {DIFFERENCES_TOLERANCE:g}"
         return "\n".join(
             [*lines, "", f"{'Passed' if self else 'Failed'}; the limits are {limits}."]
         )
+
+
+def _figure(error: float | None) -> str:
+    return "" if error is None else f"{error:.1e}"
 
 
 def compare_derivatives(
@@ -120,7 +125,7 @@ def _compare(
         return torch.stack(changes) / (2 * _LOGIT_STEP)
 
     # Where a derivative vanishes, as the gradient does at a fit, compare with its terms' size.
-    count = sum(float(chunk.weighted_sum(torch.ones_like(chunk.y))) for chunk in rows.chunks())
+    count = sum(float(chunk.weights.sum()) for chunk in rows.chunks())
     floor = 1e-3 * (abs(float(loss(theta))) + count)
     analytic = gradient(theta)
     slopes = torch.stack([(analytic * direction).sum() for direction in directions])
@@ -128,20 +133,24 @@ def _compare(
         "",
         "gradient",
         0.0,
-        _error(analytic, autograd.gradient(rows, family, scaling, theta), floor),
-        _error(slopes, differences(loss), floor),
+        relative_error(analytic, autograd.gradient(rows, family, scaling, theta), floor),
+        relative_error(slopes, differences(loss), floor),
     )
 
     product, floor = passes.hessian_product(theta), 1e-3 * (float(analytic.abs().max()) + count)
     products = torch.stack([product(direction) for direction in directions])
     hvp = torch.autograd.functional.vhp
-    errors = [_error(products, torch.stack([hvp(loss, theta, v)[1] for v in directions]), floor)]
+    errors = [
+        relative_error(products, torch.stack([hvp(loss, theta, v)[1] for v in directions]), floor)
+    ]
     if theta.numel() <= _MAX_PARAMETERS_FOR_WHOLE_HESSIAN:
         whole = autograd.hessian(rows, family, scaling, theta)
-        errors.append(_error(passes.hessian(theta), whole, floor))
+        errors.append(relative_error(passes.hessian(theta), whole, floor))
     worst = float(torch.tensor(errors).max())  # NaN wins
-    yield Comparison("", "Hessian", 0.0, worst, _error(products, differences(gradient), floor))
+    yield Comparison(
+        "", "Hessian", 0.0, worst, relative_error(products, differences(gradient), floor)
+    )
 
 
-def _error(analytic: Tensor, reference: Tensor, floor: float) -> float:
+def relative_error(analytic: Tensor, reference: Tensor, floor: float) -> float:
     return float((analytic - reference).abs().max() / reference.abs().max().clamp_min(floor))

@@ -17,6 +17,7 @@ from torch_logreg.data.outcome import Outcome, TargetSettings
 from torch_logreg.data.sources import Batches, Chunk, Source, joined_source, kept_source, source_of
 from torch_logreg.data.survey import dataset_of
 from torch_logreg.families.registry import ONE_VS_REST
+from torch_logreg.inputs.label_matrix import LabelMatrix
 from torch_logreg.inputs.tables import as_tables, is_table
 from torch_logreg.tables.files import Arrays
 from torch_logreg.tables.reading import Conventions
@@ -25,8 +26,10 @@ from torch_logreg.terms.design import Design
 
 
 def array_terms(design: Design, X: Any, y: Any = None, **columns: Any) -> Source:
-    if design.categories:
-        raise InputError("This model has category columns, so it takes a table, not an array.")
+    if design.categories or design.texts:
+        raise InputError(
+            "This model has category or text columns, so it takes a table, not an array."
+        )
     if isinstance(X, Arrays):
         if X.open_width:  # features that training never saw have no coefficient
             X.X.resize(X.X.shape[0], design.width)
@@ -64,7 +67,12 @@ def labelled_rows(
     """Rows to score a model on; and how many of a table's were skipped, or partly averaged."""
     counts = Counter(n_skipped=0, n_averaged=0)
     if is_a_table := any(ranks.gather(is_new_table(X, design))):
-        source = _from_table(design, outcome, X, y, conventions, ranks, strict, columns, counts)
+        if y is None and outcome.is_multilabel:
+            y = outcome.classes
+        matrix = LabelMatrix.beside(X, y)
+        labels, y = (None, matrix.positions) if matrix else (outcome.labels, y)
+        source = _from_table(design, labels, X, y, conventions, ranks, strict, columns, counts)
+        source = matrix.restored(source) if matrix else source
     else:
         source = array_terms(design, X, y, **columns)
     target = TargetSettings(outcome.family, as_shares=outcome.as_shares)
@@ -85,7 +93,7 @@ def labelled_rows(
 
 def _from_table(
     design: Design,
-    outcome: Outcome,
+    labels: list[Any] | None,
     X: Any,
     y: Any,
     conventions: Conventions,
@@ -95,7 +103,7 @@ def _from_table(
     counts: Counter[str],
 ) -> Source:
     from torch_logreg.tables.columns import ColumnReader
-    from torch_logreg.tables.scoring import encode_new_rows, read_labels
+    from torch_logreg.tables.scoring import encode_new_rows, holds_shares, read_labels
     from torch_logreg.tables.usable import read_role
 
     tables, named = as_tables(X, y, columns, ranks)
@@ -113,11 +121,11 @@ def _from_table(
             roles, target = roles | named, table.find(named.get("y", design.target))
             rows = encode_new_rows(table, design, conventions, strict)
             reader = ColumnReader(table, conventions)
-            if outcome.labels is None:
+            if is_numeric := labels is None or holds_shares(reader, target, labels):
                 y = reader.numbers(target, NumberColumn(target)).values
                 usable = rows.usable & ~np.isnan(y)
             else:
-                y = read_labels(reader, target, outcome.labels)
+                y = read_labels(reader, target, labels or [])
                 usable = rows.usable & (y >= 0)
             found = {
                 name: read_role(reader, role, table.find(roles[role]))
@@ -135,7 +143,7 @@ def _from_table(
             found |= {} if table.offset is None else {"offset": table.offset}
             yield Chunk(
                 rows.X if usable.all() else rows.X[usable],
-                y[usable] if outcome.labels is None else IndexedLabels(y[usable], outcome.labels),
+                y[usable] if is_numeric else IndexedLabels(y[usable], labels or []),
                 {name: values[usable] for name, values in found.items()},
             )
 

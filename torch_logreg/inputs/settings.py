@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from numbers import Real
 from typing import Any
 
 import torch
@@ -11,7 +12,7 @@ from torch_logreg.data.outcome import TargetSettings
 from torch_logreg.data.sources import ROW_COLUMNS
 from torch_logreg.families.registry import resolve_family
 
-_FOR_TABLES = "features", "drop", "categorical", "reference", "missing", "case_sensitive"
+_FOR_TABLES = "features", "drop", "categorical", "text", "reference", "missing", "case_sensitive"
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,7 @@ class DataSettings:
     class_weight: Any = None
     positive: Any = None
     classes: Sequence[Any] | None = None
+    label_smoothing: float = 0.0
     degree: int = 1
     fit_intercept: bool = True
     feature_names: Sequence[str] | None = None
@@ -39,6 +41,7 @@ class DataSettings:
     features: Any = None
     drop: Any = None
     categorical: Any = None
+    text: Any = None
     reference: Any = None
     missing: str | None = None
     case_sensitive: bool | None = None
@@ -48,6 +51,10 @@ class DataSettings:
     def __post_init__(self) -> None:
         if not hasattr(self.degree, "__index__") or not 1 <= self.degree <= 50:
             raise InputError(f"degree must be a whole number from 1 to 50, not {self.degree!r}.")
+        if not (isinstance(self.label_smoothing, Real) and 0 <= self.label_smoothing < 1):
+            raise InputError(
+                f"label_smoothing must be from 0 to under 1, not {self.label_smoothing!r}."
+            )
         if self.fit_intercept not in (True, False):
             raise InputError(f"fit_intercept must be True or False, not {self.fit_intercept!r}.")
         if self.degree > 1 and not self.fit_intercept:

@@ -18,6 +18,7 @@ from torch_logreg.data.sparse import SparseMatrix
 from torch_logreg.data.subsets import Selection, subset
 from torch_logreg.data.survey import dataset_of
 from torch_logreg.families.registry import reads_labels, resolve_family
+from torch_logreg.inputs.label_matrix import LabelMatrix, column_names
 from torch_logreg.inputs.references import without_separating_references
 from torch_logreg.inputs.settings import DataSettings
 from torch_logreg.inputs.tables import as_tables, is_table
@@ -41,6 +42,7 @@ class Inputs:
     conventions: Conventions = field(default_factory=Conventions)
     # All rows encoded anew, with whatever the encoding learns taken from the rows given.
     relearn: Callable[[Selection], Dataset] | None = None
+    came_as_pandas: bool = False
 
     def split(self, fitted: Selection, held_out: Selection) -> tuple[Dataset, Dataset]:
         dataset = self.dataset if self.relearn is None else self.relearn(fitted)
@@ -54,14 +56,22 @@ def read_inputs(
         raise InputError("X is a path. Read the file into a frame, or use the train command.")
     if isinstance(X, Iterator | torch.utils.data.DataLoader):
         raise InputError(f"X is a {type(X).__name__}. To stream batches, give tl.Batches(loader).")
+    matrix = LabelMatrix.beside(X, y)
+    if data.classes is None:
+        data = replace(data, classes=matrix.names if matrix else column_names(y))
     if any(ranks.gather(is_table(X, y))):
-        inputs = _from_table(X, y, data, ranks, penalty == "none")
+        inputs = _from_table(X, y, data, ranks, penalty == "none", matrix)
     else:
         data.refuse_table_options()
         columns = data.row_columns
         if named := [name for name, v in (columns | {"y": y}).items() if isinstance(v, str)]:
             raise InputError(f"{named[0]} names a column, and X is an array without any.")
         inputs = _from_arrays(source_of(X, y, columns, data.device), data, ranks, penalty)
+    inputs = replace(inputs, came_as_pandas=hasattr(X, "iloc"))
+    outcome = inputs.dataset.outcome
+    if outcome.came_as_matrix and outcome.family.outputs == 1:
+        notice = "The target lies between 0 and 1, so it was read as each row's probability of 1."
+        return replace(inputs, notices=[*inputs.notices, notice])
     if inputs.dataset.outcome.has_fractions:
         notice = "The target lies between 0 and 1, so it was read as each row's share of successes."
         if not inputs.dataset.outcome.as_shares:
@@ -73,7 +83,12 @@ def read_inputs(
 def _dataset(source: Source, data: DataSettings, ranks: Ranks, target: TargetSettings) -> Dataset:
     layout: dict[str, Any] = {"device": data.device, "backend": data.backend or "auto"}
     dataset = dataset_of(source, ranks, target, feature_names=data.feature_names, **layout)
-    return dataset if data.fit_intercept else replace(dataset, has_intercept=False)
+    outcome = dataset.outcome
+    if data.label_smoothing and not (outcome.classes and outcome.family.takes_shares):
+        raise InputError(
+            f"label_smoothing needs class labels, and cannot serve this {outcome.name} fit."
+        )
+    return replace(dataset, has_intercept=data.fit_intercept, label_smoothing=data.label_smoothing)
 
 
 def _from_arrays(source: Source, data: DataSettings, ranks: Ranks, penalty: PenaltyKind) -> Inputs:
@@ -106,8 +121,7 @@ def _from_arrays(source: Source, data: DataSettings, ranks: Ranks, penalty: Pena
     def learn(chosen: Dataset) -> Polynomial:
         def pieces() -> Pieces:
             for chunk in chosen.rows.own_chunks():
-                weight = torch.ones_like(chunk.y).double() if chunk.weight is None else chunk.weight
-                yield chunk.X.dense(), weight[:, 0]
+                yield chunk.X.dense(), chunk.weights[:, 0]
 
         return Polynomial.learn(pieces, degree, ranks)
 
@@ -135,18 +149,28 @@ def _occupied_columns(rows: Rows) -> torch.Tensor | None:
     return occupied if 0 < len(occupied) <= width / 2 else None
 
 
-def _from_table(X: Any, y: Any, data: DataSettings, ranks: Ranks, is_unpenalised: bool) -> Inputs:
+def _from_table(
+    X: Any,
+    y: Any,
+    data: DataSettings,
+    ranks: Ranks,
+    is_unpenalised: bool,
+    matrix: LabelMatrix | None,
+) -> Inputs:
     # Here, so that fitting arrays does not load polars.
     from torch_logreg.tables.kinds import Choices
     from torch_logreg.tables.training import read_training_table
 
     if data.feature_names is not None:
         raise InputError("A frame has its own column names; feature_names is for arrays.")
+    if matrix:
+        dropped = [data.drop] if isinstance(data.drop, str) else data.drop or ()
+        y, data = matrix.positions, replace(data, drop=[*dropped, *matrix.taken])
     tables, roles = as_tables(X, y, data.row_columns, ranks)
     if "y" not in roles:
         raise InputError("y is missing: give the target column's name, or its values.")
     conventions = Conventions(data.decimal, data.date_order)
-    classify = reads_labels(resolve_family(data.family, roles), "trials" in roles)
+    classify = reads_labels(resolve_family(data.family, roles), "trials" in roles) and not matrix
     choices = Choices(
         roles.pop("y"),
         roles,
@@ -161,7 +185,8 @@ def _from_table(X: Any, y: Any, data: DataSettings, ranks: Ranks, is_unpenalised
 
     def encode(design: Design) -> Dataset:
         named = replace(data, feature_names=design.term_names)
-        dataset = replace(_dataset(table.encode(design), named, ranks, target), came_sparse=False)
+        source = matrix.restored(table.encode(design)) if matrix else table.encode(design)
+        dataset = replace(_dataset(source, named, ranks, target), came_sparse=bool(design.texts))
         if not dataset.rows.resident:
             return dataset
         positions = torch.from_numpy(next(iter(table.pieces)).rows)

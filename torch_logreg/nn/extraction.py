@@ -2,8 +2,9 @@
 
 import inspect
 import sys
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import ExitStack
+from fnmatch import fnmatchcase
 from functools import partial
 from itertools import chain
 from typing import Any
@@ -14,56 +15,59 @@ from torch import Tensor, nn
 
 from torch_logreg.core.errors import InputError, listed
 from torch_logreg.data.labels import as_ignored
+from torch_logreg.nn.pooling import Pool, pooling_of
 
 OUTPUT = "output"
 # Hugging Face's name and PyTorch's, and whether each marks the tokens or else the padding.
 _MASKS = {"attention_mask": True, "src_key_padding_mask": False}
-Pool = Callable[[Tensor], Tensor]
+_LABEL_KEYS = "labels", "label", "target", "targets", "y"
 
 
-def mean_pool(values: Tensor, mask: Tensor | None = None) -> Tensor:
-    """Over the tokens of (batch, tokens, width), or the places of (batch, channels, ...).
+def find_layers(backbone: nn.Module, patterns: Sequence[str]) -> dict[str, nn.Module]:
+    """By name, where a pattern's `*` and `?` stay within one part of the dotted name."""
+    modules = dict(backbone.named_modules(remove_duplicate=False)) | {"": backbone}
+    known, found = [name for name in modules if name], dict[str, nn.Module]()
+    modules.setdefault(OUTPUT, backbone)
 
-    Tokens count only where the (batch, tokens) `mask` is set.
-    """
-    if values.ndim <= 2:
-        return values.reshape(len(values), -1)
-    if values.ndim > 3:
-        return values.flatten(2).mean(2)
-    if mask is None or mask.shape != values.shape[:2]:
-        return values.mean(1)
-    mask = mask.to(values.device)[..., None]
-    kept = values.masked_fill(~mask, 0)  # padding may hold NaN
-    return kept.mean(1) * (mask.shape[1] / mask.sum(1).clamp_min(1)).to(values.dtype)
+    def matches(name: str, pattern: str) -> bool:
+        parts, wanted = name.split("."), pattern.split(".")
+        return len(parts) == len(wanted) and all(map(fnmatchcase, parts, wanted))
+
+    for pattern in patterns:
+        names = [pattern] if pattern in modules else [n for n in known if matches(n, pattern)]
+        if not names:
+            outermost = sorted(known, key=lambda name: name.count("."))
+            raise InputError(
+                f"The backbone has no layer {pattern!r}. It has: {listed(outermost, 30)}."
+            )
+        found |= {name: modules[name] for name in names}
+    return found
 
 
 def extract(
     backbone: nn.Module,
     loader: Iterable[Any],
-    layers: Sequence[str],
+    layers: Mapping[str, nn.Module],
     pool: Pool | None,
+    has_label_columns: bool,
     device: torch.device | None,
     title: str,
 ) -> tuple[dict[str, Tensor], Any]:
     """Each layer's (n, width) features, and the labels, from one pass over the loader.
 
     A row whose label is -100 is left out. With a label for each token, each token is a row.
+    `has_label_columns` says that the labels' last axis is over classes, whatever their type.
     """
     from rich.console import Console
     from rich.progress import track
 
-    modules = dict(backbone.named_modules(remove_duplicate=False)) | {"": backbone}
-    modules.setdefault(OUTPUT, backbone)
-    if unknown := [name for name in layers if name not in modules]:
-        known = [name for name in modules if name]
-        raise InputError(f"The backbone has no layer {unknown[0]!r}. It has: {listed(known, 30)}.")
     home = next((t.device for t in chain(backbone.parameters(), backbone.buffers())), device)
     features: dict[str, list[Tensor]] = {name: [] for name in layers}
     labels, latest = [], {}
     mask: Tensor | None = None
-    per_token = False
+    per_token, pooling = False, pooling_of(pool or "mean")
 
-    def note_mask(parameters: list[str], module: nn.Module, given: Any, named: Any) -> None:
+    def note_mask(parameters: Iterable[str], module: nn.Module, given: Any, named: Any) -> None:
         nonlocal mask
         if mask is None:  # the outermost counts, since inner layers get it in other forms
             mask = _attention_mask(dict(zip(parameters, given)) | named)
@@ -73,10 +77,8 @@ def extract(
         if values.is_nested:  # as nn.TransformerEncoder makes from a padding mask
             shape = None if mask is None else (*mask.shape, values.size(-1))
             values = torch.nested.to_padded_tensor(values, 0.0, shape)
-        if pool is not None:
-            values = pool(values)
-        elif not per_token:
-            values = mean_pool(values, mask)
+        if pool is not None or not per_token:
+            values = pooling(values, mask)
         # A copy, since a later in-place layer may overwrite this output.
         values = values.flatten(0, 1) if per_token and values.ndim == 3 else values
         latest[name] = values.to(device, copy=True)
@@ -89,18 +91,24 @@ def extract(
             if {*(parameters := _parameters(module))} & {*_MASKS}:
                 hook = partial(note_mask, parameters)
                 undo.callback(module.register_forward_pre_hook(hook, with_kwargs=True).remove)
-        for name in layers:
-            undo.callback(modules[name].register_forward_hook(partial(keep, name)).remove)
+        for name, module in layers.items():
+            undo.callback(module.register_forward_hook(partial(keep, name)).remove)
         shown = sys.stderr.isatty()
         for batch in track(
             loader, title, console=Console(stderr=True), transient=True, disable=not shown
         ):
             inputs, y = _inputs_and_labels(batch)
-            arguments, named = _arguments(inputs, home)
+            arguments, named = arguments_for(backbone, inputs, home)
             mask = _attention_mask(named)
-            per_token = y.ndim == 2 and y.shape[1] > 1
+            axes = y.ndim - (y.ndim > 1 and (has_label_columns or _holds_shares(y)))
+            per_token = axes == 2 and (y.shape[1] > 1 or pool == "tokens")
+            if isinstance(pool, str) and per_token != (pool == "tokens"):
+                raise InputError(
+                    f"pool={pool!r} does not go with labels of shape {(*y.shape,)}. A label for "
+                    "each token needs pool='tokens', and several to a row family='multilabel'."
+                )
             backbone(*arguments, **named)
-            y, kept = _labelled(y, mask if per_token else None)
+            y, kept = _labelled(y.reshape(-1, *y.shape[axes:]), mask if per_token else None)
             labels.append(y if kept is None else y[kept if torch.is_tensor(y) else kept.numpy()])
             for name in layers:
                 rows = _checked(latest.pop(name, None), name, len(y))
@@ -111,19 +119,38 @@ def extract(
     return {name: torch.cat(features.pop(name)) for name in layers}, joined
 
 
-def _arguments(inputs: Any, device: torch.device | None) -> tuple[list[Any], dict[str, Any]]:
+def arguments_for(
+    network: nn.Module, inputs: Any, device: torch.device | None
+) -> tuple[list[Any], dict[str, Any]]:
+    """Of a dict, the entries that `forward` does not name are left out, unless they are tensors
+    that it takes as further keywords."""
+
     def moved(value: Any) -> Any:
         return value.to(device) if torch.is_tensor(value) else value
 
     if isinstance(inputs, Mapping):
-        return [], {name: moved(value) for name, value in inputs.items()}
+        known = _parameters(network)
+        takes_any = not known or any(p.kind is p.VAR_KEYWORD for p in known.values())
+        passed = {
+            k: v for k, v in inputs.items() if k in known or (takes_any and torch.is_tensor(v))
+        }
+        if passed:
+            return [], {name: moved(value) for name, value in passed.items()}
+        tensors = [value for value in inputs.values() if torch.is_tensor(value)]
+        return [
+            moved(tensors[0]) if len(tensors) == 1 else {k: moved(v) for k, v in inputs.items()}
+        ], {}
     are_several = isinstance(inputs, tuple | list) and torch.is_tensor(inputs[0])
     return [*map(moved, inputs if are_several else [inputs])], {}
 
 
 def _inputs_and_labels(batch: Any) -> tuple[Any, Any]:
+    if isinstance(batch, Mapping):
+        if (key := next((key for key in _LABEL_KEYS if key in batch), None)) is None:
+            raise InputError(f"A batch has no 'labels', only {listed(list(batch))}.")
+        batch = {name: value for name, value in batch.items() if name != key}, batch[key]
     if not (isinstance(batch, tuple | list) and len(batch) >= 2):
-        raise InputError("A loader must yield (inputs, labels) pairs.")
+        raise InputError("A loader must yield (inputs, labels) pairs, or dicts with 'labels'.")
     # As in (input_ids, attention_mask, labels). Otherwise what follows the labels is not needed.
     has_more_inputs = len(batch) > 2 and all(torch.is_tensor(t) and t.ndim > 1 for t in batch[:2])
     has_more_inputs = has_more_inputs and batch[0].shape[:2] == batch[1].shape
@@ -131,9 +158,15 @@ def _inputs_and_labels(batch: Any) -> tuple[Any, Any]:
     return inputs, y if torch.is_tensor(y) else np.asarray(y)
 
 
-def _parameters(module: nn.Module) -> list[str]:
+def _holds_shares(y: Any) -> bool:
+    """Floats that add up to one are soft labels. Any others are a label for each token."""
+    is_float = y.is_floating_point() if torch.is_tensor(y) else y.dtype.kind == "f"
+    return is_float and y.shape[-1] > 1 and bool((abs(y.sum(-1) - 1) < 0.1).all())
+
+
+def _parameters(module: nn.Module) -> Mapping[str, inspect.Parameter]:
     is_scripted = isinstance(module, torch.jit.ScriptModule)  # and so has no signature
-    return [] if is_scripted else list(inspect.signature(module.forward).parameters)
+    return {} if is_scripted else inspect.signature(module.forward).parameters
 
 
 def _attention_mask(arguments: Mapping[str, Any]) -> Tensor | None:
@@ -145,8 +178,8 @@ def _attention_mask(arguments: Mapping[str, Any]) -> Tensor | None:
 
 
 def _labelled(y: Any, mask: Tensor | None) -> tuple[Any, Tensor | None]:
-    """The labels in a row, and a mask of those that count, unless all do."""
-    ignored, y = as_ignored(y), y.reshape(-1)
+    """The labels, and a mask of those that count, unless all do."""
+    ignored = as_ignored(y)
     kept = None if ignored is None else ~ignored
     if mask is not None and mask.numel() == len(y):
         kept = mask.reshape(-1).cpu() & (True if kept is None else kept)

@@ -1,43 +1,86 @@
 """`check_gradients`."""
 
 from dataclasses import replace
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import torch
+from torch import Tensor, nn
 
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.runtime import fitting
+from torch_logreg.data.convert import as_stored, as_tensor
 from torch_logreg.data.dataset import Dataset, prepare
+from torch_logreg.data.labels import IGNORE_INDEX
 from torch_logreg.data.outcome import TargetSettings
-from torch_logreg.data.rows import Rows
+from torch_logreg.data.rows import Block, Rows
 from torch_logreg.fitting.problem import build_problems
 from torch_logreg.inference.gradient_check import GradientCheck, compare_derivatives
+from torch_logreg.nn.head import as_rows
+from torch_logreg.nn.head_derivatives import coefficients_of
 from torch_logreg.nn.module import Classifier, GeneralizedLinearModel
+from torch_logreg.nn.network_check import Network
+from torch_logreg.objective import autograd
+from torch_logreg.objective.passes.choice import fastest_passes
+from torch_logreg.results.text import counted, shortened, table
 
 _MAX_VALUES = 2**21
+_MAX_SHOWN = 100
 
 
 def check_gradients(
-    model: GeneralizedLinearModel, X: Any, y: Any, *, seed: int = 0, **data: Any
+    model: nn.Module, X: Any, y: Any, *, seed: int = 0, **data: Any
 ) -> GradientCheck:
     """Compare the analytic gradient and Hessian with autograd and finite differences.
 
-    They are compared in float64 at zero, random and extreme logits, and at the model's weights.
+    `model` is a head, or any network that ends in one. They are compared in float64 at zero, random
+    and extreme logits, and at the head's weights. Then the gradients that flow through the model's
+    own `forward` are checked: to the head, to its features, and to any layers before it.
     Large data is sampled. `data` takes `sample_weight`, `offset` and the like, as `fit` does.
     """
-    if model.polynomial is not None:
-        X = model.polynomial(torch.as_tensor(X, device=model.linear.weight.device))
-    family = model.family_to_fit if isinstance(model, Classifier) else model.family
     with fitting():
-        named = {k: data.pop(k) for k in ("class_weight", "positive", "classes") if k in data}
-        target = TargetSettings(family, **named)
-        dataset = prepare(X, y, target, **data)
-        if isinstance(model, Classifier) and dataset.outcome.classes:
-            if len(dataset.outcome.classes) != model.num_classes:
-                dataset = prepare(X, y, replace(target, classes=range(model.num_classes)), **data)
-        if (width := dataset.rows.like.shape[1]) != model.linear.in_features:
-            raise InputError(f"X has {width:,} columns; the model takes {model.in_features:,}.")
-        return check_dataset(dataset, model, seed)
+        if isinstance(model, GeneralizedLinearModel):
+            X, y, data = as_rows(X, y, data, IGNORE_INDEX)
+            dataset = _dataset(model, X, y, data)
+            block, rows = _first_rows(dataset)
+            given = as_stored(X).take(rows.to(as_stored(X).device)).in_float64().dense()
+            head, network, rows = model, Network(model, given), torch.arange(len(rows))
+        else:
+            network = Network(model, as_tensor(X, "X") if isinstance(X, np.ndarray) else X)
+            head = network.head
+            dataset = _dataset(head, *as_rows(network.features, y, data, IGNORE_INDEX))
+            block, rows = _first_rows(dataset)
+        check, where = check_dataset(dataset, head, seed), network.features.device
+        with torch.enable_grad():
+            through = list(network.comparisons(block.to(where), rows.to(where), seed))
+        return replace(check, comparisons=check.comparisons + through)
+
+
+def _dataset(head: GeneralizedLinearModel, X: Any, y: Any, data: dict[str, Any]) -> Dataset:
+    if head.polynomial is not None:
+        X = head.polynomial(torch.as_tensor(X, device=head.weight.device))
+    data = dict(data)
+    named = {k: data.pop(k) for k in ("class_weight", "positive", "classes") if k in data}
+    target = TargetSettings(
+        head.family_to_fit if isinstance(head, Classifier) else head.family, **named
+    )
+    dataset = prepare(X, y, target, **data)
+    if isinstance(head, Classifier) and dataset.outcome.classes:
+        if len(dataset.outcome.classes) != head.num_classes:
+            dataset = prepare(X, y, replace(target, classes=range(head.num_classes)), **data)
+    if (width := dataset.rows.like.shape[1]) != head.linear.in_features:
+        raise InputError(f"X has {width:,} columns; the model takes {head.in_features:,}.")
+    return dataset
+
+
+def _first_rows(dataset: Dataset) -> tuple[Block, Tensor]:
+    """With their positions in X."""
+    block = dataset.rows.example.take(
+        slice(max(_MAX_VALUES // (dataset.rows.like.shape[1] + 1), 8))
+    )
+    given = dataset.source_rows
+    return block, torch.arange(len(block)) if given is None else given[: len(block)]
 
 
 def check_dataset(
@@ -47,17 +90,41 @@ def check_dataset(
     if not problems.each:
         raise InputError("The target has one class only; a check needs two or more.")
     present = slice(None) if problems.present is None else problems.present
-    for at, problem in enumerate(problems.each):
+    for at, problem in enumerate([problems.together] if problems.together else problems.each):
         rows: Rows = problem.rows.sample(max(_MAX_VALUES // len(problem.reach), 8), seed)
         theta = None
         if model is not None:
-            weight, bias = (
-                p.to(problem.reach.device).double()
-                for p in (model.linear.weight, model.linear.bias)
-            )
-            theta = problem.scaling.to_theta(weight, bias)
+            own = coefficients_of(model, problem.reach.device)
+            theta = problem.scaling.to_theta(own[:, :-1], own[:, -1])
             theta = theta[present] if len(theta) > 1 else theta
-            theta = theta[at, None] if dataset.outcome.one_vs_rest else theta
+            theta = (
+                theta[at, None]
+                if dataset.outcome.is_fitted_by_output and not problems.together
+                else theta
+            )
         rows = rows.map_matrix(lambda X: X.in_float64())
         comparisons += compare_derivatives(rows, problem.family, problem.scaling, theta, seed)
     return GradientCheck(dataset.outcome.name, comparisons)
+
+
+def side_by_side(dataset: Dataset, seed: int) -> str:
+    """The analytic gradient of the mean loss beside autograd's, at random standardised weights."""
+    problem, outcome = build_problems(dataset).each[0], dataset.outcome
+    rows: Rows = problem.rows.sample(max(_MAX_VALUES // len(problem.reach), 8), seed)
+    rows, shape = rows.map_matrix(lambda X: X.in_float64()), problem.null_start().shape
+    theta = torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
+    theta, weight = (theta / shape[1] ** 0.5).to(rows.like.device), rows.example.weights.sum()
+    analytic = fastest_passes(rows, problem.family, problem.scaling).loss_and_gradient(theta)[1]
+    automatic = autograd.gradient(rows, problem.family, problem.scaling, theta)
+
+    terms = [*map(dataset.name, range(min(shape[1] - 1, _MAX_SHOWN))), "(Intercept)"]
+    outputs = [f"{label}: " for label in outcome.classes or ()] if shape[0] > 1 else [""]
+    names = islice((output + term for output in outputs for term in terms), _MAX_SHOWN)
+    lines = [["coefficient", "analytic", "autograd", "difference"]]
+    for name, ours, theirs in zip(names, analytic.ravel() / weight, automatic.ravel() / weight):
+        lines.append(
+            [shortened(name, 40), f"{ours:.12f}", f"{theirs:.12f}", f"{ours - theirs:.1e}"]
+        )
+    shown = f"; the first {_MAX_SHOWN} of {theta.numel():,}" * (theta.numel() > _MAX_SHOWN)
+    heading = f"The gradient at random weights, on {counted(rows.count, 'row')}{shown}"
+    return "\n".join([heading, "", *table(lines)])

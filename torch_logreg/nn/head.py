@@ -1,6 +1,7 @@
 """The public module, which can fit itself."""
 
 from copy import deepcopy
+from dataclasses import replace
 from typing import Any, Unpack
 
 import torch
@@ -10,16 +11,22 @@ from torch_logreg.api import fit
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.runtime import fitting
 from torch_logreg.data.convert import as_tensor
-from torch_logreg.data.dataset import prepare
-from torch_logreg.data.labels import as_ignored
+from torch_logreg.data.dataset import Dataset, prepare
+from torch_logreg.data.labels import IGNORE_INDEX, as_ignored
 from torch_logreg.data.outcome import TargetSettings
 from torch_logreg.families.registry import AUTO, ONE_VS_REST
 from torch_logreg.inputs.tables import is_table
-from torch_logreg.nn.head_hessian import head_hessian
+from torch_logreg.nn.head_derivatives import head_gradient, head_hessian
 from torch_logreg.nn.module import Classifier, GeneralizedLinearModel
 from torch_logreg.options import Options, spelled_out
 from torch_logreg.results.predictor import Predictor
 from torch_logreg.results.result import FitResult
+
+_WAYS = {
+    ONE_VS_REST: "build it with one_vs_rest=True",
+    "multilabel": "build it with multilabel=True",
+    "multinomial": "build it with two_logits=True",
+}
 
 
 class LogisticRegression(Classifier):
@@ -31,21 +38,31 @@ class LogisticRegression(Classifier):
     """
 
     @spelled_out(Options)
-    def fit(self, X: Any, y: Any = None, **keywords: Unpack[Options]) -> FitResult:
+    def fit(
+        self,
+        X: Any,
+        y: Any = None,
+        *,
+        ignore_index: int = IGNORE_INDEX,
+        **keywords: Unpack[Options],
+    ) -> FitResult:
         """Like `torch_logreg.fit`, and sets the parameters in place. Label i is output i."""
         options: dict[str, Any] = dict(keywords)
         family, own = options.pop("family", AUTO), self.family_to_fit
         if family not in (AUTO, name := getattr(own, "name", own)):
-            way = "build it with one_vs_rest=True" if family == ONE_VS_REST else "use tl.fit"
+            way = _WAYS.get(str(family), "use tl.fit")
             raise InputError(f"This head is {name}. For the family {family}, {way}.")
         if options.get("degree", 1) != 1 or options.get("positive") is not None:
             raise InputError("degree and positive change the model. Use torch_logreg.fit for them.")
 
-        if self.linear.weight.requires_grad != self.linear.bias.requires_grad:
-            frozen = "bias" if self.linear.weight.requires_grad else "weight"
+        if self.bias is None:
+            if options.setdefault("fit_intercept", False):
+                raise InputError("This head has no bias, so it cannot fit an intercept.")
+        elif self.weight.requires_grad != self.bias.requires_grad:
+            frozen = "bias" if self.weight.requires_grad else "weight"
             raise InputError(f"The {frozen} is frozen, and fit sets both weight and bias.")
 
-        X, y, options = self._as_terms(X, y, options)
+        X, y, options = self._as_terms(X, y, options, ignore_index)
         if options.get("trials") is None:
             options.setdefault("classes", range(self.num_classes))
 
@@ -58,28 +75,52 @@ class LogisticRegression(Classifier):
         result.model = self
         return result
 
-    def hessian(self, X: Any, y: Any, sample_weight: Any = None) -> Tensor:
-        """The analytic Hessian of `loss + penalty`, ordered as `parameters_to_vector` is."""
-        X, y, data = self._as_terms(X, y, {"sample_weight": sample_weight})
+    def gradient(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        ignore_index: int = IGNORE_INDEX,
+        label_smoothing: float = 0.0,
+    ) -> Tensor:
+        """The analytic gradient of `loss + penalty`, ordered as `parameters_to_vector` is."""
         with fitting():
-            return head_hessian(
-                self, prepare(X, y, TargetSettings(classes=range(self.num_classes)), **data)
+            return head_gradient(
+                self, self._dataset(X, y, sample_weight, ignore_index, label_smoothing)
             )
 
-    def _as_terms(self, X: Any, y: Any, options: dict[str, Any]) -> tuple[Any, Any, dict[str, Any]]:
-        if isinstance(X, Tensor) and X.ndim > 2:
-            X, y, options = _as_rows(X, y, options)
+    def hessian(
+        self,
+        X: Any,
+        y: Any,
+        sample_weight: Any = None,
+        *,
+        ignore_index: int = IGNORE_INDEX,
+        label_smoothing: float = 0.0,
+    ) -> Tensor:
+        """The analytic Hessian, likewise."""
+        with fitting():
+            return head_hessian(
+                self, self._dataset(X, y, sample_weight, ignore_index, label_smoothing)
+            )
+
+    def _dataset(self, X: Any, y: Any, weight: Any, ignore_index: int, smoothing: float) -> Dataset:
+        X, y, data = self._as_terms(X, y, {"sample_weight": weight}, ignore_index)
+        target = TargetSettings(self.family_to_fit, classes=range(self.num_classes))
+        return replace(prepare(X, y, target, **data), label_smoothing=smoothing)
+
+    def _as_terms(
+        self, X: Any, y: Any, options: dict[str, Any], ignore_index: int
+    ) -> tuple[Any, Any, dict[str, Any]]:
+        X, y, options = as_rows(X, y, options, ignore_index)
         shape = getattr(X, "shape", ())
         if not is_table(X) and shape[1:] not in ((), (self.in_features,)):
             raise InputError(
                 f"X has shape {(*shape,)}; this head takes {self.in_features} columns."
             )
-        if not isinstance(y, int) and (ignored := as_ignored(y)) is not None:
-            weight = options.get("sample_weight")
-            weight = 1 if weight is None else as_tensor(weight, "sample_weight").cpu().reshape(-1)
-            options = options | {"sample_weight": ~ignored * weight}
         if self.polynomial is not None:
-            X = self.polynomial(torch.as_tensor(X, device=self.linear.weight.device))
+            X = self.polynomial(torch.as_tensor(X, device=self.weight.device))
         return X, y, options
 
 
@@ -97,7 +138,12 @@ def module_of(fitted: Predictor) -> GeneralizedLinearModel:
         else:
             count, ovr = len(outcome.classes or (0, 1)), outcome.one_vs_rest
             module = LogisticRegression(
-                width, count, one_vs_rest=ovr, polynomial=polynomial, **where
+                width,
+                count,
+                multilabel=outcome.is_multilabel,
+                one_vs_rest=ovr,
+                polynomial=polynomial,
+                **where,
             )
             if module.family.outputs == outcome.family.outputs:  # which may be the user's own
                 module.family = outcome.family
@@ -111,7 +157,7 @@ def module_of(fitted: Predictor) -> GeneralizedLinearModel:
 def _adopt(module: GeneralizedLinearModel, fitted: Predictor) -> None:
     coef, intercept = fitted.coef, fitted.intercept
     l1, l2 = map(fitted.design.widened, fitted.strengths)
-    if len(coef) == 2:  # two classes have one logit, however they were fitted
+    if len(coef) > module.out_features:  # two classes, fitted with a logit for each
         if fitted.outcome.one_vs_rest:
             coef, intercept, l1, l2 = coef[1:], intercept[1:], l1[-1:], l2[-1:]
         else:
@@ -122,22 +168,27 @@ def _adopt(module: GeneralizedLinearModel, fitted: Predictor) -> None:
         weights = coef.new_ones(()) if fitted.class_weights is None else fitted.class_weights
         pairs.append((module.class_weight, weights))
         module.threshold.fill_(fitted.threshold)
-    for own, value in pairs:
+    for own, value in (pair for pair in pairs if pair[0] is not None):
         own.copy_(value.to(own.dtype))  # first the type, as its device may have no float64
 
 
-def _as_rows(X: Tensor, y: Any, options: dict[str, Any]) -> tuple[Tensor, Tensor, dict[str, Any]]:
-    """Flatten leading dimensions, such as batch and token."""
-    leading = X.shape[:-1]
+def as_rows(
+    X: Any, y: Any, options: dict[str, Any], ignore_index: int
+) -> tuple[Any, Any, dict[str, Any]]:
+    """Flatten leading dimensions, such as batch and token, and give ignored rows no weight."""
 
     def flatten(name: str, values: Any) -> Tensor:
-        values = as_tensor(values, name)
+        values, leading = as_tensor(values, name), X.shape[:-1]
         if values.shape[: len(leading)] != leading:
             raise InputError(f"X has shape {(*X.shape,)} but {name} has {(*values.shape,)}.")
         return values.flatten(0, len(leading) - 1)
 
-    given = [
-        name for name in ("sample_weight", "offset", "trials") if options.get(name) is not None
-    ]
-    flat = {name: flatten(name, options[name]) for name in given}
-    return X.flatten(0, -2), flatten("y", y), options | flat
+    if isinstance(X, Tensor) and X.ndim > 2:
+        given = (n for n in ("sample_weight", "offset", "trials") if options.get(n) is not None)
+        options = options | {name: flatten(name, options[name]) for name in given}
+        X, y = X.flatten(0, -2), flatten("y", y)
+    if (ignored := as_ignored(y, ignore_index)) is not None:
+        weight = options.get("sample_weight")
+        weight = 1 if weight is None else as_tensor(weight, "sample_weight").cpu().reshape(-1)
+        options = options | {"sample_weight": ~ignored * weight}
+    return X, y, options

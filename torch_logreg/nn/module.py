@@ -1,17 +1,21 @@
 """The modules: a linear layer, and the mean function of a family."""
 
-from typing import Any
+from typing import Any, Literal
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.data.labels import IGNORE_INDEX
 from torch_logreg.families.base import Family
 from torch_logreg.families.bernoulli import Bernoulli
 from torch_logreg.families.categorical import Categorical
+from torch_logreg.families.multilabel import MultiLabel
 from torch_logreg.families.registry import ONE_VS_REST
 from torch_logreg.terms.polynomial import Polynomial
+
+Reduction = Literal["mean", "sum", "none"]
 
 
 class GeneralizedLinearModel(nn.Module):
@@ -24,6 +28,7 @@ class GeneralizedLinearModel(nn.Module):
         self,
         in_features: int,
         family: Family,
+        bias: bool = True,
         *,
         outputs: int | None = None,
         polynomial: Polynomial | None = None,
@@ -33,11 +38,30 @@ class GeneralizedLinearModel(nn.Module):
         super().__init__()
         self.in_features, self.family, self.polynomial = in_features, family, polynomial
         terms = in_features if polynomial is None else polynomial.out_features
-        self.linear = nn.Linear(terms, outputs or family.outputs, device=device, dtype=dtype)
+        self.linear = nn.Linear(terms, outputs or family.outputs, bias, device=device, dtype=dtype)
         # The penalty of the last fit: a strength for each coefficient, in the data's units.
         shape = (outputs or 1, terms)
         self.register_buffer("l1", torch.zeros(shape, device=device, dtype=dtype))
         self.register_buffer("l2", torch.zeros(shape, device=device, dtype=dtype))
+
+    @property
+    def weight(self) -> Tensor:
+        return self.linear.weight
+
+    @property
+    def bias(self) -> Tensor | None:
+        return self.linear.bias
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in ("weight", "bias"):  # as when they are tied to another layer's
+            setattr(self.linear, name, value)
+        else:
+            super().__setattr__(name, value)
+
+    @property
+    def out_features(self) -> int:
+        """The number of logits."""
+        return self.linear.out_features
 
     def forward(self, x: Tensor) -> Tensor:
         """Logits: shape (...,) with one output, and (..., K) with more."""
@@ -49,16 +73,20 @@ class GeneralizedLinearModel(nn.Module):
         z = self(x)
         return self.family.mean(z if offset is None else z + offset)
 
-    def loss(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> Tensor:
+    def loss(
+        self,
+        x: Tensor,
+        y: Tensor,
+        sample_weight: Tensor | None = None,
+        *,
+        reduction: Reduction = "mean",
+    ) -> Tensor:
         """The weighted mean negative log-likelihood. Add `penalty()` for the fitted objective."""
-        z = self(x)
-        z = z.to(torch.promote_types(z.dtype, torch.float32)).reshape(-1, self.linear.out_features)
-        if y.numel() != len(z):
-            raise InputError(f"x has {len(z):,} rows but y has {y.numel():,}.")
-        losses = self._row_losses(z, y.reshape(-1, 1))
-        if sample_weight is None:
-            return losses.mean()
-        return (losses * sample_weight.reshape(-1, 1)).sum() / sample_weight.sum()
+        z = self._flat_logits(x)
+        y = _as_column(y, len(z)).to(z.dtype)
+        losses, constant = self.family.loss(z, y), self.family.log_base_measure(y, None)
+        losses = losses if constant is None else losses - constant
+        return _reduced(losses, torch.ones_like(y), sample_weight, reduction, x.shape[:-1])
 
     def penalty(self) -> Tensor:
         """The penalty that the last fit used, at the present weights."""
@@ -70,12 +98,14 @@ class GeneralizedLinearModel(nn.Module):
             x = self.polynomial(x)
         return self.linear(x.to(self.linear.weight.dtype))
 
-    def _row_losses(self, z: Tensor, y: Tensor) -> Tensor:
-        y = y.to(z.dtype)
-        constant = self.family.log_base_measure(y, None)
-        return self.family.loss(z, y) if constant is None else self.family.loss(z, y) - constant
+    def _flat_logits(self, x: Tensor) -> Tensor:
+        z = self(x)
+        return z.to(torch.promote_types(z.dtype, torch.float32)).reshape(-1, self.out_features)
 
     def _load_from_state_dict(self, state: dict[str, Any], prefix: str, *rest: Any) -> None:
+        for name in ("weight", "bias"):  # as an `nn.Linear` in this place saved them
+            if prefix + name in state:
+                state[f"{prefix}linear.{name}"] = state.pop(prefix + name)
         for name, buffer in self.named_buffers(recurse=False):  # bare weights come without these
             state.setdefault(prefix + name, buffer)
         super()._load_from_state_dict(state, prefix, *rest)
@@ -91,19 +121,28 @@ class Classifier(GeneralizedLinearModel):
         self,
         in_features: int,
         num_classes: int = 2,
+        bias: bool = True,
         *,
+        multilabel: bool = False,
         one_vs_rest: bool = False,
+        two_logits: bool = False,
         polynomial: Polynomial | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
     ) -> None:
         if num_classes < 2:
             raise InputError(f"num_classes must be 2 or more, not {num_classes}.")
+        if multilabel + one_vs_rest + two_logits > 1:
+            raise InputError("Choose one of multilabel, one_vs_rest and two_logits.")
         one_vs_rest = one_vs_rest and num_classes > 2
+        family: Family = MultiLabel(num_classes) if multilabel else Categorical(num_classes)
+        if one_vs_rest or (num_classes == 2 and not (multilabel or two_logits)):
+            family = Bernoulli()
         super().__init__(
             in_features,
-            Bernoulli() if num_classes == 2 or one_vs_rest else Categorical(num_classes),
-            outputs=num_classes if one_vs_rest else None,
+            family,
+            bias,
+            outputs=num_classes if one_vs_rest or multilabel else None,
             polynomial=polynomial,
             device=device,
             dtype=dtype,
@@ -111,6 +150,10 @@ class Classifier(GeneralizedLinearModel):
         self.num_classes, self.one_vs_rest = num_classes, one_vs_rest
         self.register_buffer("class_weight", torch.ones(num_classes, device=device, dtype=dtype))
         self.register_buffer("threshold", torch.tensor(0.5, device=device, dtype=dtype))
+
+    @property
+    def multilabel(self) -> bool:
+        return isinstance(self.family, MultiLabel)
 
     @property
     def family_to_fit(self) -> Family | str:
@@ -121,27 +164,81 @@ class Classifier(GeneralizedLinearModel):
         z = self(x)
         if self.one_vs_rest:  # the sigmoids, divided by their sum
             return torch.softmax(F.logsigmoid(z), -1)
-        return self.family.probabilities(z[..., None] if self.num_classes == 2 else z)
+        return self.family.probabilities(z[..., None] if self.out_features == 1 else z)
 
     def predict(self, x: Tensor, threshold: float | None = None) -> Tensor:  # type: ignore[override]
-        """Class indices. With two, 1 must exceed `threshold`; by default, the last fit's."""
-        z = self(x)
-        if self.num_classes > 2:
-            return z.argmax(-1)
-        cut = self.threshold if threshold is None else z.new_tensor(threshold)
-        return (self.family.mean(z.to(torch.promote_types(z.dtype, torch.float32))) > cut).long()
+        """Class indices; or 0 and 1 for each of several labels.
 
-    def loss(self, x: Tensor, y: Tensor, sample_weight: Tensor | None = None) -> Tensor:
-        """The mean log loss under the last fit's class weights. Add `penalty()` to it."""
-        if y.is_floating_point() and self.num_classes == 2:  # a share of positives will do
+        With two classes or several labels, a 1 must exceed `threshold`: by default, the last fit's.
+        """
+        z = self(x)
+        if self.num_classes > 2 and not self.multilabel:
+            return z.argmax(-1)
+        p = self.family.mean(z.to(torch.promote_types(z.dtype, torch.float32)))
+        p = p[..., 1] if self.family.is_shift_invariant else p
+        return (p > (self.threshold if threshold is None else threshold)).long()
+
+    def loss(
+        self,
+        x: Tensor,
+        y: Tensor,
+        sample_weight: Tensor | None = None,
+        *,
+        ignore_index: int = IGNORE_INDEX,
+        label_smoothing: float = 0.0,
+        reduction: Reduction = "mean",
+    ) -> Tensor:
+        """As `F.cross_entropy`, under the last fit's class weights. Add `penalty()` to it.
+
+        `y` holds class indices or probabilities, with the classes last. For several labels it is
+        as `F.binary_cross_entropy_with_logits`, and so a mean over the labels too.
+        """
+        if not 0 <= label_smoothing <= 1:
+            raise InputError(f"label_smoothing must be from 0 to 1, not {label_smoothing!r}.")
+        z, count, shape = self._flat_logits(x), self.num_classes, tuple(x.shape[:-1])
+        is_matrix = y.ndim > 0 and y.shape[-1] == count and y.numel() == count * len(z)
+        if self.multilabel and not is_matrix:
+            raise InputError(f"y needs shape {(*shape, count)}, and has {(*y.shape,)}.")
+        y = y.reshape(-1, count) if is_matrix else _as_column(y, len(z))
+        counts = y.to(torch.promote_types(y.dtype, torch.int16)) != ignore_index
+        y = y * counts
+
+        is_soft = is_matrix or (y.is_floating_point() and count == 2)
+        if is_soft:
             self._weights_of(torch.where((y >= 0) & (y <= 1), 0, -1))
-            weight = self.class_weight[0] * (1 - y) + self.class_weight[1] * y
         else:
-            weight = self._weights_of(torch.where(y == y.long(), y.long(), -1))
-        weight = weight.to(torch.promote_types(weight.dtype, torch.float32)).reshape(-1)
-        return super().loss(
-            x, y, weight if sample_weight is None else weight * sample_weight.reshape(-1)
-        )
+            weight = self._weights_of(torch.where(y == y.long(), y.long(), -1))[:, None].to(z.dtype)
+        if self.multilabel:
+            y = y.to(z.dtype) * (1 - label_smoothing) + label_smoothing / 2
+            losses, weight, shape = Bernoulli().loss(z, y), torch.ones_like(z), (*shape, count)
+        elif is_soft or label_smoothing or self.one_vs_rest:
+            losses, weight = self._soft_losses(z, y, is_soft, label_smoothing)
+            counts = counts.all(1, keepdim=True)
+        else:
+            losses = self.family.loss(z, y.long() if self.out_features > 1 else y.to(z.dtype))
+        losses = torch.where(counts, losses, 0.0)
+        return _reduced(losses, weight * counts, sample_weight, reduction, shape)
+
+    def penalty(self) -> Tensor:
+        return super().penalty() / (self.num_classes if self.multilabel else 1)
+
+    def extra_repr(self) -> str:
+        kind = "multilabel" if self.multilabel else "one_vs_rest" if self.one_vs_rest else None
+        kind = kind or ("two_logits" if self.out_features == 2 else None)
+        return f"num_classes={self.num_classes}" + (f", {kind}=True" if kind else "")
+
+    def _soft_losses(
+        self, z: Tensor, y: Tensor, is_soft: bool, smoothing: float
+    ) -> tuple[Tensor, Tensor]:
+        """Each row's loss and weight, from each class's weighted share of it."""
+        if not is_soft:
+            y = y == torch.arange(self.num_classes, device=y.device)
+        y = y.to(z.dtype)
+        y = torch.cat([1 - y, y], 1) if y.shape[1] == 1 else y
+        shares = (y * (1 - smoothing) + smoothing / self.num_classes) * self.class_weight
+        weight = shares.sum(1, keepdim=True)
+        shares = shares[:, -self.out_features :] / torch.where(weight > 0, weight, 1.0)
+        return self.family.loss(z, shares).sum(1, keepdim=True), weight
 
     def _weights_of(self, labels: Tensor) -> Tensor:
         """The look-up checks the labels too, with no branch that would stop compile or vmap."""
@@ -151,14 +248,27 @@ class Classifier(GeneralizedLinearModel):
             if "out of bounds" not in str(error):
                 raise
             raise InputError(
-                f"y must hold class indices from 0 to {self.num_classes - 1}."
+                f"y must hold class indices from 0 to {self.num_classes - 1}, or probabilities."
             ) from None
 
-    def extra_repr(self) -> str:
-        return f"num_classes={self.num_classes}" + (", one_vs_rest=True" * self.one_vs_rest)
 
-    def _row_losses(self, z: Tensor, y: Tensor) -> Tensor:
-        if self.one_vs_rest:
-            is_class = y == torch.arange(self.num_classes, device=y.device)
-            return self.family.loss(z, is_class.to(z.dtype)).sum(1, keepdim=True)
-        return self.family.loss(z, y.long() if self.num_classes > 2 else y.to(z.dtype))
+def _as_column(y: Tensor, n_rows: int) -> Tensor:
+    if y.numel() != n_rows:
+        raise InputError(f"x has {n_rows:,} rows but y has {y.numel():,}.")
+    return y.reshape(-1, 1)
+
+
+def _reduced(
+    losses: Tensor,
+    weight: Tensor,
+    sample_weight: Tensor | None,
+    reduction: str,
+    shape: tuple[int, ...],
+) -> Tensor:
+    weight = weight if sample_weight is None else weight * sample_weight.reshape(-1, 1)
+    if reduction == "none":
+        return (losses * weight).reshape(shape)
+    if reduction not in ("mean", "sum"):
+        raise InputError(f"reduction must be mean, sum or none, not {reduction!r}.")
+    total = (losses * weight).sum()
+    return total if reduction == "sum" else total / weight.sum()

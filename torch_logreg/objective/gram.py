@@ -77,7 +77,7 @@ def _block_gram(X: Matrix, curvature: Curvature) -> Tensor:
     if isinstance(curvature, MatrixCurvature):
         by_pair = (curvature.scale[..., None] * curvature.matrices).permute(1, 2, 0)[..., None]
         return torch.cat([torch.cat([X.bordered_gram(w) for w in row], 1) for row in by_pair])
-    return X.bordered_gram(curvature.scale)
+    return torch.block_diag(*map(X.bordered_gram, curvature.scale.split(1, 1)))
 
 
 def _softmax_gram(X: Matrix, curvature: SoftmaxCurvature) -> Tensor:

@@ -105,7 +105,7 @@ class Hessian:
     def preconditioner(self) -> LinearMap:
         """A cheap approximation to the inverse."""
         inverse, k, l2 = self._approximate_inverse(), len(self.theta), self._l2
-        if k == 1:
+        if not self.objective.family.is_shift_invariant:
             return inverse
 
         def apply(vector: Tensor) -> Tensor:

@@ -163,8 +163,8 @@ class Objective:
         curvature that way. Where the penalty is smooth, there is a minimum at which these sums are
         zero: the term picks it out, costs nothing there, and makes the Hessian invertible.
         """
-        k = self.family.outputs
-        return self.penalty.smooth_columns.double() * (0.0 if k == 1 else 1 / k**2)
+        strength = self.family.is_shift_invariant / self.family.outputs**2
+        return self.penalty.smooth_columns.double() * strength
 
     # What it costs
 

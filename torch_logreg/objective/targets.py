@@ -62,8 +62,8 @@ def _sums(chunk: Block, family: Family) -> tuple[Tensor, Tensor, Tensor]:
         if term is not None:
             scalars[3 + at] = chunk.weighted_sum(term)
 
-    if family.outputs == 1:
-        target = chunk.weighted_sum(y)[None]
+    if y.is_floating_point():
+        target = (y if weight is None else y * weight).sum(0)
     else:
         target = torch.bincount(y[:, 0], None if weight is None else weight[:, 0], family.outputs)
     offset = scalars.new_zeros(family.outputs)

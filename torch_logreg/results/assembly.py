@@ -33,9 +33,11 @@ def result_of(
     diagnoses = [part.diagnosis for part in parts if part.diagnosis is not None]
     unfinished = [s.status for s in solutions if s.status is not Status.CONVERGED]
     redundant = _columns([diagnosis.redundant for diagnosis in diagnoses], torch.all)
-    softmax = outcome.family.outputs > 1 and not outcome.one_vs_rest
-    small = dataset.rows.resident and all(
-        p.objective.costs.hessian_work <= _MAX_WORK_FOR_AN_IDLE_TEST for p in parts
+    softmax = outcome.family.is_shift_invariant and not outcome.one_vs_rest
+    small = (
+        dataset.rows.resident
+        and not outcome.is_multilabel
+        and all(p.objective.costs.hessian_work <= _MAX_WORK_FOR_AN_IDLE_TEST for p in parts)
     )
 
     notices = list(inputs.notices)
@@ -48,7 +50,11 @@ def result_of(
         notices.append(f"Redundant, being constant or made of earlier columns; left at 0: {names}.")
     if estimate.absent and outcome.classes:
         names = listed([outcome.classes[k] for k in estimate.absent])
-        notices.append(f"No rows for class {names}: it gets zero slopes and a low intercept.")
+        notices.append(
+            f"On every row or on none, and so given zero slopes: label {names}."
+            if outcome.is_multilabel
+            else f"No rows for class {names}: it gets zero slopes and a low intercept."
+        )
     if not options.firth and any(diagnosis.separation is None for diagnosis in diagnoses):
         notices.append("max_iter ran out before it was known whether the classes are separated.")
     if not all(diagnosis.is_proved for diagnosis in diagnoses):
@@ -98,9 +104,14 @@ def result_of(
         notices=notices,
         class_weights=estimate.class_weights,
         robust=robust,
+        label_smoothing=dataset.label_smoothing,
+        has_soft_labels=any(part.problem.totals.saturated_loss for part in parts)
+        and outcome.classes is not None
+        and outcome.family.takes_shares,
+        _gives_pandas=inputs.came_as_pandas,
         term_std=parts[0].problem.columns.std if parts else estimate.coef[0].abs(),
         term_means=parts[0].problem.columns.mean if parts else estimate.coef[0].abs(),
-        strengths=_strengths(estimate, outcome.one_vs_rest),
+        strengths=_strengths(estimate, outcome.is_fitted_by_output),
         _separation=worst([d.separation for d in diagnoses]) if diagnoses else None,
         _estimate=estimate if diagnoses or small else None,
     )
@@ -115,7 +126,12 @@ def _may_hide_redundancy(part: Solved) -> bool:
 
 def _likely_typos(estimate: Estimate, dataset: Dataset) -> list[str]:
     classes, count = dataset.outcome.classes or [], dataset.rows.count
-    if len(classes) < 3 or count < 20 * len(classes) or not isinstance(classes[0], str):
+    if (
+        len(classes) < 3
+        or dataset.outcome.came_as_matrix
+        or count < 20 * len(classes)
+        or not isinstance(classes[0], str)
+    ):
         return []
     totals = estimate.parts[0].problem.totals if estimate.parts else None
     if totals is None or len(totals.mean) != len(classes) or totals.weight != count:
@@ -130,7 +146,8 @@ def _columns(masks: list[Tensor], combine: Any) -> list[int]:
 def _strengths(estimate: Estimate, per_class: bool) -> tuple[Tensor, Tensor]:
     l1, l2 = estimate.coef.new_zeros(2, *estimate.coef[: None if per_class else 1].shape)
     for part, rows in zip(estimate.parts, estimate.outputs):
-        row = rows[0] if per_class else 0
-        std = part.problem.columns.std * part.objective.scaling.in_use
-        l1[row], l2[row] = part.objective.penalty.strengths(std)
+        row = rows if per_class else [0]
+        multiplier = part.objective.scaling.multiplier
+        spread = torch.where(multiplier > 0, 1 / multiplier, 0.0)
+        l1[row], l2[row] = part.objective.penalty.strengths(spread)
     return l1, l2

@@ -34,12 +34,19 @@ def prediction_table(
             model.classes if uniform else list(map(str, model.classes)), strict=False
         )
         unscored = np.flatnonzero(predicted[:, 0].isnan())
-        columns["prediction"] = labels.gather(model.decide(predicted).numpy()).scatter(
-            unscored, None
-        )
+        decided = model.decide(predicted)
+        if model.outcome.is_multilabel:
+            labels = pl.Series(model.named(decided).tolist(), dtype=pl.String)
+        else:
+            labels = labels.gather(decided.numpy())
+        columns["prediction"] = labels.scatter(unscored, None)
         columns |= {f"p_{label}": _numbers(p) for label, p in zip(model.classes, predicted.T)}
     notes = [None] * len(predicted) if scored.notes is None else scored.notes.tolist()
     columns["note"] = pl.Series(notes, dtype=pl.String)
+    if explain and model.outcome.is_multilabel:
+        raise InputError(
+            "An explanation is of one log-odds, and this model has one for each label."
+        )
     if explain:
         names = [BASELINE_SHARE, *(f"share_{name}" for name in model.design.column_names)]
         columns |= dict(zip(names, map(_numbers, _shares(model, scored).T)))

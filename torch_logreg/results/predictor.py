@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import compress
 from os import PathLike
 from typing import TYPE_CHECKING, Any
 
@@ -133,17 +134,14 @@ class Predictor:
     def predict(
         self, X: Any, offset: Any = None, exposure: Any = None, *, strict: bool = False
     ) -> np.ndarray:
-        """Each row's class label or, where there are no classes, its mean."""
+        """Each row's class label; its 0 or 1 for each of several labels; or else its mean."""
         predicted = self.outcome.predict(self.logits(X, offset, exposure, strict=strict)).cpu()
         if self.classes is None:
             return predicted[:, 0].numpy()
-        unscored = predicted[:, 0].isnan().numpy()
-        labels = np.array(self.classes)
-        # NumPy would turn a mixture into text, and very large whole numbers into floats.
-        if unscored.any() or [*map(type, labels.tolist())] != [*map(type, self.classes)]:
-            labels = np.array(self.classes, object)
-        labels = labels[self.decide(predicted).numpy()]
+        unscored, decided = predicted[:, 0].isnan().numpy(), self.decide(predicted)
+        labels = decided.long().numpy() if self.outcome.is_multilabel else self.named(decided)
         if unscored.any():
+            labels = labels.astype(object)
             labels[unscored] = None
         return labels
 
@@ -198,10 +196,24 @@ class Predictor:
         save(self, path)
 
     def decide(self, probabilities: Tensor) -> Tensor:
-        """Class indices."""
+        """Class indices; or of several labels, a mask of those that are present."""
+        if self.outcome.is_multilabel:
+            return probabilities > self.threshold
         if probabilities.shape[1] == 2:
             return (probabilities[:, 1] > self.threshold).long()
         return probabilities.argmax(1)
+
+    def named(self, decided: Tensor) -> np.ndarray:
+        """The labels of what `decide` gives. Several are joined by `|`."""
+        classes = self.classes or []
+        if self.outcome.is_multilabel:
+            joined = ("|".join(map(str, compress(classes, row))) for row in decided.tolist())
+            return np.array(list(joined), object)
+        labels = np.array(classes)
+        # NumPy would turn a mixture into text, and very large whole numbers into floats.
+        if [*map(type, labels.tolist())] != [*map(type, classes)]:
+            labels = np.array(classes, object)
+        return labels[decided.numpy()]
 
     def score_pieces(
         self,

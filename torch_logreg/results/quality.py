@@ -14,11 +14,14 @@ TITLES = {
     "f1": "F1",
     "roc_auc": "ROC AUC",
     "average_precision": "Average precision",
+    "micro_f1": "F1 of all labels pooled",
+    "hamming_loss": "Hamming loss",
     "brier": "Brier score",
     "deviance": "Mean deviance",
     "rmse": "RMSE",
 }
 _AVERAGED = ("precision", "recall", "f1", "roc_auc", "average_precision")
+_OF_SEVERAL_LABELS = {"accuracy": " (every label right)", "micro_f1": "", "hamming_loss": ""}
 _MAX_CLASSES_SHOWN = 12
 
 
@@ -27,12 +30,15 @@ def render_quality(metrics: dict[str, Any]) -> str:
     rows = [["", "model", "no features"]]
     for name, title in TITLES.items():
         if name in metrics:
-            title += " (mean over classes)" * (len(classes) > 2 and name in _AVERAGED)
+            if "hamming_loss" in metrics:
+                title += _OF_SEVERAL_LABELS.get(name, " (mean over labels)")
+            elif len(classes) > 2 and name in _AVERAGED:
+                title += " (mean over classes)"
             values = metrics[name], metrics["baseline"][name]
             rows.append([title, *(_fixed(v) if classes else number(v) for v in values)])
     lines = [*textwrap.wrap(_heading(metrics), 100), *table(rows)]
 
-    if 0 < len(classes) <= _MAX_CLASSES_SHOWN:
+    if metrics.get("confusion_matrix") and len(classes) <= _MAX_CLASSES_SHOWN:
         names = [shortened(label, 18 if len(classes) < 5 else 8) for label in classes]
         counts = [
             [f"{c:,.0f}" if c % 1 == 0 else number(c) for c in row]

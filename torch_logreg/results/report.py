@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from torch_logreg.results.result import FitResult
 
 _TOO_LARGE = "the problem is large. Ask for them with --inference, or summary(inference=True)."
+_STRONGEST_WORDS = 10
 _BY_TERM = {
     "std_errors": "std_errors",
     "std_errors_classical": "classical_std_errors",
@@ -61,6 +62,7 @@ def report_of(result: "FitResult", robust: bool | None, wanted: bool | None) -> 
         "method": "firth" if options.firth else "penalized" if result.alpha else "mle",
         **described,
         "has_intercept": result.has_intercept,
+        "label_smoothing": result.label_smoothing,
         "n_rows": result.n_rows,
         "left_out": result.left_out,
         "n_used": result.n_used,
@@ -95,12 +97,13 @@ def report_of(result: "FitResult", robust: bool | None, wanted: bool | None) -> 
         "terms": terms,
         "term_std": dict(zip(terms[1:], result.term_std.tolist())),
         "coefficients": by_term(estimates),
+        "strongest_words": _strongest_words(result, classes) or None,
         "no_errors_because": reason,
         "robust": found and found.robust,
         "confidence_level": found and found.level,
         "intervals": found and found.intervals,
         **{key: found and by_term(getattr(found, name)) for key, name in _BY_TERM.items()},
-        "threshold": result.threshold if len(outcome.classes or ()) == 2 else None,
+        "threshold": result.threshold if outcome.is_binary or outcome.is_multilabel else None,
         "metrics": result.metrics,
         "cv": result.cv and _curve(result.cv),
         "ratio_name": ratio_name,
@@ -117,6 +120,27 @@ def report_of(result: "FitResult", robust: bool | None, wanted: bool | None) -> 
     return {key: _finite(v) if isinstance(v, float) else v for key, v in report.items()}
 
 
+def _strongest_words(result: "FitResult", classes: list[str]) -> dict[str, dict[str, list[str]]]:
+    """For each text column and class, the words whose coefficients favour it most."""
+    design, pulls = result.design, result.slopes.cpu()
+    if len(pulls) == 1:
+        pulls = torch.cat([-pulls, pulls])
+        classes = (
+            classes if len(classes) == 2 else [f"{way} {classes[0]}" for way in ("lower", "higher")]
+        )
+    elif not result.outcome.is_fitted_by_output:
+        pulls = pulls - pulls.mean(0)
+    found = {}
+    for term, span in design.texts:
+        words = term.text(design.columns).vocabulary
+        sizes, places = pulls[:, span].topk(min(_STRONGEST_WORDS, len(words)))
+        found[term.column] = {
+            label: [words[at] for at in own[size > 0].tolist()]
+            for label, size, own in zip(classes, sizes, places)
+        }
+    return found
+
+
 def _curve(cv: CrossValidation) -> dict[str, Any]:
     scores = {
         name: list(map(_finite, getattr(cv, name).tolist())) for name in ("mean", "std_error")
@@ -126,8 +150,8 @@ def _curve(cv: CrossValidation) -> dict[str, Any]:
 
 
 def _parameterization(result: "FitResult") -> str | None:
-    if result.outcome.one_vs_rest:
-        return "ovr"
+    if result.outcome.is_fitted_by_output:
+        return result.outcome.name
     if len(result.slopes) > 1:
         return "symmetric" if result.baseline is None else "baseline"
     return None

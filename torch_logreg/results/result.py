@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from numbers import Integral
 from typing import Any, Literal
 
 import torch
@@ -16,6 +17,8 @@ from torch_logreg.fitting.solve import diagnose
 from torch_logreg.fitting.strategy import Strategy
 from torch_logreg.inference.findings import Findings, is_routine
 from torch_logreg.inference.wald import Inference, infer
+from torch_logreg.results.frames import as_frame
+from torch_logreg.results.held_out import HeldOutRows
 from torch_logreg.results.predictor import Predictor
 from torch_logreg.results.report import report_of
 from torch_logreg.results.summary import render
@@ -52,6 +55,8 @@ class FitResult(Predictor):
     baseline: int | None  # the class whose coefficients are held at zero
     notices: list[str]
     robust: bool
+    label_smoothing: float
+    has_soft_labels: bool  # as smoothed ones are too
     term_std: Tensor
     n_rows: int
     left_out: dict[str, int]
@@ -60,6 +65,8 @@ class FitResult(Predictor):
     alpha_from: Literal["wide", "auto", "cv"] | None = None  # why alpha was chosen, if it was
     _separation: Separation | None
     _estimate: Estimate | None  # it holds the rows, so it is kept only while they may be needed
+    _gives_pandas: bool
+    _held_out: HeldOutRows | None = None
     _findings: Findings | None = None
     _inferences: dict[tuple[bool, float], Inference] = field(default_factory=dict)
 
@@ -105,6 +112,24 @@ class FitResult(Predictor):
         gap = f"a gap of {self.gap:.1e}" if math.isfinite(self.gap) else "an unknown gap"
         return f"{self.status} with {gap} left"
 
+    @property
+    def held_out_proba(self) -> Tensor | None:
+        """(n, K): each row's probabilities from the fold that held it out, or NaN if none did."""
+        has_them = self._held_out is not None and self.outcome.family.takes_labels
+        return self._held_out.predicted(self.n_rows) if self._held_out and has_them else None
+
+    @property
+    def has_suspects(self) -> bool:
+        return self._held_out is not None
+
+    def suspects(self, count: int = 50) -> Any:
+        """The rows whose labels the other rows most contradict, as a frame; the worst first."""
+        if self._held_out is None:
+            raise InputError("Suspects need folds of rows that are in memory: fit with folds=5.")
+        if not isinstance(count, Integral) or count < 0:
+            raise InputError(f"The number of suspects must be a whole number, not {count!r}.")
+        return as_frame(self._held_out.worst(count, self), self._gives_pandas)
+
     def why_no_errors(self, robust: bool | None = None) -> str | None:
         """The reason why standard errors would not be valid, if there is one."""
         robust = self.robust if robust is None else robust
@@ -124,6 +149,8 @@ class FitResult(Predictor):
             return "the fit has not converged."
         if self.class_weights is not None and not robust:
             return "class weights are not counts of rows. Robust errors (--robust) are valid."
+        if self.has_soft_labels and not robust:
+            return "soft labels are not draws of a class. Robust errors (--robust) are valid."
         if not self.history:
             return "only one class has rows."
         if self._estimate is None and self._findings is None:

@@ -21,6 +21,7 @@ def render(report: Report) -> str:
             printable(f"{report['title']} of {report['target']}"),
             *_labelled(_what_was_modelled(report)),
         ],
+        *_strongest_words(report),
         *_coefficient_tables(report),
         _labelled(_whole_fit(report)),
         *([[render_quality(report["metrics"])]] if report["metrics"] else []),
@@ -50,11 +51,17 @@ def _what_was_modelled(report: Report) -> list[tuple[str, str]]:
     elif classes is not None:
         baseline = report["baseline_class"]
         against = "" if baseline is None else f"; coefficients are against {baseline}"
-        items.append(("Classes", f"{len(classes):,}: {listed(classes, 12)}{against}"))
+        kind = "Labels" if report["parameterization"] == "multilabel" else "Classes"
+        items.append((kind, f"{len(classes):,}: {listed(classes, 12)}{against}"))
     if references := [f"{c} = {v['reference']}" for c, v in report["categorical"].items()]:
         items.append(("Reference", listed(references, 20)))
     if not report["has_intercept"]:
         items.append(("Intercept", "none" + "; reference levels count as zero" * bool(references)))
+    if report["label_smoothing"]:
+        items.append(("Smoothing", f"{report['label_smoothing']:g} of each label is spread evenly"))
+    for column, text in report["text"].items():
+        first, stop = text["terms"]
+        items.append(("Text", f"{column}, as TF-IDF of {stop - first:,} {text['unit']} and pairs"))
     if report["dates"]:
         items.append(("Dates", f"{listed(report['dates'])}, as days since 1970-01-01"))
     if roles := [f"{r} = {report[r]}" for r in ("weights", "trials", "exposure") if report[r]]:
@@ -119,12 +126,30 @@ def _solver(report: Report) -> str:
     )
 
 
+def _strongest_words(report: Report) -> list[list[str]]:
+    sections = []
+    for column, by_class in (report["strongest_words"] or {}).items():
+        rows = [
+            [
+                shortened(label, 28),
+                textwrap.shorten(printable(", ".join(words)), 70, placeholder=""),
+            ]
+            for label, words in list(by_class.items())[:_MAX_LINES]
+        ]
+        heading = printable(f"The strongest {report['text'][column]['unit']} in {column}")
+        sections.append([heading, *(line.rstrip(",") for line in table(rows, left=(0, 1)))])
+    return sections
+
+
 def _coefficient_tables(report: Report) -> list[list[str]]:
-    outputs = list(report["coefficients"])
-    terms = report["terms"]
-    most = max(min(_MAX_TERMS, _MAX_LINES // len(outputs)), 5)
+    outputs, terms = list(report["coefficients"]), list(report["terms"])
+    for text in reversed(report["text"].values()):  # words have a list of their own
+        del terms[slice(*text["terms"])]
+    if report["text"] and len(terms) == 1:
+        outputs = []
+    most = max(min(_MAX_TERMS, _MAX_LINES // max(len(outputs), 1)), 5)
     shown = outputs[: _MAX_LINES // min(most, len(terms))]
-    tables = [_coefficient_table(report, output, most) for output in shown]
+    tables = [_coefficient_table(report, output, terms, most) for output in shown]
     if len(outputs) > 1:
         tables = [[printable(f"Class {o}"), *lines] for o, lines in zip(shown, tables)]
     notes = []
@@ -137,8 +162,8 @@ def _coefficient_tables(report: Report) -> list[list[str]]:
     return [*tables, [line for note in notes for line in textwrap.wrap(note, _WIDTH)]]
 
 
-def _coefficient_table(report: Report, output: str, most: int) -> list[str]:
-    values, terms = report["coefficients"][output], report["terms"]
+def _coefficient_table(report: Report, output: str, terms: list[str], most: int) -> list[str]:
+    values = report["coefficients"][output]
     if len(terms) > most:
         spread = report["term_std"]
         by_size = sorted(terms[1:], key=lambda term: -abs(values[term] or 0) * spread[term])

@@ -4,11 +4,14 @@ import math
 import os
 import textwrap
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from PIL.Image import Image
 from torch.utils.tensorboard import SummaryWriter
 from torch.utils.tensorboard.summary import hparams
 
@@ -18,24 +21,54 @@ from torch_logreg.results.atomic import atomic_file
 from torch_logreg.results.quality import TITLES
 from torch_logreg.results.summary import Report, render
 from torch_logreg.runs import figures
+from torch_logreg.runs.folder import claimed
 from torch_logreg.selection.ranking import Ranking
 
 _PR_THRESHOLDS = 127
+_UNFINISHED_FILE = ".unfinished"  # which a run that is killed leaves behind
+
+
+def event_writer(folder: Path, purge: bool = False) -> SummaryWriter:
+    """`purge` has TensorBoard hide the events that are there already."""
+    return SummaryWriter(os.fspath(folder), purge_step=0 if purge else None, flush_secs=1)
+
+
+@contextmanager
+def writer_for(destination: Any, resume: bool) -> Iterator[Any]:
+    """`destination` is a folder, or a `SummaryWriter` that stays its owner's to close."""
+    if not isinstance(destination, str | os.PathLike):
+        if not hasattr(destination, "add_scalar"):
+            raise InputError(f"log_dir must be a folder or a SummaryWriter, not {destination!r}.")
+        try:
+            yield destination
+        finally:
+            destination.flush()
+        return
+    folder, mark = Path(destination), Path(destination, _UNFINISHED_FILE)
+    folder.mkdir(parents=True, exist_ok=True)
+    with claimed(folder):
+        is_used = any(folder.glob("events.out.tfevents.*"))
+        if is_used and not (resume or mark.exists()):
+            raise InputError(f"{folder} already holds a run. Give each fit its own log_dir.")
+        mark.touch()
+        with event_writer(folder, purge=is_used and not resume) as writer:
+            yield writer
+        mark.unlink()
+
+
+def add_picture(writer: Any, name: str, picture: Image, step: int) -> None:
+    """To the dashboard, and beside it as a file."""
+    writer.add_image(f"plots/{name}", np.asarray(picture), step, dataformats="HWC")
+    if (folder := Path(writer.get_logdir())).is_dir():
+        with atomic_file(folder / f"{name}.png") as file:
+            picture.save(file, "png", compress_level=3)
 
 
 class Dashboard:
-    def __init__(self, destination: Any, resume: bool = False) -> None:
-        """`destination` is a folder, or a `SummaryWriter` that stays its owner's to close."""
-        self._owned = isinstance(destination, str | os.PathLike)
-        if self._owned:
-            if not resume and any(Path(destination).glob("events.out.tfevents.*")):
-                raise InputError(
-                    f"{destination} already holds a run. Give each fit its own log_dir."
-                )
-            destination = SummaryWriter(os.fspath(destination), flush_secs=1)
-        elif not hasattr(destination, "add_scalar"):
-            raise InputError(f"log_dir must be a folder or a SummaryWriter, not {destination!r}.")
-        self.writer: Any = destination
+    def __init__(self, writer: Any) -> None:
+        self.writer = writer
+        self._losses: dict[str, list[tuple[int, float]]] = {"training": [], "held out": []}
+        self._seconds: dict[int | None, float] = {}  # of each class that is fitted by itself
         self._material: figures.Material | None = None
         # Steps run on through the classes of a one-vs-rest fit.
         self._steps: Counter[str] = Counter()
@@ -54,13 +87,32 @@ class Dashboard:
         for tag, value in scalars.items():
             if value is not None and math.isfinite(value):
                 self.writer.add_scalar(tag, value, step)
+        self._losses["training"].append((step, scalars["loss/training"] or 0.0))
+        # An iteration's cost differs from solver to solver, so they are compared by these.
+        self._seconds[progress.output] = record.seconds
+        for axis, cost in (
+            ("passes", record.passes),
+            ("milliseconds", 1e3 * sum(self._seconds.values())),
+        ):
+            for name, tag in ("loss", "loss/with_penalty"), ("gap_log10", "solver/gap_log10"):
+                if (value := scalars[tag]) is not None and math.isfinite(value):
+                    self.writer.add_scalar(f"by_{axis}/{name}", value, round(cost))
         if record.gap is not None and progress.theta.shape[1] > 1:
             self.writer.add_histogram("weights/standardised", progress.theta[:, :-1], step, bins=30)
 
-    def log_validation(self, progress: Progress, loss: Callable[[Progress], float | None]) -> None:
+    def log_validation(
+        self, progress: Progress, scores: Callable[[Progress], dict[str, float]]
+    ) -> None:
         step = self._next_step("validation", progress)
-        if progress.record.gap is not None and (value := loss(progress)) is not None:
-            self.writer.add_scalar("loss/validation", value, step)
+        for name, value in scores(progress).items() if progress.record.gap is not None else ():
+            self.writer.add_scalar(f"{name}/validation", value, step)
+            if name == "loss":
+                self._losses["held out"].append((step, value))
+
+    def log_fold(self, alphas: list[float], fold: int, at: int, loss: float) -> None:
+        self.writer.add_scalar(f"cv/loss_fold_{fold + 1}", loss, at)
+        if fold == 0 and alphas[at] > 0:
+            self.writer.add_scalar("cv/alpha_log10", math.log10(alphas[at]), at)
 
     def finish(self, material: figures.Material) -> None:
         report, step = material.report, self._last_step
@@ -69,19 +121,15 @@ class Dashboard:
         self._log_settings(report, step)
         if material.rankings:
             self._log_pr_curve(material.rankings.values(), step)
-        self._material = material
+        for at, score in enumerate(report["cv"]["mean"] if report["cv"] else ()):
+            if score is not None:
+                self.writer.add_scalar(f"cv/mean_{report['cv']['scoring']}", score, at)
+        self._material = replace(material, losses=self._losses)
 
     def draw(self) -> None:
         """The figures of what `finish` was given."""
-        folder, step = Path(self.writer.get_logdir()), self._last_step
         for name, picture in figures.draw_all(self._material) if self._material else ():
-            self.writer.add_image(f"plots/{name}", np.asarray(picture), step, dataformats="HWC")
-            if folder.is_dir():
-                with atomic_file(folder / f"{name}.png") as file:
-                    picture.save(file, "png", compress_level=3)
-
-    def close(self) -> None:
-        self.writer.close() if self._owned else self.writer.flush()
+            add_picture(self.writer, name, picture, self._last_step)
 
     @property
     def _last_step(self) -> int:
@@ -127,4 +175,4 @@ class SilentDashboard(Dashboard):
     def _nothing(self, *_: Any) -> None:
         pass
 
-    log_iteration = log_validation = finish = draw = close = _nothing  # type: ignore[assignment]
+    log_iteration = log_fold = log_validation = finish = draw = _nothing  # type: ignore[assignment]

@@ -1,7 +1,7 @@
 """The figures of a run."""
 
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import matplotlib
@@ -11,33 +11,34 @@ from matplotlib.axes import Axes
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
-from matplotlib.ticker import FuncFormatter, NullFormatter
+from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 from PIL import Image
 
 from torch_logreg.core.errors import warn
 from torch_logreg.results.quality import TITLES, caveat
 from torch_logreg.results.summary import Report
+from torch_logreg.results.text import shortened
 from torch_logreg.runs.lettering import Lettering
 from torch_logreg.selection.ranking import Ranking
 
-_MAX_NAMED_CURVES = 10
-_MAX_COEFFICIENTS = 25
-_MAX_CLASS_TICKS = 25
-_MAX_PATHS = 60
-# Fitting a layout to its labels takes as long as drawing. The others' labels have a known size.
-_LAYOUTS: dict[str, Any] = dict.fromkeys(
-    ["coefficients", "confusion_matrix", "regularisation_path", "decision_boundary"], "constrained"
-)
+# TensorBoard shows a figure about 330 pixels wide, so each has few things in it, in large type.
+_INCHES = 5.0, 4.3
+_MAX_NAMED_CURVES = 6
+_MAX_COEFFICIENTS = 14
+_MAX_CLASSES_IN_A_MATRIX, _MAX_PAIRS = 10, 12
+_MAX_PATHS, _MAX_NAMED_PATHS = 60, 4
+# Fitting a layout to its labels takes as long as drawing. These figures' labels have a known size.
+_OF_FIXED_LAYOUT = "loss", "roc", "calibration"
 _STYLE: dict[Any, Any] = {
-    "font.size": 11,
-    "axes.titlesize": 12,
-    "legend.fontsize": 9,
+    "font.size": 12,
+    "axes.titlesize": 12.5,
+    "legend.fontsize": 11,
     "text.parse_math": False,  # a name may hold dollar signs
     "axes.formatter.use_mathtext": False,
-    "figure.subplot.left": 0.12,
-    "figure.subplot.right": 0.97,
-    "figure.subplot.top": 0.91,
-    "figure.subplot.bottom": 0.09,
+    "figure.subplot.left": 0.18,
+    "figure.subplot.right": 0.96,
+    "figure.subplot.top": 0.87,
+    "figure.subplot.bottom": 0.13,
     "axes.spines.top": False,
     "axes.spines.right": False,
 }
@@ -58,32 +59,42 @@ class Material:
     calibration: np.ndarray | None  # rows of what was predicted, what was seen, and its weight
     path: np.ndarray | None  # standardised coefficients, of shape (alphas, k, d)
     boundary: Boundary | None
+    losses: dict[str, list[tuple[int, float]]] = field(default_factory=dict)  # by step
 
 
 def draw_all(material: Material) -> Iterator[tuple[str, Image.Image]]:
     artist, report = _Artist(material), material.report
     path, boundary, calibration = material.path, material.boundary, material.calibration
     drawings: dict[str, Callable[[Figure], None]] = {}
+    if material.losses.get("training"):
+        drawings["loss"] = lambda figure: _loss_curves(figure, material.losses)
     if len(report["terms"]) > 1:
         drawings["coefficients"] = artist.coefficients
     if any(ranking.has_both for ranking in material.rankings.values()):
         drawings["roc"] = artist.roc
     if calibration is not None:
         drawings["calibration"] = lambda figure: artist.calibration(figure, *calibration)
-    if report["metrics"].get("confusion_matrix"):
-        drawings["confusion_matrix"] = artist.confusion_matrix
+    if confusion := report["metrics"].get("confusion_matrix"):
+        is_large = len(confusion) > _MAX_CLASSES_IN_A_MATRIX
+        drawings["confusion_matrix"] = (
+            artist.confused_pairs if is_large else artist.confusion_matrix
+        )
     if path is not None and max(report["cv"]["alphas"]) > 0:
         drawings["regularisation_path"] = lambda figure: artist.path(figure, path)
     if boundary is not None:
         drawings["decision_boundary"] = lambda figure: artist.boundary(figure, boundary)
+    return pictures(drawings, artist.lettering)
 
+
+def pictures(
+    drawings: dict[str, Callable[[Figure], None]], lettering: Lettering
+) -> Iterator[tuple[str, Image.Image]]:
     for name, draw in drawings.items():
         try:
             # From the defaults, since the user's own settings may ask for LaTeX, say.
-            with matplotlib.style.context(
-                ["default", {**_STYLE, "font.family": artist.lettering.fonts}]
-            ):
-                figure = Figure(figsize=(7.5, 6), dpi=100, layout=_LAYOUTS.get(name))
+            with matplotlib.style.context(["default", {**_STYLE, "font.family": lettering.fonts}]):
+                layout: Any = None if name in _OF_FIXED_LAYOUT else "constrained"
+                figure = Figure(figsize=_INCHES, dpi=140, layout=layout)
                 draw(figure)
                 canvas = FigureCanvasAgg(figure)
                 canvas.draw()
@@ -91,6 +102,16 @@ def draw_all(material: Material) -> Iterator[tuple[str, Image.Image]]:
             warn(f"The figure {name} could not be drawn: {error}")
         else:
             yield name, Image.fromarray(np.asarray(canvas.buffer_rgba())).convert("RGB")
+
+
+def _loss_curves(figure: Figure, losses: dict[str, list[tuple[int, float]]]) -> None:
+    axes = figure.subplots()
+    for label, points in losses.items():
+        if points:
+            axes.plot(*zip(*points), "o-" if len(points) < 40 else "-", markersize=4, label=label)
+    axes.set(title="Loss", xlabel="iteration", ylabel="mean loss")
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
+    axes.legend()
 
 
 class _Artist:
@@ -126,6 +147,7 @@ class _Artist:
         axes = self._scored_axes(figure, "Calibration")
         if self.classes:
             what = self.classes[1] if len(self.classes) == 2 else "the chosen class"
+            what = "each label" if self.report["parameterization"] == "multilabel" else what
             axes.set(xlabel=f"predicted probability of {what}", ylabel="observed share")
         else:
             axes.set(xlabel="predicted mean", ylabel="observed mean")
@@ -140,9 +162,7 @@ class _Artist:
         means, shares = sums[1:, sums[0] > 0] / mass
         axes.axline((means[0], means[0]), slope=1, linestyle=":", color="grey", label="perfect")
         axes.plot(means, shares, linewidth=0.8)
-        axes.scatter(
-            means, shares, 10 + 150 * mass / mass.max(), label="a group of rows, by its size"
-        )
+        axes.scatter(means, shares, 10 + 150 * mass / mass.max(), label="a group of rows")
         axes.legend(loc="upper left")
 
     def confusion_matrix(self, figure: Figure) -> None:
@@ -151,20 +171,32 @@ class _Artist:
         )
         counts = np.array(self.metrics["confusion_matrix"])
         shares, size = counts / np.maximum(counts.sum(1, keepdims=True), 1e-300), len(counts)
-        image = axes.imshow(shares, cmap="Blues", norm=matplotlib.colors.PowerNorm(0.5, 0, 1))
-        figure.colorbar(image, label="share of the true class", shrink=0.7)
-        ticks = range(0, size, -(-size // _MAX_CLASS_TICKS))
-        labels, small = [self.classes[k] for k in ticks], 8 if size > 12 else None
-        upright = sum(map(len, labels)) > 40
-        axes.set_xticks(ticks, labels, rotation=90 * upright, fontsize=small)
-        axes.set_yticks(ticks, labels, fontsize=small)
+        axes.imshow(
+            shares, cmap="Blues", norm=matplotlib.colors.PowerNorm(0.5, 0, 1), aspect="auto"
+        )
+        labels = [shortened(label, 12) for label in self.classes]
+        axes.set_xticks(range(size), labels, rotation=90 * (sum(map(len, labels)) > 24))
+        axes.set_yticks(range(size), labels)
         axes.set(xlabel="predicted", ylabel="true")
-        for (row, column), count in np.ndenumerate(counts) if size <= 12 else ():
+        for (row, column), count in np.ndenumerate(counts):
             colour = "white" if shares[row, column] > 0.35 else "black"
             text = f"{count:,.0f}" if count >= 100 or count % 1 == 0 else f"{count:.3g}"
             axes.text(
-                column, row, text, ha="center", va="center", color=colour, size=11 - size // 3
+                column, row, text, ha="center", va="center", color=colour, size=14 - size // 2
             )
+
+    def confused_pairs(self, figure: Figure) -> None:
+        counts = np.array(self.metrics["confusion_matrix"])
+        np.fill_diagonal(counts, 0)
+        worst = np.argsort(-counts, axis=None, kind="stable")[:_MAX_PAIRS]
+        true, called = np.unravel_index(worst[counts.flat[worst] > 0], counts.shape)
+        axes, places = figure.subplots(), -np.arange(len(true))
+        axes.barh(places, counts[true, called], color="#c6dbef")
+        for place, a, b in zip(places, true, called):  # on the bars, since names need the width
+            pair = f" {self.classes[a]} → {self.classes[b]}"
+            axes.text(0, int(place), pair, va="center", size=11, in_layout=False)
+        title = f"Most confused pairs, accuracy {self.metrics['accuracy']:.3f}"
+        axes.set(title=title, xlabel="rows, by true class → prediction", yticks=[])
 
     def coefficients(self, figure: Figure) -> None:
         report, terms = self.report, self.report["terms"][1:]
@@ -182,18 +214,15 @@ class _Artist:
         if report["lower"]:
             axes.hlines(places, standardised("lower")[shown], standardised("upper")[shown])
         labels = [self._term(j, outputs[k] if len(outputs) > 1 else None) for k, j in zip(*shown)]
-        axes.set_yticks(places, labels, fontsize=9)
-        axes.set(
-            xlabel="coefficient per standard deviation of its column", ylim=(places[-1] - 0.7, 0.7)
-        )
+        axes.set_yticks(places, labels, fontsize=11)
+        axes.set(xlabel="per standard deviation", ylim=(places[-1] - 0.7, 0.7))
         title = "Coefficients"
         if values.size > len(largest):
             title = f"The {len(largest)} largest of {len(outputs) * len(terms):,} coefficients"
-        figure.suptitle(title + (", with 95% intervals" if report["lower"] else ""), size=12)
+        figure.suptitle(title + (",\nwith 95% intervals" if report["lower"] else ""), size=13)
 
     def path(self, figure: Figure, path: np.ndarray) -> None:
         cv, (_, outputs, width) = self.report["cv"], path.shape
-        figure.set_figwidth(10)  # the legend stands beside the curves
         above, below = figure.subplots(2, sharex=True, height_ratios=[3, 2])
         alphas, positive = np.array(cv["alphas"]), np.array(cv["alphas"]) > 0
         flat, lines = path.reshape(len(path), -1), []
@@ -201,26 +230,27 @@ class _Artist:
             -abs(flat[cv["alphas"].index(self.report["alpha"])]) - 1e-6 * abs(flat[-1])
         )
         for rank, at in reversed(list(enumerate(largest[:_MAX_PATHS]))):
-            style: Any = {"color": f"C{rank}"} if rank < 8 else {"color": "0.8", "linewidth": 0.6}
+            style: Any = (
+                {"color": f"C{rank}"}
+                if rank < _MAX_NAMED_PATHS
+                else {"color": "0.8", "linewidth": 0.6}
+            )
             lines += above.plot(alphas[positive], flat[positive, at], **style)
         classes = self.metrics.get("classes")
         labels = [
             self._term(at % width, classes[at // width] if outputs > 1 else None)
-            for at in largest[:8]
+            for at in largest[:_MAX_NAMED_PATHS]
         ]
-        above.legend(
-            lines[::-1][:8], labels, loc="upper left", bbox_to_anchor=(1, 1), frameon=False
-        )
-        above.set(
-            title="Regularisation path (mean of the folds)", ylabel="standardised coefficient"
-        )
+        legend = above.legend(lines[::-1][: len(labels)], labels, fontsize=9, handlelength=1)
+        legend.set_in_layout(False)
+        above.set(title="Path (mean of the folds)", ylabel="standardised\ncoefficient")
 
         mean, error = (np.array(cv[key], float)[positive] for key in ("mean", "std_error"))
         below.errorbar(alphas[positive], mean, error, fmt="o-", markersize=3)
         below.set(
             xscale="log",
             xlabel="alpha (dotted: chosen)",
-            ylabel=f"held-out {TITLES[cv['scoring']].lower()}",
+            ylabel=f"held-out\n{TITLES[cv['scoring']].lower()}",
         )
         below.xaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         below.xaxis.set_minor_formatter(NullFormatter())
@@ -247,22 +277,22 @@ class _Artist:
             axes.scatter(x[boundary.classes == k], y[boundary.classes == k], s=14, color=colours[k])
             for k in held
         ]
-        if count <= _MAX_NAMED_CURVES:
+        if count <= _MAX_CLASSES_IN_A_MATRIX:
             axes.legend(dots, [self.classes[k] for k in held], loc="upper right")
         names = [
-            self.lettering.label(n, f"column {j + 1}", 60)
+            self.lettering.label(n, f"column {j + 1}", 40)
             for j, n in enumerate(self.report["features"])
         ]
-        axes.set(title="Decision boundary, with training rows", xlabel=names[0], ylabel=names[1])
+        axes.set(title="Decision boundary", xlabel=names[0], ylabel=names[1])
 
     def _term(self, column: int, label: str | None) -> str:
-        term = self.lettering.label(self.report["terms"][column + 1], f"term {column + 1}")
+        term = self.lettering.label(self.report["terms"][column + 1], f"term {column + 1}", 22)
         if label is None:
             return term
-        return f"{self.classes[self.metrics['classes'].index(label)]}: {term}"
+        return f"{shortened(self.classes[self.metrics['classes'].index(label)], 12)}: {term}"
 
     def _scored_axes(self, figure: Figure, title: str) -> Axes:
         source = self.metrics["source"] + (" (optimistic)" if caveat(self.metrics) else "")
         axes = figure.subplots()
-        axes.set_title(f"{title}\nfrom {source}")
+        axes.set_title(f"{title}\n{source}")
         return axes

@@ -49,24 +49,34 @@ def run_folder(chosen: Path | None, label: str, resume: bool = False) -> Iterato
         folder, existed = chosen, chosen.exists()
         folder.mkdir(parents=True, exist_ok=True)
     earlier = {path for path in folder.iterdir() if path.name != _CLAIM_FILE}
-    # Of two runs that are given the same folder, one has to lose. A killed run's lock is free.
+    try:
+        with claimed(folder):
+            try:
+                remove_partial_files(folder)
+                yield folder
+            except InputError:
+                written = {*folder.glob("events.out.tfevents.*"), folder / CHECKPOINT_FILE}
+                for file in written - earlier:
+                    file.unlink(missing_ok=True)
+                raise
+    finally:
+        if not (existed or any(folder.iterdir())):
+            folder.rmdir()
+
+
+@contextmanager
+def claimed(folder: Path) -> Iterator[None]:
+    """Of two runs that are given the same folder, one has to lose. A killed run's lock is free."""
     claim = FileLock(folder / _CLAIM_FILE)
     try:
         claim.acquire(blocking=False)
     except Timeout:
         raise InputError(f"Another run is writing to {folder}.") from None
     try:
-        remove_partial_files(folder)
-        yield folder
-    except InputError:
-        for written in {*folder.glob("events.out.tfevents.*"), folder / CHECKPOINT_FILE} - earlier:
-            written.unlink(missing_ok=True)
-        raise
+        yield
     finally:
         claim.release()
         (folder / _CLAIM_FILE).unlink(missing_ok=True)
-        if not (existed or any(folder.iterdir())):
-            folder.rmdir()
 
 
 def summary_json(report: dict[str, Any]) -> str:

@@ -104,6 +104,7 @@ def _settings(inputs: Inputs, specification: Specification) -> dict[str, Any]:
         "ridge": held_out.ridge,
         "penalty": options.penalty and [type(options.penalty).__name__, vars(options.penalty)],
         "fit_intercept": dataset.has_intercept,
+        "label_smoothing": dataset.label_smoothing,
         "valid": held_out.valid is not None,
         "family": dataset.outcome.name,
         "class_weight": repr(weights)

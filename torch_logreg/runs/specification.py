@@ -21,6 +21,7 @@ class RunSettings:
     log_dir: Any = None
     checkpoint: str | PathLike[str] | None = None
     resume: bool = False
+    progress: bool = True
     distributed: bool = False
     timeout: float | None = None
 

@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterable
 from dataclasses import replace
+from functools import partial
 from numbers import Integral
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 import numpy as np
 import torch
@@ -22,11 +23,12 @@ from torch_logreg.inputs.new_rows import labelled_rows
 from torch_logreg.inputs.tables import is_table
 from torch_logreg.inputs.training import Inputs
 from torch_logreg.results.assembly import result_of
+from torch_logreg.results.held_out import HeldOutRows
 from torch_logreg.results.result import FitResult
 from torch_logreg.runs.specification import Specification
 from torch_logreg.runs.watchers import combined, show_result, validation_watcher, with_every_column
 from torch_logreg.selection.folds import make_folds
-from torch_logreg.selection.metrics import CLASS_SCORES, OTHER_SCORES, quality
+from torch_logreg.selection.metrics import CLASS_SCORES, LABEL_SCORES, OTHER_SCORES, quality
 from torch_logreg.selection.predictions import Predictions
 from torch_logreg.selection.ridge import (
     MANY_COLUMNS,
@@ -43,6 +45,7 @@ if TYPE_CHECKING:
     from torch_logreg.runs.dashboard import Dashboard
 
 DEFAULT_FOLDS = 5
+FITTING = "Fitting"
 # From either size, one held-out fifth tells as much as five folds, in a fifth of the time.
 _LARGE_ROWS, _LARGE_WORK = 100_000, 5e8
 _GUESSED = (
@@ -89,7 +92,7 @@ def train(
         return validation_watcher(dashboard, held_out) if curve else None
 
     def fit_all(init: Any) -> FitResult:
-        announce("Fitting", next(started), total)
+        announce(FITTING, next(started), total)
         watchers = (
             with_every_column(specification.run.callback, inputs.design),
             dashboard and dashboard.log_iteration,
@@ -107,7 +110,8 @@ def train(
         # The first fold speaks for all only if it was drawn at random.
         is_a_search &= isinstance(judging.folds, Integral | str | None)
         is_a_search &= "groups" not in dataset.given
-        folds = fit_folds(splits, dataset, settings, alphas, watch, checkpoint, is_a_search)
+        show = partial(dashboard.log_fold, alphas) if dashboard else None
+        folds = fit_folds(splits, dataset, settings, alphas, watch, checkpoint, is_a_search, show)
         alphas = alphas[: len(folds[0].fits)]
         total = count * len(alphas) + 1
         curve = score_curve(folds, alphas, scoring, judging.rule)
@@ -130,6 +134,9 @@ def train(
     if judging.holds_out or judging.no_folds or dashboard:
         if folds:
             predictions = pooled_predictions(folds, at, result.term_means, not shares_rows)
+            positions = [fold.held_out.source_rows for fold in folds]
+            if valid is None and dataset.rows.resident and dataset.outcome.family.has_mean:
+                result._held_out = HeldOutRows.of(predictions, cast(list[torch.Tensor], positions))
         else:
             predictions = Predictions.of(valid or dataset, result.slopes, result.intercept)
         if judging.tunes_threshold:
@@ -167,7 +174,8 @@ def _with_scaling(settings: FitSettings, inputs: Inputs, chooses_alpha: bool) ->
     """Standardising many columns would make much of those that hardly vary, as rare words do."""
     if settings.standardize is not None:
         return settings
-    by_range = chooses_alpha and settings.is_ridge and inputs.design.width >= MANY_COLUMNS
+    width = inputs.design.width + sum(span.stop - span.start for _, span in inputs.design.texts)
+    by_range = chooses_alpha and settings.is_ridge and width >= MANY_COLUMNS
     return replace(settings, standardize="range" if by_range else True)
 
 
@@ -194,9 +202,12 @@ def _chosen_ridge(
 
 def _checked_scoring(judging: HeldOutSettings, inputs: Inputs) -> str:
     outcome = inputs.dataset.outcome
-    scores = CLASS_SCORES if outcome.family.takes_labels else OTHER_SCORES
-    if judging.threshold != 0.5 and len(outcome.classes or ()) != 2:
+    scores: tuple[str, ...] = CLASS_SCORES if outcome.family.takes_labels else OTHER_SCORES
+    scores = LABEL_SCORES if outcome.is_multilabel else scores
+    if judging.threshold != 0.5 and not (outcome.is_binary or outcome.is_multilabel):
         raise InputError("A threshold is for a target with two classes.")
+    if judging.tunes_threshold and outcome.is_multilabel:
+        raise InputError("Several labels share one threshold, which has to be a number.")
     if judging.scoring not in (None, *scores):
         raise InputError(f"Unknown scoring {judging.scoring!r}. Choose from {', '.join(scores)}.")
     return judging.scoring or scores[0]

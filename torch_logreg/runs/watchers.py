@@ -11,6 +11,7 @@ import torch
 from torch_logreg.core.ranks import Ranks
 from torch_logreg.data.dataset import Dataset
 from torch_logreg.fitting.estimator import Callback, Progress
+from torch_logreg.fitting.problem import against_the_rest
 from torch_logreg.results.result import FitResult
 from torch_logreg.selection.predictions import Predictions
 from torch_logreg.selection.validation import Fold
@@ -30,14 +31,14 @@ def dashboard_for(destination: Any, ranks: Ranks, resume: bool) -> Iterator["Das
     if ranks.gather(destination is None)[0]:
         yield None
         return
-    from torch_logreg.runs.dashboard import Dashboard, SilentDashboard
+    from torch_logreg.runs.dashboard import Dashboard, SilentDashboard, writer_for
 
-    dashboard = SilentDashboard() if ranks.rank else Dashboard(destination, resume)
-    try:
-        yield dashboard
+    if ranks.rank:
+        yield SilentDashboard()
+        return
+    with writer_for(destination, resume) as writer:
+        yield (dashboard := Dashboard(writer))
         dashboard.draw()  # last of all, so that a figure can never cost the model
-    finally:
-        dashboard.close()
 
 
 def combined(callbacks: Iterable[Any]) -> Callback | None:
@@ -56,24 +57,29 @@ def with_every_column(callback: Callback | None, design: Design) -> Callback | N
 
 
 def validation_watcher(dashboard: "Dashboard | None", held_out: Dataset | None) -> Callback | None:
-    """Logs the loss on held-out rows, on the scale of the training loss."""
+    """Logs the loss on held-out rows, on the scale of the training loss; and the accuracy."""
     if dashboard is None or held_out is None:
         return None
     rows = held_out.rows.sample(_VALIDATION_CURVE_ROWS)
 
-    def loss(progress: Progress) -> float | None:
+    def scores(progress: Progress) -> dict[str, float]:
         (coef, intercept), family = progress.coefficients(), progress.objective.family
         if progress.output is None and len(coef) != held_out.outcome.family.outputs:
-            return None  # this fit lacks a class
-        block, outputs = rows.block, slice(None) if progress.output is None else [progress.output]
+            return {}  # this fit lacks a class
+        block = (
+            rows.block if progress.output is None else against_the_rest(progress.output, rows.block)
+        )
         z = block.X.in_float64().product(held_out.scoring_slopes(coef)) + intercept
-        z = z if block.offset is None else z + block.offset[:, outputs]
-        y = block.y if progress.output is None else (block.y == progress.output).double()
+        z, y, weight = block.with_offset(z), block.y, block.weights
         least = family.saturated_loss(y, block.trials)
-        losses = family.loss(z, y) - (0 if least is None else least)
-        return float(block.weighted_sum(losses) / block.weighted_sum(torch.ones_like(losses)))
+        found = {"loss": family.loss(z, y) - (0 if least is None else least)}
+        if family.is_shift_invariant:
+            found["accuracy"] = (z.argmax(1) == held_out.outcome.likeliest(y))[:, None]
+        elif family.takes_labels:
+            found["accuracy"] = torch.where(family.mean(z) > 0.5, y, 1 - y).prod(1, keepdim=True)
+        return {name: float((v * weight).sum() / weight.sum()) for name, v in found.items()}
 
-    return lambda progress: dashboard.log_validation(progress, loss)
+    return lambda progress: dashboard.log_validation(progress, scores)
 
 
 def show_result(
@@ -101,7 +107,12 @@ def _boundary(result: FitResult, dataset: Dataset) -> "Boundary | None":
     from torch_logreg.runs.figures import Boundary
 
     design, block = result.design, dataset.rows.sample(_BOUNDARY_ROWS).block
-    if design.width != 2 or not design.is_numeric or result.classes is None:
+    if (
+        design.width != 2
+        or not design.is_numeric
+        or result.classes is None
+        or result.outcome.is_multilabel
+    ):
         return None
     points = block.X.select(torch.arange(2, device=block.y.device)).dense().double()
     if design.polynomial is not None:
@@ -112,4 +123,4 @@ def _boundary(result: FitResult, dataset: Dataset) -> "Boundary | None":
     places = np.stack(np.meshgrid(*axes), -1).reshape(-1, 2)
     p = result.predict_proba(places, np.zeros((len(places), len(result.slopes)))).cpu().numpy()
     grid = p.reshape(_BOUNDARY_GRID, _BOUNDARY_GRID, -1)
-    return Boundary(values, block.y[:, 0].long().cpu().numpy(), axes, grid)
+    return Boundary(values, result.outcome.likeliest(block.y).cpu().numpy(), axes, grid)

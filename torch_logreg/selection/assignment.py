@@ -16,7 +16,7 @@ _MAX_BALANCED_GROUPS = 1_000_000
 
 
 def strata_of(dataset: Dataset, block: Block) -> Tensor:
-    return block.y[:, 0].long().cpu() * (dataset.outcome.classes is not None)
+    return dataset.outcome.likeliest(block.y).cpu() * (dataset.outcome.classes is not None)
 
 
 def assign_folds(dataset: Dataset, count: int, seed: int) -> Iterator[tuple[Block, np.ndarray]]:

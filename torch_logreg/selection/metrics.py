@@ -16,8 +16,9 @@ CLASS_SCORES = (
     "log_loss", "accuracy", "balanced_accuracy", "precision", "recall", "f1", "roc_auc",
     "average_precision", "brier",
 )  # fmt: skip
+LABEL_SCORES = (*CLASS_SCORES, "micro_f1", "hamming_loss")  # of several labels
 OTHER_SCORES = ("deviance", "rmse")
-LOSSES = ("log_loss", "brier", "deviance", "rmse")
+LOSSES = ("log_loss", "brier", "hamming_loss", "deviance", "rmse")
 
 
 def score(predictions: Predictions, name: str) -> float:
@@ -35,6 +36,8 @@ def loss_std_error(predictions: Predictions) -> float:
 
 def scores(predictions: Predictions, threshold: float = 0.5) -> dict[str, Any]:
     loss, family = predictions.mean(predictions.losses), predictions.outcome.family
+    if predictions.outcome.is_multilabel:
+        return {"log_loss": loss, **_label_scores(predictions, threshold)}
     if predictions.has_classes:
         return {"log_loss": loss, **_class_scores(predictions, threshold)}
     if not family.has_mean:
@@ -64,25 +67,60 @@ def _class_scores(predictions: Predictions, threshold: float) -> dict[str, Any]:
     assert actual is not None and called is not None and right is not None
     # Two classes: the positive one. More: the mean over those that occur or are predicted.
     judged = np.array([False, True]) if count == 2 else actual + called > 0
-    rankings = [ranking for ranking in predictions.rankings.values() if ranking.has_both]
+    return {
+        "accuracy": float(right.sum() / actual.sum()),
+        "balanced_accuracy": _share(right, actual, actual > 0),
+        **_means_over_classes(predictions, actual, called, right, judged),
+        "brier": float(sums["squares"] / actual.sum()) / (2 if count == 2 else 1),
+        "confusion_matrix": None if confusion is None else confusion.reshape(count, -1).tolist(),
+    }
 
-    def share(part: np.ndarray, whole: np.ndarray, among: np.ndarray) -> float:
-        return float((part / np.where(whole > 0, whole, 1))[among].mean())
+
+def _label_scores(predictions: Predictions, threshold: float) -> dict[str, Any]:
+    def counts(piece: Piece) -> dict[str, Any]:
+        p, weight = piece.logits.sigmoid(), piece.weight
+        actual, called = piece.y > 0.5, p > threshold
+        found = {"actual": actual, "called": called, "right": actual & called}
+        found |= {"whole": (actual == called).all(1, keepdim=True), "squares": (p - piece.y) ** 2}
+        return {name: (values * weight).sum(0).numpy() for name, values in found.items()}
+
+    sums, total = predictions.totals(counts), predictions.weight
+    actual, called, right = sums["actual"], sums["called"], sums["right"]
+    has_both, wrong = (actual > 0) & (actual < total), actual + called - 2 * right
+    specificity = _share(total - right - wrong, total - actual, has_both)
+    return {
+        "accuracy": float(sums["whole"][0] / total),
+        "balanced_accuracy": (_share(right, actual, has_both) + specificity) / 2,
+        **_means_over_classes(predictions, actual, called, right, actual + called > 0),
+        "micro_f1": float(2 * right.sum() / max((actual + called).sum(), 1e-300)),
+        "hamming_loss": float(wrong.mean() / total),
+        "brier": float(sums["squares"].mean() / total),
+    }
+
+
+def _means_over_classes(
+    predictions: Predictions,
+    actual: np.ndarray,
+    called: np.ndarray,
+    right: np.ndarray,
+    judged: np.ndarray,
+) -> dict[str, float | None]:
+    rankings = [ranking for ranking in predictions.rankings.values() if ranking.has_both]
 
     def mean(values: list[float]) -> float | None:
         return float(np.mean(values)) if values else None
 
     return {
-        "accuracy": float(right.sum() / actual.sum()),
-        "balanced_accuracy": share(right, actual, actual > 0),
-        "precision": share(right, called, judged),
-        "recall": share(right, actual, judged),
-        "f1": share(2 * right, actual + called, judged),
+        "precision": _share(right, called, judged),
+        "recall": _share(right, actual, judged),
+        "f1": _share(2 * right, actual + called, judged),
         "roc_auc": mean([ranking.roc_auc() for ranking in rankings]),
         "average_precision": mean([ranking.average_precision() for ranking in rankings]),
-        "brier": float(sums["squares"] / actual.sum()) / (2 if count == 2 else 1),
-        "confusion_matrix": None if confusion is None else confusion.reshape(count, -1).tolist(),
     }
+
+
+def _share(part: np.ndarray, whole: np.ndarray, among: np.ndarray) -> float:
+    return float((part / np.where(whole > 0, whole, 1))[among].sum() / max(among.sum(), 1))
 
 
 def quality(
@@ -99,7 +137,8 @@ def quality(
     report: dict[str, Any] = {"source": source, "held_out": held_out, "also_chose": list(chose)}
     if predictions.has_classes:
         classes = [str(label) for label in outcome.classes or ("failure", "success")]
-        report |= {"classes": classes, "threshold": threshold if len(classes) == 2 else None}
+        has_threshold = len(classes) == 2 or outcome.is_multilabel
+        report |= {"classes": classes, "threshold": threshold if has_threshold else None}
     found = {
         name: None if isinstance(value, float) and not math.isfinite(value) else value
         for name, value in scores(predictions, threshold).items()

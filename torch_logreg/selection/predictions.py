@@ -53,9 +53,8 @@ class Predictions:
 
         def piece(block: Block) -> Piece:
             z = block.with_offset(block.X.in_float64().product(slopes) + intercept)
-            ones = torch.ones_like(block.y, dtype=torch.float64)
-            weight = ones if block.weight is None else block.weight
-            offset = 0 * ones if block.offset is None else block.offset
+            weight = block.weights
+            offset = 0 * weight if block.offset is None else block.offset
             # Copies, since a view would take the whole chunk to the disk with it.
             return Piece(*(column.to("cpu", copy=True) for column in (z, block.y, weight, offset)))
 
@@ -99,18 +98,20 @@ class Predictions:
         return total["sum"] / self.weight
 
     def losses(self, piece: Piece) -> Tensor:
-        """Each row's log loss for classes, and otherwise its deviance."""
+        """Each row's log loss for classes, its mean over several labels, or else its deviance."""
         family, z = self.outcome.family, piece.logits
         losses = family.loss(F.logsigmoid(z) if self.outcome.one_vs_rest else z, piece.y)
         if self.has_classes:
-            return losses
+            return losses / family.outputs if self.outcome.is_multilabel else losses
         least = family.saturated_loss(piece.y, None)
         return 2 * (losses if least is None else losses - least)
 
     def by_class(self, piece: Piece) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """(n, K) probabilities, true classes and weights. Grouped trials become two rows each."""
         z, y, weight = piece.logits, piece.y[:, 0], piece.weight[:, 0]
-        if self.outcome.classes is None:
+        if self.outcome.classes is not None:
+            y = self.outcome.likeliest(piece.y)
+        else:
             z, weight = z.repeat(2, 1), torch.cat([weight * (1 - y), weight * y])
             y = torch.arange(2).repeat_interleave(len(y))
             z, y, weight = z[weight > 0], y[weight > 0], weight[weight > 0]
@@ -123,13 +124,15 @@ class Predictions:
         if self.for_ranking is not None:
             return self.for_ranking.rankings
         outputs = self.outcome.family.outputs
-        classes = [1] if outputs <= 2 else range(outputs)
+        classes = [1] if outputs == 1 or self.outcome.is_binary else range(outputs)
         exact = self.resident or self.count * len(classes) <= _MAX_EXACT_SCORES
 
         def rank(piece: Piece) -> dict[int, Ranking]:
             p, y, weight = self.by_class(piece)
             p = p if exact else coarsened(p, _MAX_EXACT_SCORES // len(classes))
-            return {k: Ranking.of(p[:, k], weight * (y == k), weight * (y != k)) for k in classes}
+            has = (piece.y.numpy() > 0.5).T if self.outcome.is_multilabel else None
+            truths = ((k, y == k if has is None else has[k]) for k in classes)
+            return {k: Ranking.of(p[:, k], weight * true, weight * ~true) for k, true in truths}
 
         pieces = [Piece.joined(list(self.pieces()))] if self.resident else self.pieces()
         return self.ranks.merge(map(rank, pieces), added)
@@ -140,7 +143,10 @@ class Predictions:
         rng = np.random.default_rng(0)
 
         def points(piece: Piece) -> np.ndarray:
-            if self.has_classes:
+            if self.outcome.is_multilabel:
+                each = torch.broadcast_tensors(piece.logits.sigmoid(), piece.y, piece.weight)
+                found = torch.stack(each).flatten(1).numpy()
+            elif self.has_classes:
                 p, y, weight = self.by_class(piece)
                 pair = (p[:, 1], y) if p.shape[1] == 2 else (p.max(1), p.argmax(1) == y)
                 found = np.stack([*pair, weight])

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.data.dataset import Dataset
+from torch_logreg.data.outcome import Outcome
 from torch_logreg.fitting.estimator import Estimate, Estimator
 from torch_logreg.fitting.null import null_logits
 from torch_logreg.fitting.problem import NoVariation
@@ -167,16 +168,19 @@ class _Fold:
             self._fits[rung] = estimate.coef, estimate.intercept
             predictions = Predictions.of(self.held_out, *self._fits[rung])
             self._losses[rung] = [predictions.losses(piece) for piece in predictions.pieces()]
-            self._weights = self._weights or [_weight(p, estimate) for p in predictions.pieces()]
+            weights = (_weight(p, predictions.outcome, estimate) for p in predictions.pieces())
+            self._weights = self._weights or list(weights)
         return self._losses[rung]
 
 
-def _weight(piece: Piece, estimate: Estimate) -> Tensor:
+def _weight(piece: Piece, outcome: Outcome, estimate: Estimate) -> Tensor:
     """As in the objective. A class that the fold never saw says nothing about alpha."""
-    weight = piece.weight
+    weight, y = piece.weight, outcome.likeliest(piece.y)[:, None]
+    if outcome.classes is None or outcome.is_multilabel:
+        return weight
     if estimate.class_weights is not None:
-        weight = weight * estimate.class_weights.cpu()[piece.y.long()]
-    return weight * ~torch.isin(piece.y, piece.y.new_tensor(estimate.absent))
+        weight = weight * estimate.class_weights.cpu()[y]
+    return weight * ~torch.isin(y, y.new_tensor(estimate.absent))
 
 
 def _mean(folds: list[_Fold], combination: dict[int, float]) -> tuple[float, float, float]:

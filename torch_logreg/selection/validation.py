@@ -67,8 +67,10 @@ def fit_folds(
     watch: Callable[[int, Dataset], Callback | None],
     checkpoint: Checkpoint,
     is_a_search: bool = False,
+    show: Callable[[int, int, float], None] | None = None,
 ) -> list[Fold]:
     """`watch(fold, held_out)` is called as each fit starts, and may return a callback for it.
+    `show(fold, at, loss)` is given each held-out loss as soon as it is known.
 
     A search for the least loss does without the weakest penalties, which are the slowest, once the
     first fold's loss has turned. Small folds are always fitted in full.
@@ -84,8 +86,11 @@ def fit_folds(
         own, watch_one = _for_a_fold(settings, fitted, whole), partial(watch, number, held_out)
         is_quick = is_a_search and settings.tol is None and own.tol is not None
         own = replace(own, tol=_GRID_TOLERANCE) if is_quick else own
-        may_stop = is_quick and not folds
-        folds.append(_fit_along(fitted, held_out, own, alphas, watch_one, checkpoints, may_stop))
+        may_stop = is_quick and not folds and not may_dip_twice(fitted)
+        show_one = show and partial(show, number)
+        folds.append(
+            _fit_along(fitted, held_out, own, alphas, watch_one, checkpoints, may_stop, show_one)
+        )
         alphas = alphas[: len(folds[0].fits)]
         del fitted  # before the next fold's rows are copied
     return folds
@@ -108,6 +113,7 @@ def _fit_along(
     watch: Callable[[], Callback | None],
     checkpoints: list[Checkpoint],
     may_stop: bool,
+    show: Callable[[int, float], None] | None,
 ) -> Fold:
     X = fitted.rows.like
     try:
@@ -138,10 +144,12 @@ def _fit_along(
         fits.append((fit["coef"].to(X.device), fit["intercept"].to(X.device)))
         took_fallback.append(bool(fit["flags"][0]))
         converged &= bool(fit["flags"][1])
-        if may_stop and not may_dip_twice(fitted):
+        if may_stop or show:
             predictions = Predictions.of(held_out, *fits[-1])
             losses.append(predictions.mean(predictions.losses))
-            if _has_turned(losses):
+            if show:
+                show(len(losses) - 1, losses[-1])
+            if may_stop and _has_turned(losses):
                 break
     return Fold(held_out, fits, took_fallback, converged)
 

@@ -117,6 +117,7 @@ class Driver:
 
     def _record(self, objective: Objective, at: Iterate, norm: float, step: Step | None) -> None:
         point, is_checked = at.point, self.checks_autograd and step is not None
+        paused = time.perf_counter()
         record = Record(
             iteration=self.iteration,
             objective=point.value,
@@ -125,12 +126,13 @@ class Driver:
             step_size=at.step_size,
             autograd_difference=gradient_difference(objective, point.theta) if is_checked else None,
             passes=objective.passes,
-            seconds=time.perf_counter() - self.started,
+            seconds=paused - self.started,
         )
         self.history.append(record)
         self.iteration += 1
         if self.observer is not None:
             self.observer(objective, record, point.theta)
+        self.started += time.perf_counter() - paused  # checks and logging are not the solver's time
 
     def _conclude(
         self, objective: Objective, last: Iterate, step: Step, status: Status, verdict: Verdict

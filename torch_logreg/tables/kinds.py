@@ -17,10 +17,13 @@ from torch_logreg.tables.evidence import Evidence
 from torch_logreg.tables.files import Tables
 from torch_logreg.tables.levels import MAX_LEVELS, Levels, count_spellings, merge_spellings
 from torch_logreg.tables.reading import Conventions
+from torch_logreg.tables.sentences import Sentences
 from torch_logreg.tables.table import Form, Table
 from torch_logreg.terms.columns import NumberColumn
 
 MAX_LEVEL_CHARACTERS = 10_000
+PROSE = "sentences that are mostly distinct"
+_SENTENCE = r"(\S+\s+){3}\S|[\p{Han}\p{Hiragana}\p{Katakana}\p{Thai}]{6}"
 # Beside counts a row stands for many, so text of up to this many values may well be in one or two.
 _LEVELS_OF_A_COUNT_TABLE = 30
 
@@ -35,6 +38,7 @@ class Choices:
     features: Sequence[str] | None = None
     drop: Sequence[str] = ()
     categorical: Sequence[str] = ()
+    text: Sequence[str] = ()
     reference: Mapping[str, Any] = field(default_factory=dict)
     missing: str = "auto"
     case_sensitive: bool = False
@@ -54,7 +58,7 @@ class Kinds:
     pieces: Iterable[Table]  # this process's
     target: NumberColumn | Levels
     labels: list[Any] | None  # the target's levels, in the type that they came in
-    features: dict[str, NumberColumn | Levels]
+    features: dict[str, NumberColumn | Levels | Sentences]
     forms: dict[str, Form]
     passed_over: dict[str, list[str]]  # columns, by the reason
     notices: list[str]
@@ -76,8 +80,10 @@ def read_kinds(tables: Tables, choices: Choices, ranks: Ranks) -> Kinds:
     target = choices.target
     taken = {target, *choices.drop, *(() if choices.features else choices.roles.values())}
     candidates = [name for name in choices.features or header.columns if name not in taken]
-    needed = list(dict.fromkeys([target, *choices.roles.values(), *candidates]))
+    candidates = [name for name in candidates if name not in choices.text]
+    needed = list(dict.fromkeys([target, *choices.roles.values(), *candidates, *choices.text]))
     as_text = choices.as_levels | {n for role, n in choices.roles.items() if role == "groups"}
+    as_text |= {*choices.text}
 
     read = partial(_read, header, choices, needed, tables.streamed, ranks)
     found = read(unread, as_text)
@@ -108,14 +114,18 @@ def read_kinds(tables: Tables, choices: Choices, ranks: Ranks) -> Kinds:
     for name in candidates:
         insisted = choices.features is not None or name in choices.as_levels
         if name not in numbers and not insisted and _is_mostly_distinct(spellings[name], choices):
-            passed_over.setdefault("text that is mostly distinct", []).append(name)
+            is_prose = spellings[name]["cell"].str.contains(_SENTENCE).mean() > 0.5  # type: ignore[operator]
+            passed_over.setdefault(
+                PROSE if is_prose else "text that is mostly distinct", []
+            ).append(name)
         else:
             features[name] = numbers.get(name) or levels(name)
     kind = numbers.get(target) or levels(target)
     labels = kind.labels(found.label_type) if isinstance(kind, Levels) else None
     forms = {n: evidence.form_of(numbers.get(n) or NumberColumn(n), seen[n]) for n in needed}
     notices = found.notices + _notices({target: kind} | features, seen, choices)
-    return Kinds(choices, header, found.pieces, kind, labels, features, forms, passed_over, notices)
+    used = {**features, **dict.fromkeys(choices.text, Sentences())}
+    return Kinds(choices, header, found.pieces, kind, labels, used, forms, passed_over, notices)
 
 
 def _peek_at_header(pieces: Iterator[Table], ranks: Ranks) -> tuple[Table, Iterator[Table]]:
@@ -266,8 +276,9 @@ def _spelt_as_in(table: Table, choices: Choices) -> Choices:
         features=None if choices.features is None else find_all(choices.features),
         drop=find_all(choices.drop),
         categorical=find_all(choices.categorical),
+        text=find_all(choices.text),
         reference={table.find(str(name)): level for name, level in choices.reference.items()},
     )
-    if choices.target in [*(choices.features or ()), *choices.roles.values()]:
+    if choices.target in [*(choices.features or ()), *choices.text, *choices.roles.values()]:
         raise InputError(f"{choices.target!r} is the target, so it cannot have another use too.")
     return choices

@@ -12,9 +12,17 @@ from torch_logreg.tables.columns import ColumnReader, Numbers
 from torch_logreg.tables.levels import positions, read_levels
 from torch_logreg.tables.numbers import MISSING_MARKS
 from torch_logreg.tables.reading import Conventions
+from torch_logreg.tables.sentences import read_sentences
 from torch_logreg.tables.table import Table
-from torch_logreg.terms.columns import MISSING_LEVEL, CategoryColumn, NumberColumn
+from torch_logreg.terms.columns import (
+    MISSING_LEVEL,
+    CategoryColumn,
+    Column,
+    NumberColumn,
+    TextColumn,
+)
 from torch_logreg.terms.design import Design
+from torch_logreg.terms.text import count_words
 
 _MAX_CAUSES = 8  # in a row's note
 _LONGEST_LEVEL_SHOWN = 60
@@ -76,11 +84,15 @@ def encode_new_rows(
         note(unseen, np.array(said, object)[own[unseen]])
         return codes
 
+    def read(column: Column) -> Any:
+        if isinstance(column, TextColumn):
+            cells = read_sentences(reader, table.find(column.name)).tolist()
+            return count_words(cells, column.unit, column.vocabulary)[0]
+        return numbers(column) if isinstance(column, NumberColumn) else levels(column)
+
     columns = design.columns
     reader.prefetch(table.find(n) for n, c in columns.items() if isinstance(c, NumberColumn))
-    values = {
-        n: numbers(c) if isinstance(c, NumberColumn) else levels(c) for n, c in columns.items()
-    }
+    values = {name: read(column) for name, column in columns.items()}
     exposure = None
     if name := exposure_column:
         exposure = reader.numbers(table.find(name), NumberColumn(name)).values
@@ -89,6 +101,14 @@ def encode_new_rows(
     for row in np.flatnonzero(causes > _MAX_CAUSES):
         notes[row] += f"; and {causes[row] - _MAX_CAUSES:,} more"
     return NewRows(design.encode(values, len(table), for_scoring=True), notes, usable, exposure)
+
+
+def holds_shares(reader: ColumnReader, name: str, labels: Sequence[Any]) -> bool:
+    """Whether the target of a model of 0 and 1 holds soft labels."""
+    if [*map(repr, labels)] != ["0", "1"]:
+        return False
+    values = reader.numbers(name, NumberColumn(name)).values
+    return bool((values % 1 > 0).any() and np.nanmin(values) >= 0 and np.nanmax(values) <= 1)
 
 
 def read_labels(reader: ColumnReader, name: str, labels: Sequence[Any]) -> np.ndarray:

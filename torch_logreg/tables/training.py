@@ -15,15 +15,23 @@ from torch_logreg.data.sources import Chunk, Source, chunk_rows, kept_source
 from torch_logreg.tables import names
 from torch_logreg.tables.files import Tables
 from torch_logreg.tables.identifiers import Tally, counts_rows
-from torch_logreg.tables.kinds import Choices, Kinds, read_kinds
+from torch_logreg.tables.kinds import PROSE, Choices, Kinds, read_kinds
 from torch_logreg.tables.levels import Levels, positions
+from torch_logreg.tables.sentences import Sentences, with_words_counted
 from torch_logreg.tables.usable import CompleteRows, UsableRows, read_usable_rows
 from torch_logreg.terms.category import Indicators
-from torch_logreg.terms.columns import MISSING_LEVEL, CategoryColumn, Column, NumberColumn
+from torch_logreg.terms.columns import (
+    MISSING_LEVEL,
+    CategoryColumn,
+    Column,
+    NumberColumn,
+    TextColumn,
+)
 from torch_logreg.terms.design import Design
 from torch_logreg.terms.number import Linear, Missing, Powers, imputed
 from torch_logreg.terms.polynomial import Pieces, Polynomial, refuse_too_many_terms
 from torch_logreg.terms.term import Term
+from torch_logreg.terms.text import TfIdf, inverse_document_frequency
 
 # For a slice of this process's rows, how much of each one's weight is to count.
 Portions = Callable[[slice], np.ndarray]
@@ -48,7 +56,7 @@ class TrainingTable:
     @property
     def learns_from_rows(self) -> bool:
         """If so a fold is encoded anew, to learn nothing from its held-out rows."""
-        return self.choices.degree > 1 or bool(self.design.flagged)
+        return self.choices.degree > 1 or bool(self.design.flagged or self.design.texts)
 
     def learn(self, portions: Portions | None = None) -> Design:
         """The columns' averages, and any polynomial's centres and scales."""
@@ -150,6 +158,10 @@ def read_training_table(tables: Tables, choices: Choices, ranks: Ranks) -> Train
             columns.append(CategoryColumn(name, levels, case_sensitive=choices.case_sensitive))
             terms.append(Indicators(name, _reference(name, levels, choices)))
             renumbered[name] = (present[name].cumsum() - 1).astype(np.int32)
+        elif isinstance(kind, Sentences):
+            pieces, text = with_words_counted(pieces, name, tables.streamed, ranks)
+            columns.append(text)
+            terms.append(TfIdf(name))
         else:
             columns.append(_as_written(kind, tally))
             terms += [Linear(name), Missing(name)] if name in missing else [Linear(name)]
@@ -172,15 +184,16 @@ def read_training_table(tables: Tables, choices: Choices, ranks: Ranks) -> Train
     )
 
 
-def _used_columns(kinds: Kinds, tally: Tally) -> dict[str, NumberColumn | Levels]:
+def _used_columns(kinds: Kinds, tally: Tally) -> dict[str, NumberColumn | Levels | Sentences]:
     used, passed_over = kinds.features, kinds.passed_over
     if kinds.choices.features is None and len(used) + sum(map(len, passed_over.values())) > 1:
-        if counters := [name for name in used if counts_rows(name, tally)]:
+        if counters := [n for n in used if n not in kinds.choices.text and counts_rows(n, tally)]:
             passed_over["a row counter or identifier"] = counters
             used = {name: kind for name, kind in used.items() if name not in counters}
     for reason, left in passed_over.items():
         can_be_used = reason not in ("empty", "lists or objects")
         advice = " To use one, list it in --features." * can_be_used
+        advice = " To use their words, name the column in --text." if reason == PROSE else advice
         kinds.notices.append(f"Left out as {reason}: {listed(left)}.{advice}")
     if not used:
         problem = f"{kinds.header.source} has no feature columns to use."
@@ -222,7 +235,7 @@ def _imputes(kinds: Kinds, tally: Tally, missing: Counter[str]) -> bool:
 
 
 def _levels_present(
-    pieces: Iterable[UsableRows], used: dict[str, NumberColumn | Levels], ranks: Ranks
+    pieces: Iterable[UsableRows], used: dict[str, NumberColumn | Levels | Sentences], ranks: Ranks
 ) -> dict[str, np.ndarray]:
     """For each category, a mask of its levels and then of its missing values."""
     sizes = {name: len(kind.levels) + 1 for name, kind in used.items() if isinstance(kind, Levels)}
@@ -254,7 +267,10 @@ def _as_written(column: NumberColumn, tally: Tally) -> NumberColumn:
 
 
 def _sums(column: Column, cells: np.ndarray, weight: np.ndarray) -> np.ndarray:
-    """Each level's weight; or a number's weighted sum, and the weight behind it."""
+    """Each level's weight; the rows with each word, and all; or a number's sum and weight."""
+    if isinstance(column, TextColumn):
+        counts: Any = cells
+        return np.append((counts > 0).T @ np.sign(weight), np.sign(weight).sum())
     if isinstance(column, CategoryColumn):
         return np.bincount(cells, weight, len(column.levels))
     known = cells == cells
@@ -262,6 +278,8 @@ def _sums(column: Column, cells: np.ndarray, weight: np.ndarray) -> np.ndarray:
 
 
 def _with_average(column: Column, sums: np.ndarray) -> Column:
+    if isinstance(column, TextColumn):
+        return replace(column, idf=inverse_document_frequency(sums[:-1], sums[-1]))
     if isinstance(column, CategoryColumn):
         return replace(column, shares=(sums / sums.sum()).tolist())
     return replace(column, mean=float(sums[0] / sums[1]) if sums[1] else 0.0)

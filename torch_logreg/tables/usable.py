@@ -14,6 +14,7 @@ from torch_logreg.tables.columns import ColumnReader
 from torch_logreg.tables.identifiers import Tally, signs_of_an_identifier
 from torch_logreg.tables.kinds import Kinds
 from torch_logreg.tables.levels import Levels, read_levels
+from torch_logreg.tables.sentences import Sentences, read_sentences
 from torch_logreg.tables.table import Table
 from torch_logreg.terms.columns import ROLES, NumberColumn
 
@@ -99,7 +100,9 @@ def _read_piece(table: Table, kinds: Kinds, first_row: int) -> tuple[UsableRows,
     reader = ColumnReader(table, choices.conventions)
     tally: Tally = {("rows", ""): len(table)}
 
-    def read(name: str, kind: NumberColumn | Levels, advice: str) -> np.ndarray:
+    def read(name: str, kind: NumberColumn | Levels | Sentences, advice: str) -> np.ndarray:
+        if isinstance(kind, Sentences):
+            return read_sentences(reader, name)
         if isinstance(kind, Levels):
             return kind.codes(reader.text(name))
         found = reader.numbers(name, kind, advice)
@@ -143,6 +146,8 @@ def _read_piece(table: Table, kinds: Kinds, first_row: int) -> tuple[UsableRows,
 
 
 def _is_missing(cells: np.ndarray) -> np.ndarray:
+    if cells.dtype == object:
+        return np.zeros(len(cells), bool)
     return cells < 0 if cells.dtype.kind == "i" else np.isnan(cells)
 
 

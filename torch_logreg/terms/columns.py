@@ -1,7 +1,7 @@
 """What a model knows about each of its input columns. This is saved with it.
 
 A number column's values are floats, with NaN where one is missing. A category's are indices into
-its levels, or `AVERAGE`.
+its levels, or `AVERAGE`. A text column's are a sparse matrix of how often each word occurs.
 """
 
 from dataclasses import dataclass
@@ -33,8 +33,18 @@ class CategoryColumn:
     case_sensitive: bool = False  # whether a spelling in another case is another level
 
 
-Column = NumberColumn | CategoryColumn
+@dataclass(frozen=True)
+class TextColumn:
+    name: str
+    unit: str  # "words" or "characters"; single ones and pairs are counted
+    vocabulary: list[str]
+    idf: list[float] | None = None  # zero for a word that is too rare in the training rows
+
+
+Column = NumberColumn | CategoryColumn | TextColumn
 
 
 def column_from_json(fields: dict[str, Any]) -> Column:
+    if "vocabulary" in fields:
+        return TextColumn(**fields)
     return CategoryColumn(**fields) if "levels" in fields else NumberColumn(**fields)

@@ -15,8 +15,11 @@ from torch_logreg.terms.columns import AVERAGE, Column, NumberColumn
 from torch_logreg.terms.number import Linear, Missing, Powers
 from torch_logreg.terms.polynomial import Polynomial
 from torch_logreg.terms.term import Entries, Term, Values
+from torch_logreg.terms.text import TfIdf
 
-TERMS: dict[str, type[Term]] = {term.kind: term for term in (Linear, Missing, Indicators, Powers)}
+TERMS: dict[str, type[Term]] = {
+    term.kind: term for term in (Linear, Missing, Indicators, Powers, TfIdf)
+}
 
 # Indicator columns are stored dense while that is small, or at least this full.
 _DENSE_VALUES = 250_000
@@ -81,6 +84,11 @@ class Design:
         return [(term, span) for term, span in pairs if isinstance(term, Indicators)]
 
     @cached_property
+    def texts(self) -> list[tuple[TfIdf, slice]]:
+        pairs = zip(self.terms, self.spans) if self.table_columns else ()
+        return [(term, span) for term, span in pairs if isinstance(term, TfIdf)]
+
+    @cached_property
     def flagged(self) -> set[str]:
         """The number columns that have a term for their missing values."""
         return {term.column for term in self.table_terms if isinstance(term, Missing)}
@@ -93,7 +101,7 @@ class Design:
     @property
     def is_numeric(self) -> bool:
         """Whether the terms are the input columns and their powers, and nothing else."""
-        return not (self.categories or self.flagged)
+        return not (self.categories or self.flagged or self.texts)
 
     @cached_property
     def entries_per_row(self) -> int:
@@ -113,11 +121,14 @@ class Design:
         if self.is_numeric and self.powers is None:
             return np.stack([term.transform(self.columns, values).values for term in self.terms]).T
 
-        size = max(_BLOCK_VALUES // per_row, 1)
+        size = max(_BLOCK_VALUES // max(per_row, 1), 1)
         blocks = (
             (at, *self._entries({k: v[at : at + size] for k, v in values.items()}, per_row))
             for at in range(0, n_rows, size)
         )
+        if self.texts:
+            words = (_placed(t.matrix(self.columns, values), at, width) for t, at in self.texts)
+            return sum(words, _sparse(blocks, n_rows, width, per_row))
         if of_rows * width <= _DENSE_VALUES or self.entries_per_row >= _DENSE_SHARE * width:
             return _dense(blocks, n_rows, width)
         return _sparse(blocks, n_rows, width, per_row)
@@ -177,6 +188,13 @@ class Design:
                 term.column: {"reference": each[term.reference], "levels": each}
                 for term, each in levels.items()
             },
+            "text": {
+                term.column: {
+                    "unit": term.text(self.columns).unit,
+                    "terms": [span.start + 1, span.stop + 1],
+                }
+                for term, span in self.texts
+            },
             "dates": [c.name for c in self.table_columns or () if getattr(c, "is_date", False)],
             **{role: self.roles.get(role) for role in ("weights", "trials", "exposure")},
             "polynomial": polynomial and {k: v for k, v in polynomial.items() if k != "kind"},
@@ -184,7 +202,7 @@ class Design:
 
     def _entries(self, values: Values, per_row: int) -> tuple[np.ndarray, np.ndarray]:
         """Each row's matrix columns, with -1 for none, and their values."""
-        n_rows = len(next(iter(values.values())))
+        n_rows = next(iter(values.values())).shape[0]
         places, entries = np.empty((per_row, n_rows), np.int32), np.empty((per_row, n_rows))
         slot = 0
 
@@ -211,6 +229,12 @@ def _dense(blocks: _Blocks, n_rows: int, width: int) -> np.ndarray:
         np.put_along_axis(block, places, entries, 1)
         dense[at : at + len(block)] = block[:, :-1]
     return dense
+
+
+def _placed(matrix: Any, span: slice, width: int) -> Any:
+    return type(matrix)(
+        (matrix.data, matrix.indices + span.start, matrix.indptr), (matrix.shape[0], width)
+    )
 
 
 def _sparse(blocks: _Blocks, n_rows: int, width: int, per_row: int) -> Any:

@@ -21,6 +21,7 @@ def fastest_passes(rows: Rows, family: Family, scaling: Scaling) -> Passes:
     if isinstance(X, DenseMatrix):
         if is_small(rows, family.outputs):
             return SmallPasses(rows, family, scaling)
+        is_softmax &= not rows.example.y.is_floating_point()  # these kernels read class indices
         if is_softmax and X.backend == "numba" and X.kernels():
             return FewClassPasses(rows, family, scaling)
         if is_softmax and X.backend == "triton" and X.dtype == torch.float32:
