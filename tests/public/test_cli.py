@@ -345,7 +345,7 @@ def test_npz_needs_no_table_library(tmp_path):
         check=True,
         capture_output=True,
     )
-    assert len(list(tmp_path.glob("runs/*/*.png"))) == 4
+    assert len(list(tmp_path.glob("runs/*/*.png"))) == 5
 
 
 def test_slips_that_would_otherwise_pass_in_silence(command, people):

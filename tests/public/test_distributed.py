@@ -95,7 +95,7 @@ def test_torchrun(tmp_path, monkeypatch):
     expected = tl.fit(frame, "bought", missing="impute", alpha=0.01, folds=5)
     assert_same(json.loads(run.stdout), expected, 1e-5)
     (folder,) = Path("runs").iterdir()
-    assert len(list(folder.glob("events.*"))) == 1 and len(list(folder.glob("*.png"))) == 4
+    assert len(list(folder.glob("events.*"))) == 1 and len(list(folder.glob("*.png"))) == 5
     np.testing.assert_allclose(tl.load(folder).coef, expected.coef, atol=1e-6)
 
 

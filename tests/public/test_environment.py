@@ -102,7 +102,7 @@ def test_a_figure_never_costs_the_model(tmp_path, monkeypatch):
     monkeypatch.setattr(figures._Artist, "roc", lambda *_: 1 / 0)
     with matplotlib.rc_context({"text.usetex": True}), pytest.warns(UserWarning, match="roc"):
         assert tl.fit(X, y, log_dir=tmp_path).converged
-    assert len([*tmp_path.glob("*.png")]) == 3
+    assert len([*tmp_path.glob("*.png")]) == 4
 
 
 @pytest.fixture

@@ -67,7 +67,7 @@ def test_gradients_pass_for_every_family(family, device):
     model = tl.fit(X, y, family, device=device).model
     check = tl.check_gradients(model, X, y, sample_weight=np.linspace(0, 2, 300), device=device)
     assert check.passed, str(check)
-    assert {c.where for c in check.comparisons} == {"zero", "random", "extreme", "model"}
+    assert {c.where for c in check.comparisons} == {"zero", "random", "extreme", "model", "forward"}
     assert max(c.largest_logit for c in check.comparisons) > (50 if isinstance(family, str) else 29)
 
 

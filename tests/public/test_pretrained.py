@@ -70,8 +70,10 @@ def test_pooling_leaves_out_the_padding(pool, side):
     )
     (batch,) = loader(tokenizer, questions("train", 4))
     with torch.no_grad():
-        states = model(batch["input_ids"], attention_mask=batch["attention_mask"])[0]
-    tokens = [own[mask == 1] for own, mask in zip(states, batch["attention_mask"])]
+        tokens = [model(**tokenizer(text, return_tensors="pt"))[0][0] for text in batch["text"]]
+    batch = (
+        batch if side == "right" else (batch["input_ids"], batch["attention_mask"], batch["labels"])
+    )
     if callable(pool):
         expected, split = [own.amax(0) for own in tokens], pool
         pool = lambda h, mask: torch.stack([own.amax(0) for own in split(h, mask)])  # noqa: E731

@@ -96,7 +96,7 @@ def test_select_from_model_keeps_what_a_lasso_keeps():
 @pytest.mark.parametrize("family", ["binomial", "multinomial"])
 def test_cross_validation_as_scikit_learn(family, legacy):
     X, y = oracle.synthetic(family)
-    settings = {"Cs": [1, 0.01, 0.1], "l1_ratios": [0, 0.5], "cv": 3, "scoring": "neg_log_loss"}
+    settings = {"Cs": [1, 0.1, 0.3], "l1_ratios": [0, 0.5], "cv": 3, "scoring": "neg_log_loss"}
     settings |= {"use_legacy_attributes": legacy, "solver": "saga", "tol": 1e-9, "max_iter": 9999}
     ours, theirs = (kind(**settings).fit(X, y) for kind in (LogisticRegressionCV, TheirCV))
     for name in "C_", "l1_ratio_", "coef_", "scores_", "coefs_paths_":

@@ -262,3 +262,42 @@ def test_suspects_are_a_file_of_the_run(command, frame):
     command("train", "data.csv", "--target", "y", "--out", "run")
     first = pd.read_csv("run/suspects.csv").iloc[0]
     assert list(first[:3]) == [frame["x"].idxmax(), "down", "'=up()"]
+
+
+def test_fractions_that_are_a_models_classes_stay_classes():
+    X, z = logits(outputs=1)
+    y = np.where(z[:, 0] > 0, 0.5, 0.25)
+    expected = tl.fit(X, z[:, 0] > 0).evaluate(X, z[:, 0] > 0)["log_loss"]
+    for result in tl.fit(X, y), tl.fit(X, y, "binomial", classes=[0.25, 0.5]):
+        assert result.evaluate(X, y)["log_loss"] == pytest.approx(expected)
+
+
+def test_label_columns_are_matched_by_name():
+    X, z = logits(outputs=3)
+    Y = pd.DataFrame(z > 0, columns=[*"abc"])
+    for rows in X, pd.DataFrame(X):
+        result = tl.fit(rows, Y, "multilabel")
+        assert result.evaluate(rows, Y[[*"cab"]]) == result.evaluate(rows, Y)
+        with pytest.raises(tl.InputError, match="the classes are"):
+            result.evaluate(rows, Y.rename(columns={"a": "z"}))
+
+
+@pytest.mark.parametrize("multilabel", [False, True])
+def test_without_a_bias_a_missing_class_gets_none(multilabel):
+    X, z = map(torch.tensor, logits(outputs=3))
+    head = tl.LogisticRegression(5, 3, bias=False, multilabel=multilabel).double()
+    y = (z > torch.tensor([0, 0, -99])).long() if multilabel else z[:, :2].argmax(1)
+    result = head.fit(X, y, alpha=0.1)
+    torch.testing.assert_close(head.predict_proba(X), result.predict_proba(X))
+    assert head.gradient(X, y).abs().max() < 1e-9
+
+
+def test_ordinary_networks_pass_and_a_detached_output_does_not():
+    torch.manual_seed(0)
+    ids, y = torch.randint(20, (8, 5)), torch.randint(3, (8, 5))
+    network = Network(tl.LogisticRegression(6, 3), lambda x: x.float())
+    network.tokens = nn.Embedding(20, 6, padding_idx=int(ids[0, 0]))
+    assert tl.check_gradients(network, ids, y, label_smoothing=0.1)
+    network.register_forward_hook(lambda module, given, output: output.detach())
+    check = tl.check_gradients(network, ids, y)
+    assert [c.quantity for c in check.comparisons if not c.passed] == ["output"]

@@ -77,3 +77,13 @@ def test_text_without_a_common_word():
 def test_banking77():
     train, test = (pd.read_csv(shared_path(f"banking77/{part}.csv")) for part in ("train", "test"))
     assert tl.fit(train, "category", text="text").evaluate(test)["accuracy"] >= 0.88
+
+
+@pytest.mark.parametrize("sentence", ["great and lovely", "great; lovely", '"great, lovely"'])
+def test_a_file_of_sentences_alone(command, sentence):
+    reviews()[["review", "liked"]].to_csv("data.csv", index=False)
+    command("train", "data.csv", "--target", "liked", "--text", "review", "--out", "run")
+    with open("new.csv", "w") as file:
+        file.write(f"review\n{sentence}\nit was so\n")
+    good, _ = command("predict", "run", "new.csv", "--keep", "review").table
+    assert good["review"] == sentence.strip('"') and float(good["p_True"]) > 0.9

@@ -72,6 +72,8 @@ def predict(
 
 
 def _refuse_to_overwrite(out: Path, run: Path, data: Path) -> None:
+    from torch_logreg.results.saving import SUMMARY_FILE, SUSPECTS_FILE
+
     if out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz", ".npz"):
         raise InputError(
             f"Predictions are written as CSV, so --out should not end in {out.suffix}."
@@ -84,7 +86,7 @@ def _refuse_to_overwrite(out: Path, run: Path, data: Path) -> None:
     if any(os.path.exists(given) and os.path.samefile(given, out) for given in (source, run)):
         raise InputError(f"{out} is this command's own input. Choose another --out.")
     target = out.resolve()
-    of_a_run = target.name in ("summary.json", "suspects.csv") or target.suffix in (
+    of_a_run = target.name in (SUMMARY_FILE, SUSPECTS_FILE) or target.suffix in (
         ".safetensors",
         ".png",
     )

@@ -2,6 +2,7 @@
 
 from contextlib import ExitStack
 from dataclasses import replace
+from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from torch_logreg.core.ranks import Ranks
 from torch_logreg.inputs.training import Inputs
 from torch_logreg.results.atomic import atomic_file
 from torch_logreg.results.result import FitResult
-from torch_logreg.results.saving import CHECKPOINT_FILE
+from torch_logreg.results.saving import CHECKPOINT_FILE, SUSPECTS_FILE
 from torch_logreg.results.summary import Report, render
 from torch_logreg.runs import folder as folders
 from torch_logreg.runs.dashboard import event_writer
@@ -24,7 +25,7 @@ from torch_logreg.tables.reading import Reading
 if TYPE_CHECKING:
     from torch_logreg.cli.train import TrainOptions
 
-SUSPECTS_FILE, _SUSPECTS = "suspects.csv", 1000
+_SUSPECTS = 1000
 
 
 def train_from_a_terminal(
@@ -76,7 +77,7 @@ class _Terminal(Interface):
         self.report = result.to_dict()
         if self.folder is not None:
             result.save(self.folder)
-            if result.has_suspects:
+            if result.has_suspects and find_spec("polars"):  # arrays are fitted without it
                 with atomic_file(self.folder / SUSPECTS_FILE) as file:
                     write_csv([result.suspects(_SUSPECTS)], file)
             folders.write_summary(self.folder, self.report)

@@ -33,7 +33,7 @@ class Dataset:
     n_left_out: int = 0
     has_intercept: bool = True
     label_smoothing: float = 0.0  # which, like class weights, is for fitting and not for judging
-    came_sparse: bool = False  # whether the user gave a sparse matrix
+    came_sparse: bool = False  # as a sparse matrix, or as text
     given: Collection[str] = ()  # which of the arguments with a value for each row there were
     # Of this process's share of a stream: one for each order that its rows have come in so far.
     digests: Collection[Digest] | None = None
@@ -94,11 +94,12 @@ def prepare(
     given = [name for name, values in columns.items() if values is not None]
     family, matrix = resolve_family(target.family, given), as_matrix(X, device, backend)
     names = checked_names(feature_names, matrix.shape[1])
-    checked = check_rows(matrix, y, family, **columns)
+    target = replace(target, family=family)
+    checked = check_rows(matrix, y, target, **columns)
     if checked is None:
         raise InputError(NO_WEIGHT)
     count = len(checked.block)
-    outcome = choose_outcome(replace(target, family=family), checked.seen())
+    outcome = choose_outcome(target, checked.seen())
     rows = ResidentRows(checked.encoded(outcome)).map_matrix(compacted)
     # The backend is chosen again, now that the classes are known.
     if matrix.sparse and (outputs := outcome.family.outputs) > 1:
@@ -112,7 +113,7 @@ def prepare(
 def check_rows(
     X: Matrix,
     y: Any,
-    family: str | Family,
+    target: TargetSettings,
     sample_weight: Any = None,
     offset: Any = None,
     exposure: Any = None,
@@ -120,7 +121,7 @@ def check_rows(
     groups: Any = None,
 ) -> CheckedRows | None:
     """None if no row has any weight."""
-    n, where = len(X), X.device
+    n, where, family = len(X), X.device, target.family
     frequency = _non_negative(sample_weight, "sample_weight", n, where)
     trials = _non_negative(trials, "trials", n, where)
     weight = trials if frequency is None else frequency if trials is None else frequency * trials
@@ -135,15 +136,15 @@ def check_rows(
     if reads_labels(family, trials is not None):
         if isinstance(y := labels.with_declared_order(y), labels.IndexedLabels):
             declared = y.labels
-        if (shares := read_shares(y, family, n, kept)) is not None:
-            target, found = shares.to(where), list(range(shares.shape[1]))
+        if (shares := read_shares(y, target, n, kept)) is not None:
+            y, found = shares.to(where), list(range(shares.shape[1]))
         else:
             values, names = labels.as_labels(y, n, where)
             index, found = labels.encode(keep(values), names)
-            target = index[:, None]
+            y = index[:, None]
     else:
         assert isinstance(family, Family)
-        target = keep(_measurements(y, family, trials, n, where))
+        y = keep(_measurements(y, family, trials, n, where))
 
     if offset is not None:
         offset = as_tensor(offset, "offset")
@@ -154,7 +155,7 @@ def check_rows(
     if groups is not None:
         groups = as_column(labels.as_numbers(groups), "groups", n, where)
     columns = map(keep, (weight, offset, frequency, trials, groups))
-    block = Block(X if kept is None else X.take(kept), target, *columns)
+    block = Block(X if kept is None else X.take(kept), y, *columns)
     return CheckedRows(block, found, kept, declared)
 
 

@@ -85,6 +85,14 @@ class TargetSettings:
     in_a_table: bool = False
     as_shares: bool = False  # how to read a y of nothing but 0 and 1, beside trials
 
+    @property
+    def reads_one_share(self) -> bool:
+        """Whether a single column with fractions holds the probability of the class 1."""
+        family = self.family
+        if isinstance(family, str) or self.positive not in (None, 1):
+            return False
+        return family.outputs == 1 if self.classes is None else list(self.classes) == [0, 1]
+
 
 @dataclass(frozen=True)
 class Seen:

@@ -1,7 +1,7 @@
 """Targets with a column for each class: soft labels, and several labels to a row."""
 
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -9,11 +9,14 @@ from torch import Tensor
 
 from torch_logreg.core.errors import InputError
 from torch_logreg.data.convert import as_tensor
-from torch_logreg.data.labels import IndexedLabels
+from torch_logreg.data.labels import IGNORE_INDEX, IndexedLabels
 from torch_logreg.data.rows import Block
 from torch_logreg.families.base import Family
 from torch_logreg.families.multilabel import MultiLabel
 from torch_logreg.families.registry import AUTO
+
+if TYPE_CHECKING:
+    from torch_logreg.data.outcome import TargetSettings
 
 _ROUNDING_OF_A_SUM = 0.02  # as of a softmax in bfloat16
 
@@ -27,8 +30,11 @@ def as_matrix_of_labels(y: Any) -> Tensor:
     return as_tensor(y.toarray() if hasattr(y, "toarray") else y, "y")
 
 
-def read_shares(y: Any, family: Family | str, n_rows: int, kept: Tensor | None) -> Tensor | None:
+def read_shares(
+    y: Any, target: "TargetSettings", n_rows: int, kept: Tensor | None
+) -> Tensor | None:
     """The kept rows' (n, K) probabilities, if that is what y holds."""
+    family = target.family
     takes_shares = isinstance(family, str) or family.takes_shares
     if is_matrix(y):
         if family == AUTO or not takes_shares:
@@ -38,7 +44,7 @@ def read_shares(y: Any, family: Family | str, n_rows: int, kept: Tensor | None) 
             )
     elif isinstance(family, MultiLabel):
         raise InputError("A multilabel target needs a 0/1 column for each of two or more labels.")
-    elif isinstance(family, str) or family.outputs > 1 or not (takes_shares and _is_float(y)):
+    elif not (takes_shares and target.reads_one_share and _is_float(y)):
         return None
 
     if len(shares := as_matrix_of_labels(y)) != n_rows:
@@ -58,7 +64,8 @@ def read_shares(y: Any, family: Family | str, n_rows: int, kept: Tensor | None) 
     if is_outside.any():
         row, named = given_row(is_outside)
         value = float(shares[row][is_outside[row]][0])
-        raise InputError(f"y is {value:g} in row {named}; its values must lie from 0 to 1.")
+        hint = " Only a whole row can be ignored." * (value == IGNORE_INDEX)
+        raise InputError(f"y is {value:g} in row {named}; its values must lie from 0 to 1.{hint}")
     if isinstance(family, MultiLabel):
         return shares.contiguous()
     totals = shares.sum(1, keepdim=True)

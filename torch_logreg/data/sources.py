@@ -237,6 +237,8 @@ def form_of(chunk: Chunk) -> str:
     X = as_stored(chunk.X)
     kind = "dense" if isinstance(X, DenseMatrix) else "sparse"
     beside = "".join(f", {name}" for name in ["y"] * (chunk.y is not None) + sorted(chunk.columns))
+    width = np.shape(chunk.y)[1:] if isinstance(chunk.y, np.ndarray | Tensor) else ()
+    beside += f" (y has {width[0]:,} columns)" if width and width[0] > 1 else ""
     return f"{X.shape[1]:,} {kind} columns{beside}"
 
 

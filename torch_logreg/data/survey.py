@@ -23,7 +23,6 @@ from torch_logreg.data.sharded import ShardedRows
 from torch_logreg.data.sources import Chunk, Source, form_of, same_form
 from torch_logreg.data.sparse import SparseMatrix
 from torch_logreg.data.streamed import StreamedRows
-from torch_logreg.families.base import Family
 from torch_logreg.families.registry import resolve_family
 
 _EXAMPLE_ROWS = 4
@@ -91,7 +90,7 @@ def _surveyed(
     device: str | torch.device | None = None,
     backend: str = "auto",
 ) -> Dataset:
-    reader = _Reader(source, target.family, feature_names)
+    reader = _Reader(source, target, feature_names)
     survey = ranks.merge(reader.survey(), _Survey.__add__)
     if survey is None or not survey.seen.n_rows:
         raise InputError("X has no rows." if survey is None else NO_WEIGHT)
@@ -139,8 +138,8 @@ def _surveyed(
 class _Reader:
     """This process's chunks, checked, and held to being the same rows on every pass."""
 
-    def __init__(self, source: Source, family: str | Family, names: Sequence[str] | None) -> None:
-        self.source, self.family, self.names = source, family, names
+    def __init__(self, source: Source, target: TargetSettings, names: Sequence[str] | None) -> None:
+        self.source, self.target, self.names = source, target, names
         self.n_rows, self.form = 0, ""
         self.gpu: torch.device | None = None
         self.digests: list[Digest] = []
@@ -155,7 +154,7 @@ class _Reader:
             seen = Seen(0, Counter(), []) if checked is None else checked.seen()
             found.update(seen.labels)
             if len(found) > labels.MAX_CLASSES:  # before they fill the memory
-                labels.refuse_continuous(list(found), self.n_rows, self.family != "auto")
+                labels.refuse_continuous(list(found), self.n_rows, self.target.family != "auto")
             about = [*chunk.columns], X.shape[1], X.sparse, X.values.dtype, self.gpu is not None
             yield _Survey(self.form, *about, len(X), X.stored, seen)
         self.digests.append(digest)
@@ -184,9 +183,9 @@ class _Reader:
             self.gpu = X.device if X.device.type == "cuda" else None
             if not len(X):
                 continue
-            family = resolve_family(self.family, chunk.columns)
+            target = replace(self.target, family=resolve_family(self.target.family, chunk.columns))
             try:
-                checked = check_rows(X, chunk.y, family, **chunk.columns)
+                checked = check_rows(X, chunk.y, target, **chunk.columns)
                 if first and checked is not None:
                     self._refuse_non_finite(checked)
             except InputError as error:

@@ -175,7 +175,9 @@ def build_problems(dataset: Dataset) -> Problems:
         rows = as_fitted(rows, family, dataset.label_smoothing, class_weights)
     moments = ColumnMoments(rows)
     totals = TargetTotals.of(rows, family, moments.chunks())
-    if outcome.is_multilabel:
+    if outcome.classes is not None and not dataset.has_intercept:  # which an absent class needs
+        present = torch.ones_like(_shares(totals), dtype=torch.bool)
+    elif outcome.is_multilabel:
         present = (totals.mean > 0) & (totals.mean < 1 - 1e-12)
     elif outcome.classes is not None:
         present = _shares(totals) > 0

@@ -14,6 +14,7 @@ from torch_logreg.objective.passes.choice import fastest_passes
 
 AUTOGRAD_TOLERANCE = 1e-9
 DIFFERENCES_TOLERANCE = 1e-5
+BACKBONE_TOLERANCE = 1e-3
 
 _DIRECTIONS = 4
 _MAX_PARAMETERS_FOR_WHOLE_HESSIAN = 300
@@ -23,7 +24,7 @@ _LOGIT_STEP = 1e-4
 @dataclass(frozen=True)
 class Comparison:
     where: str  # "zero", "random", "extreme", "model", or "forward" through a module
-    quantity: str  # "gradient" or "Hessian"; or "head", "features" or "backbone"
+    quantity: str  # "gradient" or "Hessian"; or "head", "features", "backbone", "output"
     largest_logit: float
     against_autograd: float | None  # relative errors, where that comparison is made
     against_differences: float | None
@@ -63,6 +64,8 @@ class GradientCheck:
             for c in self.comparisons
         ]
         limits = f"{AUTOGRAD_TOLERANCE:g} and {DIFFERENCES_TOLERANCE:g}"
+        if any(c.differences_tolerance == BACKBONE_TOLERANCE for c in self.comparisons):
+            limits += f", or {BACKBONE_TOLERANCE:g} outside the head"
         return "\n".join(
             [*lines, "", f"{'Passed' if self else 'Failed'}; the limits are {limits}."]
         )

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from torch_logreg.core.errors import InputError
+from torch_logreg.core.errors import InputError, listed
 from torch_logreg.data.convert import require_aligned
 from torch_logreg.data.soft_labels import as_matrix_of_labels, is_matrix
 from torch_logreg.data.sources import Chunk, Source
@@ -22,16 +22,17 @@ class LabelMatrix:
     taken: list[str]  # those of them that X has too
 
     @staticmethod
-    def beside(X: Any, y: Any) -> "LabelMatrix | None":
+    def beside(X: Any, y: Any, classes: Any) -> "LabelMatrix | None":
         """`y` is a matrix, or a list of X's columns."""
         if not (is_frame(X) and hasattr(X, "shape") and (isinstance(y, list) or is_matrix(y))):
             return None
         known = list(getattr(X, "column_names", X.columns))
         if isinstance(y, list) and 1 < len(y) != X.shape[0] and all(n in known for n in y):
-            y = X[y] if hasattr(X, "iloc") else X.select(y)
+            y = _selected(X, y)
         if not is_matrix(y):
             return None
         require_aligned({"X": X, "y": y})
+        y = in_order_of(classes, y)
         if len(values := as_matrix_of_labels(y).cpu().double().numpy()) != X.shape[0]:
             raise InputError(f"X has {X.shape[0]:,} rows but y has {len(values):,}.")
         names = column_names(y)
@@ -53,3 +54,18 @@ class LabelMatrix:
 def column_names(y: Any) -> list[Any] | None:
     """Of a frame with a column for each class."""
     return list(getattr(y, "column_names", y.columns)) if is_frame(y) and is_matrix(y) else None
+
+
+def in_order_of(classes: Any, y: Any) -> Any:
+    """A frame's columns are matched to the classes by name, unless none has a class's name."""
+    if classes is None or (names := column_names(y)) is None or not {*names} & {*classes}:
+        return y
+    if {*names} != {*classes}:
+        raise InputError(
+            f"y has the columns {listed(names)}, and the classes are {listed([*classes])}."
+        )
+    return _selected(y, list(classes))
+
+
+def _selected(frame: Any, names: list[Any]) -> Any:
+    return frame[names] if hasattr(frame, "iloc") else frame.select(names)

@@ -17,7 +17,7 @@ from torch_logreg.data.outcome import Outcome, TargetSettings
 from torch_logreg.data.sources import Batches, Chunk, Source, joined_source, kept_source, source_of
 from torch_logreg.data.survey import dataset_of
 from torch_logreg.families.registry import ONE_VS_REST
-from torch_logreg.inputs.label_matrix import LabelMatrix
+from torch_logreg.inputs.label_matrix import LabelMatrix, in_order_of
 from torch_logreg.inputs.tables import as_tables, is_table
 from torch_logreg.tables.files import Arrays
 from torch_logreg.tables.reading import Conventions
@@ -69,12 +69,12 @@ def labelled_rows(
     if is_a_table := any(ranks.gather(is_new_table(X, design))):
         if y is None and outcome.is_multilabel:
             y = outcome.classes
-        matrix = LabelMatrix.beside(X, y)
+        matrix = LabelMatrix.beside(X, y, outcome.classes)
         labels, y = (None, matrix.positions) if matrix else (outcome.labels, y)
         source = _from_table(design, labels, X, y, conventions, ranks, strict, columns, counts)
         source = matrix.restored(source) if matrix else source
     else:
-        source = array_terms(design, X, y, **columns)
+        source = array_terms(design, X, in_order_of(outcome.classes, y), **columns)
     target = TargetSettings(outcome.family, as_shares=outcome.as_shares)
     if outcome.classes is not None:
         positive = outcome.classes[-1] if outcome.family.outputs == 1 else None

@@ -18,7 +18,7 @@ from torch_logreg.data.sparse import SparseMatrix
 from torch_logreg.data.subsets import Selection, subset
 from torch_logreg.data.survey import dataset_of
 from torch_logreg.families.registry import reads_labels, resolve_family
-from torch_logreg.inputs.label_matrix import LabelMatrix, column_names
+from torch_logreg.inputs.label_matrix import LabelMatrix, column_names, in_order_of
 from torch_logreg.inputs.references import without_separating_references
 from torch_logreg.inputs.settings import DataSettings
 from torch_logreg.inputs.tables import as_tables, is_table
@@ -56,7 +56,7 @@ def read_inputs(
         raise InputError("X is a path. Read the file into a frame, or use the train command.")
     if isinstance(X, Iterator | torch.utils.data.DataLoader):
         raise InputError(f"X is a {type(X).__name__}. To stream batches, give tl.Batches(loader).")
-    matrix = LabelMatrix.beside(X, y)
+    matrix, y = LabelMatrix.beside(X, y, data.classes), in_order_of(data.classes, y)
     if data.classes is None:
         data = replace(data, classes=matrix.names if matrix else column_names(y))
     if any(ranks.gather(is_table(X, y))):

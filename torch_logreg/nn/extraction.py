@@ -49,21 +49,22 @@ def extract(
     loader: Iterable[Any],
     layers: Mapping[str, nn.Module],
     pool: Pool | None,
-    has_label_columns: bool,
+    family: str,
     device: torch.device | None,
     title: str,
 ) -> tuple[dict[str, Tensor], Any]:
     """Each layer's (n, width) features, and the labels, from one pass over the loader.
 
     A row whose label is -100 is left out. With a label for each token, each token is a row.
-    `has_label_columns` says that the labels' last axis is over classes, whatever their type.
+    The first batch shows what kind the labels are.
     """
     from rich.console import Console
     from rich.progress import track
 
     home = next((t.device for t in chain(backbone.parameters(), backbone.buffers())), device)
     features: dict[str, list[Tensor]] = {name: [] for name in layers}
-    labels, latest = [], {}
+    labels: list[Any] = []
+    latest: dict[str, Any] = {}
     mask: Tensor | None = None
     per_token, pooling = False, pooling_of(pool or "mean")
 
@@ -99,9 +100,11 @@ def extract(
         ):
             inputs, y = _inputs_and_labels(batch)
             arguments, named = arguments_for(backbone, inputs, home)
+            if not labels:
+                axes = y.ndim - _has_a_column_for_each_class(y, family)
+                per_token = axes == 2 and (y.shape[1] > 1 or pool == "tokens")
+            arguments, named, y = _padded_on_the_right(arguments, named, y, per_token)
             mask = _attention_mask(named)
-            axes = y.ndim - (y.ndim > 1 and (has_label_columns or _holds_shares(y)))
-            per_token = axes == 2 and (y.shape[1] > 1 or pool == "tokens")
             if isinstance(pool, str) and per_token != (pool == "tokens"):
                 raise InputError(
                     f"pool={pool!r} does not go with labels of shape {(*y.shape,)}. A label for "
@@ -141,7 +144,31 @@ def arguments_for(
             moved(tensors[0]) if len(tensors) == 1 else {k: moved(v) for k, v in inputs.items()}
         ], {}
     are_several = isinstance(inputs, tuple | list) and torch.is_tensor(inputs[0])
-    return [*map(moved, inputs if are_several else [inputs])], {}
+    given = [*map(moved, inputs if are_several else [inputs])]
+    # The mask is not every model's second argument.
+    is_a_mask = len(given) == 2 and not given[1].is_floating_point() and given[1].max() <= 1
+    if is_a_mask and "attention_mask" in _parameters(network):
+        return given[:1], {"attention_mask": given[1]}
+    return given, {}
+
+
+def _padded_on_the_right(
+    arguments: list[Any], named: dict[str, Any], y: Any, per_token: bool
+) -> tuple[list[Any], dict[str, Any], Any]:
+    """Padding on the left would shift the positions that most models add to their tokens."""
+    mask = _attention_mask({"attention_mask": named.get("attention_mask")})
+    if mask is None or mask[:, 0].all():
+        return arguments, named, y
+    rows, places = (torch.arange(size, device=mask.device) for size in mask.shape)
+    places = (places + mask.long().argmax(1, keepdim=True)) % len(places)
+
+    def moved(value: Any) -> Any:
+        if not (torch.is_tensor(value) and value.shape[:2] == mask.shape):
+            return value
+        return value[rows[:, None].to(value.device), places.to(value.device)]
+
+    y = moved(torch.as_tensor(y)) if per_token else y
+    return [*map(moved, arguments)], {name: moved(value) for name, value in named.items()}, y
 
 
 def _inputs_and_labels(batch: Any) -> tuple[Any, Any]:
@@ -158,10 +185,13 @@ def _inputs_and_labels(batch: Any) -> tuple[Any, Any]:
     return inputs, y if torch.is_tensor(y) else np.asarray(y)
 
 
-def _holds_shares(y: Any) -> bool:
-    """Floats that add up to one are soft labels. Any others are a label for each token."""
-    is_float = y.is_floating_point() if torch.is_tensor(y) else y.dtype.kind == "f"
-    return is_float and y.shape[-1] > 1 and bool((abs(y.sum(-1) - 1) < 0.1).all())
+def _has_a_column_for_each_class(y: Any, family: str) -> bool:
+    """As several labels have, or soft ones. Otherwise a second axis is over the tokens."""
+    if y.ndim < 2 or y.shape[-1] == 1 or family == "multilabel":
+        return y.ndim > 1 and family == "multilabel"
+    kind = "f" if torch.is_tensor(y) and y.is_floating_point() else getattr(y.dtype, "kind", "i")
+    may_be_shares = kind == "f" or (kind in "iub" and family == "multinomial")
+    return may_be_shares and bool((abs(y.sum(-1) - 1) < 0.1).all())
 
 
 def _parameters(module: nn.Module) -> Mapping[str, inspect.Parameter]:
@@ -196,7 +226,9 @@ def _first_tensor(output: Any, name: str) -> Tensor:
 
 def _checked(features: Tensor | None, name: str, n_rows: int) -> Tensor:
     if features is None:
-        raise InputError(f"Layer {name!r} is never called by the backbone.")
+        raise InputError(
+            f"Layer {name!r} is never called by the backbone. For its parts, give '{name}.*'."
+        )
     if features.ndim != 2 or len(features) != n_rows:
         raise InputError(
             f"Layer {name!r} gives shape {(*features.shape,)} for {n_rows} labels. "

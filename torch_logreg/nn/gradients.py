@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from torch_logreg.core.errors import InputError
-from torch_logreg.core.runtime import fitting
+from torch_logreg.core.runtime import fitting, fitting_device
 from torch_logreg.data.convert import as_stored, as_tensor
 from torch_logreg.data.dataset import Dataset, prepare
 from torch_logreg.data.labels import IGNORE_INDEX
@@ -44,7 +44,9 @@ def check_gradients(
             X, y, data = as_rows(X, y, data, IGNORE_INDEX)
             dataset = _dataset(model, X, y, data)
             block, rows = _first_rows(dataset)
-            given = as_stored(X).take(rows.to(as_stored(X).device)).in_float64().dense()
+            stored = as_stored(X)
+            taken = stored.take(rows.to(stored.device)).to(fitting_device(stored.device))
+            given = taken.in_float64().dense()
             head, network, rows = model, Network(model, given), torch.arange(len(rows))
         else:
             network = Network(model, as_tensor(X, "X") if isinstance(X, np.ndarray) else X)
@@ -61,6 +63,7 @@ def _dataset(head: GeneralizedLinearModel, X: Any, y: Any, data: dict[str, Any])
     if head.polynomial is not None:
         X = head.polynomial(torch.as_tensor(X, device=head.weight.device))
     data = dict(data)
+    smoothing = data.pop("label_smoothing", 0.0)
     named = {k: data.pop(k) for k in ("class_weight", "positive", "classes") if k in data}
     target = TargetSettings(
         head.family_to_fit if isinstance(head, Classifier) else head.family, **named
@@ -71,7 +74,7 @@ def _dataset(head: GeneralizedLinearModel, X: Any, y: Any, data: dict[str, Any])
             dataset = prepare(X, y, replace(target, classes=range(head.num_classes)), **data)
     if (width := dataset.rows.like.shape[1]) != head.linear.in_features:
         raise InputError(f"X has {width:,} columns; the model takes {head.in_features:,}.")
-    return dataset
+    return replace(dataset, label_smoothing=smoothing)
 
 
 def _first_rows(dataset: Dataset) -> tuple[Block, Tensor]:

@@ -47,7 +47,7 @@ def _sums(head: Classifier, dataset: Dataset) -> tuple[list[tuple[Passes, Tensor
     """Passes with their rows of theta; what their sums are divided by; and all of theta."""
     rows, family = dataset.rows.map_matrix(lambda X: X.in_float64()), dataset.outcome.family
     theta = coefficients_of(head, rows.like.device)
-    class_weights = None if head.multilabel else head.class_weight.to(theta)
+    class_weights = None if head.multilabel else head.class_weight.to(theta.device).double()
     rows = as_fitted(rows, family, dataset.label_smoothing, class_weights)
     zeros = torch.zeros_like(theta[0, :-1])
     unscaled = Scaling(zeros, zeros + 1, zeros)

@@ -131,7 +131,9 @@ class Classifier(GeneralizedLinearModel):
         dtype: torch.dtype | None = None,
     ) -> None:
         if num_classes < 2:
-            raise InputError(f"num_classes must be 2 or more, not {num_classes}.")
+            raise InputError(
+                f"num_classes must be 2 or more, not {num_classes}. Two have one logit."
+            )
         if multilabel + one_vs_rest + two_logits > 1:
             raise InputError("Choose one of multilabel, one_vs_rest and two_logits.")
         one_vs_rest = one_vs_rest and num_classes > 2
@@ -200,12 +202,14 @@ class Classifier(GeneralizedLinearModel):
         if self.multilabel and not is_matrix:
             raise InputError(f"y needs shape {(*shape, count)}, and has {(*y.shape,)}.")
         y = y.reshape(-1, count) if is_matrix else _as_column(y, len(z))
-        counts = y.to(torch.promote_types(y.dtype, torch.int16)) != ignore_index
-        y = y * counts
+        # A probability is not taken for the index that is ignored.
+        unwanted = IGNORE_INDEX if is_matrix and ignore_index in (0, 1) else ignore_index
+        is_kept = y.to(torch.promote_types(y.dtype, torch.int16)) != unwanted
+        y = y * is_kept
 
         is_soft = is_matrix or (y.is_floating_point() and count == 2)
         if is_soft:
-            self._weights_of(torch.where((y >= 0) & (y <= 1), 0, -1))
+            self._weights_of(torch.where((y >= 0) & (y <= 1), 0, -1))  # only to check them
         else:
             weight = self._weights_of(torch.where(y == y.long(), y.long(), -1))[:, None].to(z.dtype)
         if self.multilabel:
@@ -213,11 +217,11 @@ class Classifier(GeneralizedLinearModel):
             losses, weight, shape = Bernoulli().loss(z, y), torch.ones_like(z), (*shape, count)
         elif is_soft or label_smoothing or self.one_vs_rest:
             losses, weight = self._soft_losses(z, y, is_soft, label_smoothing)
-            counts = counts.all(1, keepdim=True)
+            is_kept = is_kept.all(1, keepdim=True)
         else:
             losses = self.family.loss(z, y.long() if self.out_features > 1 else y.to(z.dtype))
-        losses = torch.where(counts, losses, 0.0)
-        return _reduced(losses, weight * counts, sample_weight, reduction, shape)
+        losses = torch.where(is_kept, losses, 0.0)
+        return _reduced(losses, weight * is_kept, sample_weight, reduction, shape)
 
     def penalty(self) -> Tensor:
         return super().penalty() / (self.num_classes if self.multilabel else 1)
@@ -238,7 +242,10 @@ class Classifier(GeneralizedLinearModel):
         shares = (y * (1 - smoothing) + smoothing / self.num_classes) * self.class_weight
         weight = shares.sum(1, keepdim=True)
         shares = shares[:, -self.out_features :] / torch.where(weight > 0, weight, 1.0)
-        return self.family.loss(z, shares).sum(1, keepdim=True), weight
+        # As in torch, a row whose shares do not add up to one still counts as one row.
+        total = y.sum(1, keepdim=True) * (1 - smoothing) + smoothing
+        losses = self.family.loss(z, shares).sum(1, keepdim=True) * total
+        return losses, torch.where(total > 0, weight / total.clamp_min(1e-30), 1.0)
 
     def _weights_of(self, labels: Tensor) -> Tensor:
         """The look-up checks the labels too, with no branch that would stop compile or vmap."""
@@ -265,7 +272,7 @@ def _reduced(
     reduction: str,
     shape: tuple[int, ...],
 ) -> Tensor:
-    weight = weight if sample_weight is None else weight * sample_weight.reshape(-1, 1)
+    weight = weight if sample_weight is None else weight * sample_weight.reshape(len(weight), -1)
     if reduction == "none":
         return (losses * weight).reshape(shape)
     if reduction not in ("mean", "sum"):

@@ -88,7 +88,7 @@ def probe(
         raise InputError("A probe writes a run for each layer, so log_dir must be a folder.")
     where = None if device is None else resolve_device(device)
     family = options.get("family", "auto")
-    how = chosen, pool, getattr(family, "name", family) == "multilabel", where
+    how = chosen, pool, str(getattr(family, "name", family)), where
     features, y = extract(backbone, train_loader, *how, "Training features")
     held_out: dict[str, torch.Tensor] = {}
     y_valid = y

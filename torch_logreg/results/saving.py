@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from torch_logreg.results.predictor import Predictor
 
 MODEL_FILE, SUMMARY_FILE = "model.safetensors", "summary.json"
-CHECKPOINT_FILE = "checkpoint.safetensors"
+CHECKPOINT_FILE, SUSPECTS_FILE = "checkpoint.safetensors", "suspects.csv"
 OPTIONAL_TENSORS = "class_weights", "null_logits", "occupied"
 
 

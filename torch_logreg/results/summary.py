@@ -151,7 +151,8 @@ def _coefficient_tables(report: Report) -> list[list[str]]:
     shown = outputs[: _MAX_LINES // min(most, len(terms))]
     tables = [_coefficient_table(report, output, terms, most) for output in shown]
     if len(outputs) > 1:
-        tables = [[printable(f"Class {o}"), *lines] for o, lines in zip(shown, tables)]
+        kind = "Label" if report["parameterization"] == "multilabel" else "Class"
+        tables = [[printable(f"{kind} {o}"), *lines] for o, lines in zip(shown, tables)]
     notes = []
     if len(terms) > most or len(shown) < len(outputs):
         notes.append("Only the largest standardised coefficients are shown; summary.json has all.")

@@ -163,7 +163,7 @@ class _Artist:
         axes.axline((means[0], means[0]), slope=1, linestyle=":", color="grey", label="perfect")
         axes.plot(means, shares, linewidth=0.8)
         axes.scatter(means, shares, 10 + 150 * mass / mass.max(), label="a group of rows")
-        axes.legend(loc="upper left")
+        axes.legend(loc="best")
 
     def confusion_matrix(self, figure: Figure) -> None:
         axes = self._scored_axes(
@@ -190,13 +190,13 @@ class _Artist:
         np.fill_diagonal(counts, 0)
         worst = np.argsort(-counts, axis=None, kind="stable")[:_MAX_PAIRS]
         true, called = np.unravel_index(worst[counts.flat[worst] > 0], counts.shape)
-        axes, places = figure.subplots(), -np.arange(len(true))
+        title = f"Most confused pairs, accuracy {self.metrics['accuracy']:.3f}"
+        axes, places = self._scored_axes(figure, title), -np.arange(len(true))
         axes.barh(places, counts[true, called], color="#c6dbef")
         for place, a, b in zip(places, true, called):  # on the bars, since names need the width
             pair = f" {self.classes[a]} → {self.classes[b]}"
             axes.text(0, int(place), pair, va="center", size=11, in_layout=False)
-        title = f"Most confused pairs, accuracy {self.metrics['accuracy']:.3f}"
-        axes.set(title=title, xlabel="rows, by true class → prediction", yticks=[])
+        axes.set(xlabel="rows, by true class → prediction", yticks=[])
 
     def coefficients(self, figure: Figure) -> None:
         report, terms = self.report, self.report["terms"][1:]
@@ -243,7 +243,7 @@ class _Artist:
         ]
         legend = above.legend(lines[::-1][: len(labels)], labels, fontsize=9, handlelength=1)
         legend.set_in_layout(False)
-        above.set(title="Path (mean of the folds)", ylabel="standardised\ncoefficient")
+        above.set(title="Regularisation path", ylabel="standardised\ncoefficient")
 
         mean, error = (np.array(cv[key], float)[positive] for key in ("mean", "std_error"))
         below.errorbar(alphas[positive], mean, error, fmt="o-", markersize=3)
@@ -289,7 +289,7 @@ class _Artist:
         term = self.lettering.label(self.report["terms"][column + 1], f"term {column + 1}", 22)
         if label is None:
             return term
-        return f"{shortened(self.classes[self.metrics['classes'].index(label)], 12)}: {term}"
+        return f"{shortened(self.classes[self.metrics['classes'].index(label)], 16)}: {term}"
 
     def _scored_axes(self, figure: Figure, title: str) -> Axes:
         source = self.metrics["source"] + (" (optimistic)" if caveat(self.metrics) else "")

@@ -135,15 +135,17 @@ def _find_layout(data: bytes, source: str, reading: Reading) -> _Layout:
     end = end and line_end.search(data, end.end() + 2)  # a wide header needs a row to compare with
     start = data[: end.start()] if end else data
     candidates = []
-    for delimiter in [d for d in _DELIMITERS if d.encode() in start] or ",":
+    # A comma that never comes makes one column, as in a file of sentences.
+    for delimiter in [d for d in _DELIMITERS if d == "," or d.encode() in start]:
         reader = _reader(start, delimiter)
         rows = [(row, reader.line_num) for row in islice(reader, SEARCHED_ROWS)]
         top = FirstRows([row for row, _ in rows], reading)
         # Any sentence splits at spaces, and a decimal comma is a comma too.
         splits = top.width > 1 and top.regularity > 0.5
         fits = len(top.rows[top.start.row]) == top.width
-        neatness = splits and delimiter != " ", splits, fits, top.typed_share, delimiter != ","
-        rank = top.start.hits > 0 and delimiter != " ", top.start.hits, *neatness
+        is_even = splits or top.regularity == 1
+        neatness = splits and delimiter != " ", splits, fits, top.typed_share, is_even
+        rank = top.start.hits > 0 and delimiter != " ", top.start.hits, *neatness, delimiter != ","
         candidates.append((rank, delimiter, top, [0, *(line for _, line in rows)]))
     _, delimiter, top, ends = max(candidates, key=lambda candidate: candidate[0])
 

@@ -279,6 +279,8 @@ def _spelt_as_in(table: Table, choices: Choices) -> Choices:
         text=find_all(choices.text),
         reference={table.find(str(name)): level for name, level in choices.reference.items()},
     )
+    if both := [name for name in choices.text if name in (*choices.drop, *choices.as_levels)]:
+        raise InputError(f"{both[0]!r} is named as text, so it cannot be dropped or a category.")
     if choices.target in [*(choices.features or ()), *choices.text, *choices.roles.values()]:
         raise InputError(f"{choices.target!r} is the target, so it cannot have another use too.")
     return choices
