@@ -22,7 +22,8 @@ def head_gradient(head: Classifier, dataset: Dataset) -> Tensor:
     """`X' (p - y) / n`, plus the penalty's. At zero, L1 adds nothing, as under autograd."""
     parts, total, theta = _sums(head, dataset)
     gradient = torch.cat([passes.loss_and_gradient(own)[1] for passes, own in parts]) / total
-    l1, l2, weight = head.l1.item(), head.l2.item(), theta[:, :-1]
+    l1, l2 = (strength.to(theta.device).double() for strength in (head.l1, head.l2))
+    weight = theta[:, :-1]
     gradient[:, :-1] += (l1 * weight.sign() + l2 * weight) / _labels(head)
     return _as_the_head(head, gradient.ravel()[_order(head, theta)])
 
@@ -32,7 +33,9 @@ def head_hessian(head: Classifier, dataset: Dataset) -> Tensor:
     size, way_out = theta.numel(), "Use Hessian-vector products of head.loss instead."
     require_memory(4 * 8.0 * size**2, theta.device, f"The {size:,} x {size:,} Hessian", way_out)
     hessian = torch.block_diag(*(passes.hessian(own) for passes, own in parts)) / total
-    hessian.diagonal().view(theta.shape)[:, :-1] += head.l2.item() / _labels(head)
+    hessian.diagonal().view(theta.shape)[:, :-1] += head.l2.to(theta.device).double() / _labels(
+        head
+    )
     order = _order(head, theta)
     return _as_the_head(head, hessian[order[:, None], order])
 
