@@ -149,3 +149,16 @@ def test_a_killed_runs_folder_can_be_used_again(tmp_path, monkeypatch):
     result = tl.fit(X, Y, log_dir=tmp_path, callback=second_run)
     assert len(events(tmp_path).Scalars("loss/training")) == len(result.history)
     assert not list(tmp_path.glob(".*"))
+
+
+def test_the_loss_figure_leaves_out_a_separated_attempt(tmp_path, monkeypatch):
+    drawn = {}
+    monkeypatch.setattr(
+        "torch_logreg.runs.figures._loss_curves", lambda _, losses: drawn.update(losses)
+    )
+    y = X[:, 0] > X[:, 0].mean()
+    result = tl.fit(X, y, log_dir=tmp_path)
+    assert result.fallback
+    steps, losses = zip(*drawn["training"])
+    assert steps == tuple(range(len(steps))) and len(steps) < len(result.history)
+    assert losses[-1] == pytest.approx(log_loss(y, result.predict_proba(X)))

@@ -68,6 +68,7 @@ class Dashboard:
     def __init__(self, writer: Any) -> None:
         self.writer = writer
         self._losses: dict[str, list[tuple[int, float]]] = {"training": [], "held out": []}
+        self._first_steps: Counter[str] = Counter()  # of each curve's fit under a ridge
         self._seconds: dict[int | None, float] = {}  # of each class that is fitted by itself
         self._material: figures.Material | None = None
         # Steps run on through the classes of a one-vs-rest fit.
@@ -87,7 +88,7 @@ class Dashboard:
         for tag, value in scalars.items():
             if value is not None and math.isfinite(value):
                 self.writer.add_scalar(tag, value, step)
-        self._losses["training"].append((step, scalars["loss/training"] or 0.0))
+        self._keep_loss("training", progress, step, scalars["loss/training"] or 0.0)
         # An iteration's cost differs from solver to solver, so they are compared by these.
         self._seconds[progress.output] = record.seconds
         for axis, cost in (
@@ -107,7 +108,15 @@ class Dashboard:
         for name, value in scores(progress).items() if progress.record.gap is not None else ():
             self.writer.add_scalar(f"{name}/validation", value, step)
             if name == "loss":
-                self._losses["held out"].append((step, value))
+                self._keep_loss("held out", progress, step, value)
+
+    def _keep_loss(self, curve: str, progress: Progress, step: int, loss: float) -> None:
+        """For the figure, which leaves out an attempt that the fallback replaced."""
+        has_ridge = progress.output is None and bool(progress.objective.penalty.l2.any())
+        if has_ridge and curve not in self._first_steps:
+            self._first_steps[curve] = step if self._losses[curve] else 0
+            self._losses[curve].clear()
+        self._losses[curve].append((step - self._first_steps[curve], loss))
 
     def log_fold(self, alphas: list[float], fold: int, at: int, loss: float) -> None:
         self.writer.add_scalar(f"cv/loss_fold_{fold + 1}", loss, at)
