@@ -26,7 +26,7 @@ def show_depth(folder: Path, scores: dict[str, dict[str, Any]]) -> None:
         labels = [lettering.label(name, f"layer {at + 1}", 20) for at, name in enumerate(scores)]
         shown = slice(None, None, -(-len(labels) // _MAX_TICKS))
         panels[1].set_xticks(places[shown], labels[shown], rotation=40, ha="right")
-        panels[0].set_title("Quality by depth, on the rows that chose alpha")
+        figure.suptitle("Quality by depth, on the rows that chose alpha")
 
     with writer_for(folder, resume=False) as writer:
         for name, values in curves.items():
