@@ -15,7 +15,7 @@ from torch_logreg.data.dataset import Dataset, prepare
 from torch_logreg.data.labels import IGNORE_INDEX
 from torch_logreg.data.outcome import TargetSettings
 from torch_logreg.data.rows import Block, Rows
-from torch_logreg.fitting.problem import build_problems
+from torch_logreg.fitting.problem import Problem, build_problems
 from torch_logreg.inference.gradient_check import GradientCheck, compare_derivatives
 from torch_logreg.nn.head import as_rows
 from torch_logreg.nn.head_derivatives import coefficients_of
@@ -77,11 +77,18 @@ def _dataset(head: GeneralizedLinearModel, X: Any, y: Any, data: dict[str, Any])
     return replace(dataset, label_smoothing=smoothing)
 
 
+def _rows_to_check(width: int) -> int:
+    return max(_MAX_VALUES // width, 8)
+
+
+def _sample_in_float64(problem: Problem, seed: int) -> Rows:
+    rows: Rows = problem.rows.sample(_rows_to_check(len(problem.reach)), seed)
+    return rows.map_matrix(lambda X: X.in_float64())
+
+
 def _first_rows(dataset: Dataset) -> tuple[Block, Tensor]:
     """With their positions in X."""
-    block = dataset.rows.example.take(
-        slice(max(_MAX_VALUES // (dataset.rows.like.shape[1] + 1), 8))
-    )
+    block = dataset.rows.example.take(slice(_rows_to_check(dataset.rows.like.shape[1] + 1)))
     given = dataset.source_rows
     return block, torch.arange(len(block)) if given is None else given[: len(block)]
 
@@ -94,18 +101,13 @@ def check_dataset(
         raise InputError("The target has one class only; a check needs two or more.")
     present = slice(None) if problems.present is None else problems.present
     for at, problem in enumerate([problems.together] if problems.together else problems.each):
-        rows: Rows = problem.rows.sample(max(_MAX_VALUES // len(problem.reach), 8), seed)
-        theta = None
+        rows, theta = _sample_in_float64(problem, seed), None
         if model is not None:
             own = coefficients_of(model, problem.reach.device)
             theta = problem.scaling.to_theta(own[:, :-1], own[:, -1])
             theta = theta[present] if len(theta) > 1 else theta
-            theta = (
-                theta[at, None]
-                if dataset.outcome.is_fitted_by_output and not problems.together
-                else theta
-            )
-        rows = rows.map_matrix(lambda X: X.in_float64())
+            if dataset.outcome.is_fitted_by_output and not problems.together:
+                theta = theta[at, None]
         comparisons += compare_derivatives(rows, problem.family, problem.scaling, theta, seed)
     return GradientCheck(dataset.outcome.name, comparisons)
 
@@ -113,8 +115,7 @@ def check_dataset(
 def side_by_side(dataset: Dataset, seed: int) -> str:
     """The analytic gradient of the mean loss beside autograd's, at random standardised weights."""
     problem, outcome = build_problems(dataset).each[0], dataset.outcome
-    rows: Rows = problem.rows.sample(max(_MAX_VALUES // len(problem.reach), 8), seed)
-    rows, shape = rows.map_matrix(lambda X: X.in_float64()), problem.null_start().shape
+    rows, shape = _sample_in_float64(problem, seed), problem.null_start().shape
     theta = torch.randn(shape, generator=torch.Generator().manual_seed(seed), dtype=torch.float64)
     theta, weight = (theta / shape[1] ** 0.5).to(rows.like.device), rows.example.weights.sum()
     analytic = fastest_passes(rows, problem.family, problem.scaling).loss_and_gradient(theta)[1]

@@ -22,8 +22,7 @@ def head_gradient(head: Classifier, dataset: Dataset) -> Tensor:
     """`X' (p - y) / n`, plus the penalty's. At zero, L1 adds nothing, as under autograd."""
     parts, total, theta = _sums(head, dataset)
     gradient = torch.cat([passes.loss_and_gradient(own)[1] for passes, own in parts]) / total
-    l1, l2 = (strength.to(theta.device).double() for strength in (head.l1, head.l2))
-    weight = theta[:, :-1]
+    l1, l2, weight = _beside(theta, head.l1), _beside(theta, head.l2), theta[:, :-1]
     gradient[:, :-1] += (l1 * weight.sign() + l2 * weight) / _labels(head)
     return _as_the_head(head, gradient.ravel()[_order(head, theta)])
 
@@ -33,9 +32,7 @@ def head_hessian(head: Classifier, dataset: Dataset) -> Tensor:
     size, way_out = theta.numel(), "Use Hessian-vector products of head.loss instead."
     require_memory(4 * 8.0 * size**2, theta.device, f"The {size:,} x {size:,} Hessian", way_out)
     hessian = torch.block_diag(*(passes.hessian(own) for passes, own in parts)) / total
-    hessian.diagonal().view(theta.shape)[:, :-1] += head.l2.to(theta.device).double() / _labels(
-        head
-    )
+    hessian.diagonal().view(theta.shape)[:, :-1] += _beside(theta, head.l2) / _labels(head)
     order = _order(head, theta)
     return _as_the_head(head, hessian[order[:, None], order])
 
@@ -50,7 +47,7 @@ def _sums(head: Classifier, dataset: Dataset) -> tuple[list[tuple[Passes, Tensor
     """Passes with their rows of theta; what their sums are divided by; and all of theta."""
     rows, family = dataset.rows.map_matrix(lambda X: X.in_float64()), dataset.outcome.family
     theta = coefficients_of(head, rows.like.device)
-    class_weights = None if head.multilabel else head.class_weight.to(theta.device).double()
+    class_weights = None if head.multilabel else _beside(theta, head.class_weight)
     rows = as_fitted(rows, family, dataset.label_smoothing, class_weights)
     zeros = torch.zeros_like(theta[0, :-1])
     unscaled = Scaling(zeros, zeros + 1, zeros)
@@ -59,6 +56,11 @@ def _sums(head: Classifier, dataset: Dataset) -> tuple[list[tuple[Passes, Tensor
         each = (rows.map(partial(against_the_rest, k)) for k in range(len(theta)))
         parts = [(Passes(own, Bernoulli(), unscaled), row[None]) for own, row in zip(each, theta)]
     return parts, TargetTotals.of(rows, family).weight * _labels(head), theta
+
+
+def _beside(theta: Tensor, buffer: Tensor) -> Tensor:
+    """Moved before it is widened, since the head's device may have no float64."""
+    return buffer.to(theta.device).double()
 
 
 def _labels(head: Classifier) -> int:
