@@ -7,11 +7,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 from torch_logreg.cli import options as shared
-from torch_logreg.cli.csv import write_csv
 from torch_logreg.cli.loading import load_new_data
 from torch_logreg.cli.options import names_in, option
 from torch_logreg.cli.output import reader_may_leave, tell
 from torch_logreg.core.errors import InputError
+from torch_logreg.results.csv import write_csv
 from torch_logreg.runs.progress import ProgressBar
 
 if TYPE_CHECKING:
@@ -72,7 +72,7 @@ def predict(
 
 
 def _refuse_to_overwrite(out: Path, run: Path, data: Path) -> None:
-    from torch_logreg.results.saving import SUMMARY_FILE, SUSPECTS_FILE
+    from torch_logreg.runs.folder import refuse_file_of_a_run
 
     if out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz", ".npz"):
         raise InputError(
@@ -85,12 +85,4 @@ def _refuse_to_overwrite(out: Path, run: Path, data: Path) -> None:
     source = sys.stdin.fileno() if str(data) == "-" else data
     if any(os.path.exists(given) and os.path.samefile(given, out) for given in (source, run)):
         raise InputError(f"{out} is this command's own input. Choose another --out.")
-    target = out.resolve()
-    of_a_run = target.name in (SUMMARY_FILE, SUSPECTS_FILE) or target.suffix in (
-        ".safetensors",
-        ".png",
-    )
-    if of_a_run or target.name.startswith("events.out.tfevents"):
-        raise InputError(
-            f"{out} belongs to a run, which is never overwritten. Choose another --out."
-        )
+    refuse_file_of_a_run(out)

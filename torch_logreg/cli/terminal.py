@@ -6,12 +6,12 @@ from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from torch_logreg.cli.csv import write_csv
 from torch_logreg.cli.loading import load_new_data, load_training_data
 from torch_logreg.cli.output import show, tell
 from torch_logreg.core.ranks import Ranks
 from torch_logreg.inputs.training import Inputs
 from torch_logreg.results.atomic import atomic_file
+from torch_logreg.results.csv import write_csv
 from torch_logreg.results.result import FitResult
 from torch_logreg.results.saving import CHECKPOINT_FILE, SUSPECTS_FILE
 from torch_logreg.results.summary import Report, render

@@ -15,6 +15,7 @@ if TYPE_CHECKING:
 
 MODEL_FILE, SUMMARY_FILE = "model.safetensors", "summary.json"
 CHECKPOINT_FILE, SUSPECTS_FILE = "checkpoint.safetensors", "suspects.csv"
+COEFFICIENTS_FILE = "coefficients.csv"
 OPTIONAL_TENSORS = "class_weights", "null_logits", "occupied"
 
 

@@ -13,7 +13,12 @@ from filelock import FileLock, Timeout
 
 from torch_logreg.core.errors import InputError
 from torch_logreg.results.atomic import atomic_file, remove_partial_files
-from torch_logreg.results.saving import CHECKPOINT_FILE, SUMMARY_FILE
+from torch_logreg.results.saving import (
+    CHECKPOINT_FILE,
+    COEFFICIENTS_FILE,
+    SUMMARY_FILE,
+    SUSPECTS_FILE,
+)
 
 _CLAIM_FILE, _RUNS = ".running", Path("runs")
 
@@ -27,6 +32,19 @@ def refuse_used(folder: Path, resume: bool) -> None:
     if not unfinished and folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         state = "holds a finished run" if (folder / SUMMARY_FILE).exists() else "already exists"
         raise InputError(f"{folder} {state}, and a run is never overwritten. Choose another --out.")
+
+
+def refuse_file_of_a_run(out: Path) -> None:
+    target = out.resolve()
+    if target.is_file() and (
+        target.name in (SUMMARY_FILE, SUSPECTS_FILE)
+        or (target.name == COEFFICIENTS_FILE and target.with_name(SUMMARY_FILE).exists())
+        or target.suffix in (".safetensors", ".png")
+        or target.name.startswith("events.out.tfevents")
+    ):
+        raise InputError(
+            f"{out} belongs to a run, which is never overwritten. Choose another --out."
+        )
 
 
 def latest_unfinished(label: str) -> Path:
