@@ -1,9 +1,10 @@
-"""The metrics as text."""
+"""The metrics, for a reader."""
 
-import textwrap
+from collections.abc import Sequence
 from typing import Any
 
-from torch_logreg.results.text import counted, number, shortened, table
+from torch_logreg.results.sections import WIDTH, Section, Summary, Table
+from torch_logreg.results.text import counted, number, shortened
 
 TITLES = {
     "log_loss": "Log loss",
@@ -22,12 +23,23 @@ TITLES = {
 }
 _AVERAGED = ("precision", "recall", "f1", "roc_auc", "average_precision")
 _OF_SEVERAL_LABELS = {"accuracy": " (every label right)", "micro_f1": "", "hamming_loss": ""}
+_HEADLINE = {
+    "roc_auc": "AUC",
+    "accuracy": "accuracy",
+    "log_loss": "log loss",
+    "deviance": "mean deviance",
+    "rmse": "RMSE",
+}
 _MAX_CLASSES_SHOWN = 12
+_CORNER = "true \\ predicted"
 
 
-def render_quality(metrics: dict[str, Any]) -> str:
-    classes = metrics.get("classes", ())
-    rows = [["", "model", "no features"]]
+def render_quality(metrics: dict[str, Any]) -> Summary:
+    return Summary.of(quality_tables(metrics))
+
+
+def quality_tables(metrics: dict[str, Any]) -> list[Section]:
+    classes, rows = metrics.get("classes", ()), []
     for name, title in TITLES.items():
         if name in metrics:
             if "hamming_loss" in metrics:
@@ -35,20 +47,43 @@ def render_quality(metrics: dict[str, Any]) -> str:
             elif len(classes) > 2 and name in _AVERAGED:
                 title += " (mean over classes)"
             values = metrics[name], metrics["baseline"][name]
-            rows.append([title, *(_fixed(v) if classes else number(v) for v in values)])
-    lines = [*textwrap.wrap(_heading(metrics), 100), *table(rows)]
+            limits = interval(metrics.get("roc_auc_interval")) if name == "roc_auc" else ""
+            rows.append([title, *(_fixed(v) if classes else number(v) for v in values), limits])
+    tables: list[Section] = [Table(["", "model", "no features", ""], rows, _heading(metrics))]
 
     if metrics.get("confusion_matrix") and len(classes) <= _MAX_CLASSES_SHOWN:
-        names = [shortened(label, 18 if len(classes) < 5 else 8) for label in classes]
+        room = min(18, (WIDTH - len(_CORNER)) // len(classes) - 2)
         counts = [
-            [f"{c:,.0f}" if c % 1 == 0 else number(c) for c in row]
-            for row in metrics["confusion_matrix"]
+            [
+                shortened(label, len(_CORNER)),
+                *(f"{c:,.0f}" if c % 1 == 0 else number(c) for c in row),
+            ]
+            for label, row in zip(classes, metrics["confusion_matrix"])
         ]
-        lines += [
-            "",
-            *table([["true \\ predicted", *names], *([n, *row] for n, row in zip(names, counts))]),
-        ]
-    return "\n".join(lines)
+        tables.append(Table([_CORNER, *(shortened(label, room) for label in classes)], counts))
+    return tables
+
+
+def headline(metrics: dict[str, Any]) -> str:
+    """The few figures that say how good a model is, and which rows they are from."""
+    digits = _fixed if metrics.get("classes") else number
+    figures = [
+        f"{label} {digits(metrics[name])}"
+        for name, label in _HEADLINE.items()
+        if metrics.get(name) is not None
+    ]
+    return f"{', '.join(figures)}, from {source(metrics)}"
+
+
+def source(metrics: dict[str, Any]) -> str:
+    return metrics["source"] + (" (optimistic)" if caveat(metrics) else "")
+
+
+def interval(limits: Sequence[float | None] | None) -> str:
+    """Of an AUC."""
+    if not limits or None in limits:
+        return ""
+    return f"(95%: {_fixed(limits[0])} to {_fixed(limits[1])})"
 
 
 def caveat(metrics: dict[str, Any]) -> str:

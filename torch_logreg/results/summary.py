@@ -1,42 +1,29 @@
-"""The summary as text. It is made from the dictionary that summary.json holds, so they agree."""
-
-import textwrap
-from typing import Any
+"""The summary. It is made from the dictionary that summary.json holds, so they agree."""
 
 from torch_logreg.core.errors import listed
-from torch_logreg.results.quality import render_quality
-from torch_logreg.results.text import counted, number, printable, shortened, table
+from torch_logreg.results.coefficients import INTERCEPT, Report
+from torch_logreg.results.quality import headline, interval, quality_tables
+from torch_logreg.results.sections import Facts, Summary
+from torch_logreg.results.term_tables import asked_tables, coefficient_tables, strongest_words
+from torch_logreg.results.text import counted, number
 
-Report = dict[str, Any]
+__all__ = ["INTERCEPT", "Report", "Summary", "render"]
 
-INTERCEPT = "(Intercept)"
-_WIDTH = 100
-_MAX_TERMS = 150
-_MAX_LINES = 400
+_ROLES = "weights", "trials", "exposure", "offset"
 
 
-def render(report: Report) -> str:
-    sections = [
+def render(report: Report) -> Summary:
+    opening = [*_what_was_modelled(report), *_how_good(report), *_how_it_was_fitted(report)]
+    return Summary.of(
         [
-            printable(f"{report['title']} of {report['target']}"),
-            *_labelled(_what_was_modelled(report)),
-        ],
-        *_strongest_words(report),
-        *_coefficient_tables(report),
-        _labelled(_whole_fit(report)),
-        *([[render_quality(report["metrics"])]] if report["metrics"] else []),
-    ]
-    return "\n\n".join("\n".join(lines) for lines in sections if lines)
-
-
-def _labelled(items: list[tuple[str, str]]) -> list[str]:
-    return [
-        line
-        for label, text in items
-        for line in textwrap.wrap(
-            printable(text), _WIDTH, initial_indent=f"{label:<16}", subsequent_indent=" " * 16
-        )
-    ]
+            Facts(opening, f"{report['title']} of {report['target']}"),
+            *strongest_words(report),
+            *coefficient_tables(report),
+            *asked_tables(report),
+            Facts(_whole_fit(report)),
+            *(quality_tables(report["metrics"]) if report["metrics"] else ()),
+        ]
+    )
 
 
 def _what_was_modelled(report: Report) -> list[tuple[str, str]]:
@@ -44,6 +31,8 @@ def _what_was_modelled(report: Report) -> list[tuple[str, str]]:
     is_chosen = (report["penalty"] or {}).get("alpha_from")  # and so made for such data
     if report["separation"] in ("quasi", "complete") and not is_chosen:
         items.append(("Separation", _separation(report)))
+    if report.get("formula"):
+        items.append(("Formula", report["formula"]))
     classes, positive = report["classes"], report["positive_class"]
     if positive is not None:
         others = [label for label in classes if label != positive]
@@ -64,8 +53,11 @@ def _what_was_modelled(report: Report) -> list[tuple[str, str]]:
         items.append(("Text", f"{column}, as TF-IDF of {stop - first:,} {text['unit']} and pairs"))
     if report["dates"]:
         items.append(("Dates", f"{listed(report['dates'])}, as days since 1970-01-01"))
-    if roles := [f"{r} = {report[r]}" for r in ("weights", "trials", "exposure") if report[r]]:
+    if roles := [f"{role} = {report[role]}" for role in _ROLES if report.get(role)]:
         items.append(("Also", ", ".join(roles)))
+    for label, basis in report.get("bases", {}).items():
+        if basis.get("knots"):
+            items.append(("Knots", f"{label}: {listed([f'{k:.6g}' for k in basis['knots']], 12)}"))
     if polynomial := report["polynomial"]:
         columns = zip(polynomial["columns"], polynomial["centres"], polynomial["scales"])
         forms = [f"({name} - {centre:.6g}) / {scale:.6g}" for name, centre, scale in columns]
@@ -75,8 +67,53 @@ def _what_was_modelled(report: Report) -> list[tuple[str, str]]:
     if report["n_used"] != report["n_rows"]:
         reasons = [f"{cause} ({count:,})" for cause, count in report["left_out"].items()]
         rows += f" of {report['n_rows']:,}; left out for {listed(reasons)}"
-    items += [("Rows used", rows), ("Penalty", _penalty(report)), ("Solver", _solver(report))]
+    return [*items, ("Rows used", rows)]
+
+
+def _how_good(report: Report) -> list[tuple[str, str]]:
+    metrics = report["metrics"]
+    if metrics and metrics["held_out"] is not False:
+        return [("Quality", headline(metrics))]
+    figures = []
+    if auc := report.get("auc"):
+        figures.append(f"AUC {auc['estimate']:.4f} {interval([auc['low'], auc['high']])}".strip())
+    if report["null_deviance"] and report["deviance"] is not None:
+        explained = max(1 - report["deviance"] / report["null_deviance"], 0)
+        figures.append(f"{explained:.1%} of deviance explained")
+    if figures:
+        return [("Quality", f"{', '.join(figures)}, on the training rows")]
+    return [("Quality", headline(metrics))] if metrics else []
+
+
+def _how_it_was_fitted(report: Report) -> list[tuple[str, str]]:
+    items = [
+        ("Errors", _errors(report)),
+        ("Penalty", _penalty(report)),
+        ("Solver", _solver(report)),
+    ]
     return items + [("Notice", notice) for notice in report["notices"]]
+
+
+def _errors(report: Report) -> str:
+    kind = report.get("covariance", "hc0" if report["robust"] else "observed")
+    if kind is None or not report["std_errors"]:
+        return ""
+    if kind == "observed":
+        return "model-based, from the observed information"
+    if kind in ("hc0", "hc3"):
+        return f"robust ({kind.upper()})"
+    parts = []
+    if kind == "sampling":
+        column = report["sampling_weights"] or report["weights"]
+        parts.append("for sampling weights" + f" ({column})" * bool(column))
+    if report["cluster"]:
+        ways = zip(report["cluster"], report["n_clusters"])
+        counts = (f"{column} ({counted(count, 'cluster')})" for column, count in ways)
+        parts.append(f"clustered by {' and '.join(counts)}")
+    elif kind == "cluster":  # by an array, which has no name
+        counts = (counted(count, "cluster") for count in report["n_clusters"][:2])
+        parts.append(f"clustered ({' and '.join(counts)})")
+    return ", ".join(parts)
 
 
 def _separation(report: Report) -> str:
@@ -126,76 +163,6 @@ def _solver(report: Report) -> str:
     )
 
 
-def _strongest_words(report: Report) -> list[list[str]]:
-    sections = []
-    for column, by_class in (report["strongest_words"] or {}).items():
-        rows = [
-            [
-                shortened(label, 28),
-                textwrap.shorten(printable(", ".join(words)), 70, placeholder=""),
-            ]
-            for label, words in list(by_class.items())[:_MAX_LINES]
-        ]
-        heading = printable(f"The strongest {report['text'][column]['unit']} in {column}")
-        sections.append([heading, *(line.rstrip(",") for line in table(rows, left=(0, 1)))])
-    return sections
-
-
-def _coefficient_tables(report: Report) -> list[list[str]]:
-    outputs, terms = list(report["coefficients"]), list(report["terms"])
-    for text in reversed(report["text"].values()):  # words have a list of their own
-        del terms[slice(*text["terms"])]
-    if report["text"] and len(terms) == 1:
-        outputs = []
-    most = max(min(_MAX_TERMS, _MAX_LINES // max(len(outputs), 1)), 5)
-    shown = outputs[: _MAX_LINES // min(most, len(terms))]
-    tables = [_coefficient_table(report, output, terms, most) for output in shown]
-    if len(outputs) > 1:
-        kind = "Label" if report["parameterization"] == "multilabel" else "Class"
-        tables = [[printable(f"{kind} {o}"), *lines] for o, lines in zip(shown, tables)]
-    notes = []
-    if len(terms) > most or len(shown) < len(outputs):
-        notes.append("Only the largest standardised coefficients are shown; summary.json has all.")
-    if report["no_errors_because"]:
-        notes.append(f"No standard errors: {report['no_errors_because']}")
-    elif report["intervals"] == "profile":
-        notes.append("Limits are from the profile penalised likelihood; p-values are Wald's.")
-    return [*tables, [line for note in notes for line in textwrap.wrap(note, _WIDTH)]]
-
-
-def _coefficient_table(report: Report, output: str, terms: list[str], most: int) -> list[str]:
-    values = report["coefficients"][output]
-    if len(terms) > most:
-        spread = report["term_std"]
-        by_size = sorted(terms[1:], key=lambda term: -abs(values[term] or 0) * spread[term])
-        chosen = {INTERCEPT, *by_size[: most - 1], *report["separated_terms"][:most]}
-        terms = [term for term in terms if term in chosen]
-
-    columns = {"estimate": "coefficients"}
-    if report["std_errors"]:
-        share = f"{100 * report['confidence_level']:g}%"
-        columns |= {
-            "HC0 error" if report["robust"] else "std error": "std_errors",
-            "z" if report["residual_df"] is None else "t": "statistics",
-            "p": "p_values",
-            f"{share} from": "lower",
-            "to": "upper",
-        }
-    if report["ratio_name"]:
-        columns[report["ratio_name"]] = "ratios"
-    if report["marginal_effects"]:
-        columns["mean slope"] = "marginal_effects"
-
-    separated = set(report["separated_terms"] if report["separation"] == "quasi" else ())
-    rows = [["term", *columns, ""]]
-    for term in terms[not report["has_intercept"] :]:
-        digits = {"statistics": 3, "p_values": 2}
-        cells = [number(report[key][output][term], digits.get(key, 4)) for key in columns.values()]
-        mark = "redundant" if values[term] is None else "separated" if term in separated else ""
-        rows.append([shortened(term, 40), *cells, mark])
-    return table(rows, left=(0, len(columns) + 1))
-
-
 def _whole_fit(report: Report) -> list[tuple[str, str]]:
     def figures(**named: str) -> str:
         found = [(name, number(report[key], 6)) for key, name in named.items()]
@@ -208,6 +175,8 @@ def _whole_fit(report: Report) -> list[tuple[str, str]]:
     ]
     if report["residual_df"] is not None:
         items.append(("Dispersion", f"{figures(dispersion='')} on {report['residual_df']:g} df"))
+    elif report.get("pearson_dispersion") is not None:
+        items.append(("Dispersion", f"{number(report['pearson_dispersion'])} (Pearson's)"))
     if report["lr_p_value"] is not None:
         test = f"{figures(lr_statistic='chi2')} on {report['lr_df']:,} df"
         items.append(("Against null", f"{test}, p = {number(report['lr_p_value'], 2)}"))

@@ -3,6 +3,9 @@
 import math
 from collections.abc import Sequence
 
+_GUTTER = "  "
+_MIN_NAME_WIDTH = 10
+
 
 def printable(text: object) -> str:
     """With control characters, which could move a terminal's cursor, written out."""
@@ -34,14 +37,38 @@ def number(value: float | None, digits: int = 4) -> str:
     return f"{value:#.{digits}g}".removesuffix(".")
 
 
-def table(rows: Sequence[Sequence[str]], left: Sequence[int] = (0,)) -> list[str]:
-    """Aligned lines. Columns are set to the right, apart from those in `left`."""
+def padded(rows: Sequence[Sequence[str]], left: Sequence[int]) -> list[list[str]]:
+    """Each cell as wide as its column: set to the right, apart from the columns in `left`."""
+    widths = [max(map(_width, column)) for column in zip(*rows)]
+
+    def pad(at: int, cell: str) -> str:
+        gap = " " * (widths[at] - _width(cell))
+        return cell + gap if at in left else gap + cell
+
+    return [[pad(at, cell) for at, cell in enumerate(row)] for row in rows]
+
+
+def table(
+    rows: Sequence[Sequence[str]], left: Sequence[int] = (0,), most: int | None = None
+) -> list[str]:
+    """Aligned lines. To keep within `most` columns, the widest of those in `left` are cut."""
+    widths = [max(map(_width, column)) for column in zip(*rows)]
+    while most and rows and left and sum(widths) + len(_GUTTER) * (len(widths) - 1) > most:
+        if widths[widest := max(left, key=widths.__getitem__)] <= _MIN_NAME_WIDTH:
+            break
+        widths[widest] -= 1
+    cells = [list(map(_fitted, row, widths)) for row in rows]
+    return [_GUTTER.join(row).rstrip() for row in padded(cells, left)]
+
+
+def _fitted(cell: str, width: int) -> str:
+    fitted, length = cell, width
+    while _width(fitted) > width:
+        fitted, length = shortened(cell, length), length - 1
+    return fitted
+
+
+def _width(text: str) -> int:
     from rich.cells import cell_len  # Chinese characters take two cells
 
-    widths = [max(map(cell_len, column)) for column in zip(*rows)]
-    lines = []
-    for row in rows:
-        gaps = (" " * (width - cell_len(cell)) for cell, width in zip(row, widths))
-        cells = (c + gap if at in left else gap + c for at, (c, gap) in enumerate(zip(row, gaps)))
-        lines.append("  ".join(cells).rstrip())
-    return lines
+    return cell_len(text)
