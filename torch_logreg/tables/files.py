@@ -6,7 +6,7 @@ import re
 import sys
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, nullcontext
 from dataclasses import dataclass
 from functools import partial
@@ -20,12 +20,21 @@ from torch_logreg.data.spool import kept_bytes
 from torch_logreg.tables.reading import Reading
 
 if TYPE_CHECKING:
+    from torch_logreg.tables.statistical import StatisticalFile
     from torch_logreg.tables.table import Table
+    from torch_logreg.terms.columns import Column
 
 _ZIP, _OLD_EXCEL, _GZIP, _PARQUET = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b", b"PAR1"
 _SVMLIGHT = re.compile(
     rb"(\s*#.*\n)*(\s*[-+.\de]+[ \t]*\r?\n)*\s*[-+.\de]+[ \t]+(qid|\d+):[-+.\de]+(\s|$)",
     re.IGNORECASE,
+)
+_STATISTICAL = re.compile(
+    rb"(?P<dta><stata_dta>|[\x66-\x73][\x01\x02]\x01)"
+    rb"|(?P<sav>\$FL[23])|(?P<por>.{456,480}SPSSPORT)"
+    rb"|\0{12}\xc2\xea\x81(?:(?P<sas7bdat>\x60)|(?P<sas7bcat>\x63))"
+    rb"|(?P<xport>HEADER RECORD\*{7}LIB)|(?P<cport>\*\*COMPRESSED\*\* )",
+    re.DOTALL,
 )
 MAX_SPARSE_COLUMNS = 50_000_000
 
@@ -48,9 +57,17 @@ class Tables:
 
 
 def read_file(
-    path: str | Path, reading: Reading, name_in_folder: str | None = None
+    path: str | Path,
+    reading: Reading,
+    name_in_folder: str | None = None,
+    codes: Mapping[str, set[Any]] | None = None,
+    trained: "Mapping[str, Column] | None" = None,
 ) -> Tables | Arrays:
-    """`-` is standard input. The kind of file is told from its first bytes."""
+    """`-` is standard input. The kind of file is told from its first bytes.
+
+    Whether a labelled column is a category depends on its `codes` in the whole folder, or on what
+    it was when a model was `trained`.
+    """
     source = name_in_folder or ("Standard input" if str(path) == "-" else Path(path).name)
     with _reading(path):
         opener = _opener(path)
@@ -62,13 +79,16 @@ def read_file(
                 raise InputError(f"--sheet is for workbooks, and {source} is not one.")
             if _SVMLIGHT.match(start):
                 return _read_svmlight(start + file.read(), source)
+        statistical = _statistical(opener, path, source, reading)
 
     def read() -> "Iterator[Table]":
         from torch_logreg.tables.delimited import read_delimited
         from torch_logreg.tables.parquet import read_parquet
         from torch_logreg.tables.workbook import read_workbook
 
-        if start.startswith((_ZIP, _OLD_EXCEL)):
+        if statistical is not None:
+            yield from statistical.pieces(codes, trained or {})
+        elif start.startswith((_ZIP, _OLD_EXCEL)):
             with opener() as file:
                 yield read_workbook(file.read(), source, reading)
         elif start.startswith(_PARQUET):
@@ -83,6 +103,25 @@ def read_file(
                 yield piece
 
     return Tables(pieces)
+
+
+def labelled_codes(path: Path, reading: Reading, source: str) -> dict[str, set[Any]]:
+    """The values in each column that has value labels."""
+    with _reading(path):
+        file = _statistical(_opener(path), path, source, reading)
+        return {} if file is None else file.codes()
+
+
+def _statistical(
+    opener: Callable[[], IO[bytes]], path: str | Path, source: str, reading: Reading
+) -> "StatisticalFile | None":
+    with opener() as file:
+        if not (found := _STATISTICAL.match(file.read(512))):
+            return None
+    from torch_logreg.tables.statistical import StatisticalFile
+
+    on_disk = Path(path) if Path(path).is_file() else None
+    return StatisticalFile(opener, str(found.lastgroup), source, reading.encoding, on_disk)
 
 
 @contextmanager

@@ -2,11 +2,11 @@
 
 import os
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 from urllib.parse import unquote
 
 import numpy as np
@@ -14,12 +14,16 @@ import numpy as np
 from torch_logreg.core.errors import InputError, listed
 from torch_logreg.core.ranks import ALONE, Ranks
 from torch_logreg.data.sources import as_chunk, evened, joined_source, kept_source, sliced
-from torch_logreg.tables.files import Arrays, Tables, read_file
+from torch_logreg.tables.files import Arrays, Tables, labelled_codes, read_file
 from torch_logreg.tables.reading import Reading
+
+if TYPE_CHECKING:
+    from torch_logreg.terms.columns import Column
 
 Data = TypeVar("Data", Tables, Arrays)
 
-_DATA_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".npz"}
+_LABELLED_SUFFIXES = {".dta", ".sav", ".zsav", ".por", ".sas7bdat", ".xpt"}
+_DATA_SUFFIXES = {".csv", ".tsv", ".parquet", ".pq", ".xlsx", ".npz", *_LABELLED_SUFFIXES}
 
 
 def read_path(
@@ -28,13 +32,17 @@ def read_path(
     stream: bool = False,
     ranks: Ranks = ALONE,
     labels: str | bool = True,
+    trained: "Mapping[str, Column] | None" = None,
 ) -> Tables | Arrays:
-    """For a .npy file, `labels` is the file of its targets, or whether to look for one."""
+    """For a .npy file, `labels` is the file of its targets, or whether to look for one.
+
+    `trained` holds the columns of the model that the rows are for.
+    """
     path = path / "X.npy" if (path / "X.npy").is_file() else path
     if path.suffix == ".npy":
         return _mapped(path, labels, ranks)
     if not (path.is_dir() or ranks.joined):
-        data = read_file(path, reading)
+        data = read_file(path, reading, trained=trained)
         return replace(data, streamed=stream) if isinstance(data, Tables) else data
     if str(path) == "-":
         raise InputError("Ranks cannot share standard input. Give a file or a folder.")
@@ -43,8 +51,18 @@ def read_path(
     notices = [f"Skipped in {path}, since their names are not those of data: {listed(skipped)}."]
     holds_arrays, own = files[0].suffix == ".npz", _share(files, ranks)
 
+    def source(file: Path) -> str:
+        return str(file.relative_to(path.parent))
+
+    # All the files have to agree on which labelled columns are categories.
+    codes: dict[str, set[Any]] | None = None
+    if len(files) > 1 and any(_kind(file) in _LABELLED_SUFFIXES for file in files):
+        codes = _united(
+            ranks.gather(_united(labelled_codes(f, reading, source(f)) for f in ranks.working(own)))
+        )
+
     def read(file: Path, kind: type[Data]) -> Data:
-        data = read_file(file, reading, str(file.relative_to(path.parent)))
+        data = read_file(file, reading, source(file), codes, trained)
         if not isinstance(data, kind):
             raise InputError(f"{file}: shards must all be tables, or all be .npz files.")
         return data
@@ -63,17 +81,31 @@ def read_path(
     return Arrays(kept_source(evened(chunks), True, ranks) if stream else joined_source(chunks))
 
 
+def _united(parts: Iterable[dict[str, set[Any]]]) -> dict[str, set[Any]]:
+    united: dict[str, set[Any]] = {}
+    for part in parts:
+        for name, codes in part.items():
+            united.setdefault(name, set()).update(codes)
+    return united
+
+
+def _kind(file: Path) -> str:
+    return Path(file.name.lower().removesuffix(".gz").removesuffix(".zip")).suffix
+
+
 def _files_in(folder: Path) -> tuple[list[Path], list[str]]:
     """Those to read, in order, and the others."""
     kinds = {
-        file: Path(file.name.lower().removesuffix(".gz").removesuffix(".zip")).suffix
+        file: _kind(file)
         for file in sorted(_walk(folder))
-        if file.is_file() and file.stat().st_size
+        if file.is_file() and file.stat().st_size and _kind(file) != ".sas7bcat"
     }
     # Beside tables, a .txt file is likely to be a read-me.
     wanted = _DATA_SUFFIXES if _DATA_SUFFIXES & {*kinds.values()} else {".txt"}
     if not (files := [file for file, kind in kinds.items() if kind in wanted]):
-        raise InputError(f"{folder} holds no CSV, TSV, xlsx, Parquet or .npz files.")
+        raise InputError(
+            f"{folder} holds no CSV, TSV, xlsx, Parquet, Stata, SPSS, SAS or .npz files."
+        )
     return files, [file.name for file, kind in kinds.items() if kind not in wanted]
 
 
