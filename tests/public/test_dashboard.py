@@ -15,7 +15,7 @@ from tensorboard.util.tensor_util import make_ndarray
 from torch.utils.tensorboard import SummaryWriter
 
 import torch_logreg as tl
-from torch_logreg.runs.lettering import Lettering
+from torch_logreg.results.lettering import Lettering
 
 X, Y = oracle.synthetic("binomial", 400, 2)
 

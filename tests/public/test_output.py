@@ -7,15 +7,18 @@ import math
 import pickle
 import re
 from pathlib import Path
+from types import SimpleNamespace
 from xml.etree import ElementTree
 
 import numpy as np
+import pandas as pd
 import pytest
 import statsmodels.api as sm
 from rich.cells import cell_len
 
 import torch_logreg as tl
 from torch_logreg.results.coefficients import coefficient_columns
+from torch_logreg.results.plots import plot
 from torch_logreg.results.publishing import published
 from torch_logreg.results.summary import render
 
@@ -139,3 +142,35 @@ def test_the_table_command(command, frame):
     asked = {"vif": [{"term": "x", "gvif": 1.0, "df": 1}]}
     Path("run/summary.json").write_text(json.dumps(report | {"asked": asked}))
     assert command("table", "run", "--of", "vif").out.endswith("| x    | 1.000 |  1 |\n")
+
+
+def test_plot_draws_intervals_bands_and_only_the_strongest_variables(frame):
+    noise = np.random.default_rng(1).standard_normal((len(frame), 13))
+    data = pd.DataFrame(noise).add_prefix("z").assign(x=frame.x, y=frame.y)
+    result, asked = tl.fit(data, "y"), []
+    mean = np.array([[0.2], [0.6]])
+    band = {"outputs": ["1"], "mean": mean, "lower": mean - 0.1, "upper": mean + 0.2}
+
+    def curves(variables, level):
+        asked.extend(variables)
+        return {
+            "x": SimpleNamespace(values=np.array([-1.0, 1.0]), **band),
+            "site": SimpleNamespace(values=np.array(["$a^$", "b"], object), **band),
+        }
+
+    def no_rows():
+        raise tl.InputError("the rows are gone.")
+
+    result.curves, result.training_predictions = curves, no_rows
+    with pytest.warns(UserWarning, match="the rows are gone"):
+        figures = plot(result, level=0.9)
+    assert len(asked) == 12 and "x" in asked
+    forest, curve, points = (figure.axes[0] for figure in figures.values())
+
+    expected = sm.Logit(data.y, sm.add_constant(data.drop(columns="y"))).fit(disp=0)
+    limits = np.exp(expected.conf_int(0.1).loc["x"] * frame.x.std(ddof=0))
+    np.testing.assert_allclose(forest.collections[0].get_segments()[0][:, 0], limits, 1e-6)
+    heights = np.unique(curve.collections[0].get_paths()[0].vertices[:, 1])
+    np.testing.assert_allclose(heights, [0.1, 0.4, 0.5, 0.8])
+    assert [label.get_text() for label in points.get_yticklabels()] == ["$a^$", "b"]
+    assert figures._repr_html_().count("data:image/png") == 3

@@ -5,9 +5,9 @@ from typing import Any
 
 from matplotlib.figure import Figure
 
+from torch_logreg.results.lettering import Lettering
 from torch_logreg.runs.dashboard import add_picture, writer_for
 from torch_logreg.runs.figures import pictures
-from torch_logreg.runs.lettering import Lettering
 
 _SCORES = {"accuracy": "accuracy", "log_loss": "log loss"}
 _MAX_TICKS = 14

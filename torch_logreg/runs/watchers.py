@@ -18,8 +18,8 @@ from torch_logreg.selection.validation import Fold
 from torch_logreg.terms.design import Design
 
 if TYPE_CHECKING:
+    from torch_logreg.results.artist import Boundary
     from torch_logreg.runs.dashboard import Dashboard
-    from torch_logreg.runs.figures import Boundary
 
 _VALIDATION_CURVE_ROWS = 20_000
 _BOUNDARY_ROWS, _BOUNDARY_GRID = 2000, 200
@@ -104,7 +104,7 @@ def show_result(
 
 
 def _boundary(result: FitResult, dataset: Dataset) -> "Boundary | None":
-    from torch_logreg.runs.figures import Boundary
+    from torch_logreg.results.artist import Boundary
 
     design, block = result.design, dataset.rows.sample(_BOUNDARY_ROWS).block
     if (
