@@ -7,6 +7,7 @@ import time
 
 import numpy as np
 import oracle
+import pandas as pd
 import scipy.sparse
 import torch.distributed as dist
 
@@ -24,6 +25,11 @@ CASES = {
     "masked rows": ("poisson", {}),
     "wide": ("multinomial", {}),
     "many levels": ("binomial", {}),
+    "clusters": ("multinomial", {}),
+    "empty rank, formula": (
+        "binomial",
+        {"cluster": ["c", "d"], "sampling_weights": "w", "folds": 2},
+    ),
     "gd": ("ovr", {"solver": "gd", "max_iter": 10}),
     "sgd": ("binomial", {"solver": "sgd", "max_iter": 6, "batch_size": 100}),
 }
@@ -42,6 +48,14 @@ def whole(name):
         X[:, 3] = np.arange(3000) == 2999
     if name == "masked rows":
         options = {"offset": -1e9 * ((y == 0) & (X[:, 0] > 0))}
+    if name == "clusters":
+        options = {"cluster": np.arange(3000) % 70}
+    if "formula" in name:
+        at = np.arange(3000)
+        X = pd.DataFrame(
+            {"a": X[:, 0], "g": X[:, 1] > 0, "c": at % 70, "d": at // 40, "w": 1 + at % 3}
+        )
+        options = options | {"formula": "~ g * ns(a, df=3)"}
     X = scipy.sparse.csr_array(X * (X > 0)) if "sparse" in name else X
     return X, y, {"family": family, **options}
 
@@ -53,8 +67,7 @@ def agree(rank, device):
         cut = 0 if "empty" in name else 1100
         rows = slice(cut, None) if rank else slice(cut)
         data = (tl.Batches([(X[rows], y[rows])]),) if name == "streamed" else (X[rows], y[rows])
-        if "offset" in options:
-            options["offset"] = options["offset"][rows]
+        options |= {k: v[rows] for k, v in options.items() if isinstance(v, np.ndarray)}
         if name == "unlike starts":
             options["init"] = tl.LogisticRegression(4)
         result = tl.fit(*data, distributed=True, device=device, **options)

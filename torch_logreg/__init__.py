@@ -26,6 +26,7 @@ if TYPE_CHECKING:
     from torch_logreg.results.loading import load
     from torch_logreg.results.predictor import Predictor
     from torch_logreg.results.result import FitResult
+    from torch_logreg.tables.whole import read
 
 # Loaded on first use, so that `torch-logreg --help` does not wait for torch.
 _HOMES = {
@@ -51,6 +52,7 @@ _HOMES = {
     "fit_path": "api",
     "load": "results.loading",
     "probe": "nn.probing",
+    "read": "tables.whole",
     "register_family": "families.registry",
 }
 __all__ = list(_HOMES)

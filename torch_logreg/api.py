@@ -37,7 +37,8 @@ def fit(
     Args:
         X: A tensor, NumPy array, SciPy or torch sparse matrix, or pandas or polars frame;
             or `Batches`, for rows that do not fit in memory.
-        y: Class labels of any kind, or numbers for the other families; or a column's name.
+        y: Class labels of any kind, or numbers for the other families; or a column's name;
+            or a formula, such as "death ~ sex * site + ns(age, df=4)".
             Under "multinomial" or "binomial" it may hold probabilities, and under "multilabel" it
             has a column for each label.
         family: "binomial", "multinomial", "ovr", "multilabel", "poisson", "gaussian" or a
@@ -49,7 +50,8 @@ def fit(
         standardize: Whether the penalty acts on standardised columns, on raw ones, or on those
             scaled by their "range". None is "range" where a ridge is chosen on 100 or more
             columns, and otherwise True.
-        sample_weight: Frequency weights: weight k equals k copies of the row.
+        sample_weight: Frequency weights: weight k equals k copies of the row. Weights that are
+            not whole numbers are `sampling_weights`.
         class_weight: "balanced", a weight for each class, or a mapping from label to weight.
         offset: Added to the logits.
         solver: "auto", "gd", "sgd", "lbfgs", "newton" or "newton-autograd".
@@ -68,7 +70,7 @@ def fit(
         sample_weight=sample_weight, class_weight=class_weight, offset=offset, solver=solver,
         tol=tol, max_iter=max_iter, init=init, device=device, **keywords,
     )  # fmt: skip
-    return _run(X, y, Specification.of(options))[0]
+    return _run(X, y, options)[0]
 
 
 @spelled_out(CvKeywords, folds=5)
@@ -93,7 +95,7 @@ def fit_cv(
     """
     _refuse_alpha(keywords)
     options = {"alpha": "cv", "alphas": alphas, "l1_ratio": l1_ratio, "folds": 5, **keywords}
-    return _run(X, y, Specification.of(options))[0]
+    return _run(X, y, options)[0]
 
 
 @spelled_out(PathKeywords, n_alphas=50)
@@ -116,10 +118,14 @@ def fit_path(
     if keywords.get("penalty") is not None and l1_ratio == 1:
         l1_ratio = 0.0  # the default here, which a penalty of the user's own replaces
     options = {"alphas": alphas, "l1_ratio": l1_ratio, "n_alphas": 50, **keywords}
-    return _run(X, y, Specification.of(options, is_path=True))
+    return _run(X, y, options, is_path=True)
 
 
-def _run(X: Any, y: Any, specification: Specification) -> list[FitResult]:
+def _run(X: Any, y: Any, options: dict[str, Any], is_path: bool = False) -> list[FitResult]:
+    names = getattr(X, "column_names", None) or getattr(X, "columns", ())
+    if isinstance(y, str) and "~" in y and y not in names and options.get("formula") is None:
+        y, options = None, options | {"formula": y}
+    specification = Specification.of(options, is_path)
     with ExitStack() as showing:
         interface = WithProgress(X, y, showing) if specification.run.progress else Interface(X, y)
         results = run(specification, interface)

@@ -21,6 +21,10 @@ from torch_logreg.selection.settings import HeldOutSettings
 class Common(TypedDict, total=False):
     """Keywords of `fit`, `fit_cv` and `fit_path` alike."""
 
+    formula: str | None
+    cluster: Any
+    sampling_weights: Any
+    min_count: int | None
     trials: Any
     exposure: Any
     positive: Any
@@ -66,7 +70,7 @@ class Judging(TypedDict, total=False):
     scoring: str | None
     rule: Literal["best", "1se"]
     threshold: float | Literal["f1", "youden"]
-    robust: bool
+    robust: bool | Literal["HC0", "HC3"]
     inference: bool
     log_dir: Any
     checkpoint: str | PathLike[str] | None

@@ -42,7 +42,8 @@ def test_rows_stay_whole_unless_they_are_a_tables_counts(frame):
         assert weighted["log_loss"] == pytest.approx(
             tl.fit(table, "y", folds=5).metrics["log_loss"]
         )
-    assert not tl.fit(SMOKERS, "ill", sample_weight="n", groups=range(4), folds=2).notices
+    whole = tl.fit(SMOKERS, "ill", sample_weight="n", groups=range(4), folds=2)
+    assert not any("shared" in notice for notice in whole.notices)
 
 
 def test_shares_beside_trials_are_read_as_shares(command):

@@ -19,7 +19,6 @@ from stand_in import standing_in
 
 import torch_logreg as tl
 from torch_logreg.kernels import backend
-from torch_logreg.runs import figures
 
 PROGRAM = [sys.executable, "-m", "torch_logreg"]
 
@@ -99,7 +98,7 @@ def test_a_log_gets_a_sign_of_life(frame, command, monkeypatch):
 
 def test_a_figure_never_costs_the_model(tmp_path, monkeypatch):
     X, y = oracle.synthetic("binomial")
-    monkeypatch.setattr(figures._Artist, "roc", lambda *_: 1 / 0)
+    monkeypatch.setattr("torch_logreg.results.artist.Artist.roc", lambda *_: 1 / 0)
     with matplotlib.rc_context({"text.usetex": True}), pytest.warns(UserWarning, match="roc"):
         assert tl.fit(X, y, log_dir=tmp_path).converged
     assert len([*tmp_path.glob("*.png")]) == 4

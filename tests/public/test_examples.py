@@ -68,8 +68,9 @@ def test_probe_digits(script):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 def test_python_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+    names = {}
     for example in blocks(page, "python"):
-        exec(compile(example, str(page), "exec"), {})
+        exec(compile(example, str(page), "exec"), names)
     for name, anchor in re.findall(r"\]\(([^)#]*)#?([^)]*)\)", page.read_text("utf-8")):
         target = page.parent / name if name else page
         assert target.exists(), name

@@ -148,20 +148,21 @@ def test_plot_draws_intervals_bands_and_only_the_strongest_variables(frame):
     noise = np.random.default_rng(1).standard_normal((len(frame), 13))
     data = pd.DataFrame(noise).add_prefix("z").assign(x=frame.x, y=frame.y)
     result, asked = tl.fit(data, "y"), []
-    mean = np.array([[0.2], [0.6]])
+    result.to_dict()  # while it has its rows
+    mean = np.array([[0.2], [0.6], [0.6]])
     band = {"outputs": ["1"], "mean": mean, "lower": mean - 0.1, "upper": mean + 0.2}
 
     def curves(variables, level):
         asked.extend(variables)
         return {
-            "x": SimpleNamespace(values=np.array([-1.0, 1.0]), **band),
-            "site": SimpleNamespace(values=np.array(["$a^$", "b"], object), **band),
+            "x": SimpleNamespace(values=np.array([-1.0, 0.0, 1.0]), **band),
+            "site": SimpleNamespace(values=np.array(["$a^$", "b", "c"], object), **band),
         }
 
     def no_rows():
         raise tl.InputError("the rows are gone.")
 
-    result.curves, result.training_predictions = curves, no_rows
+    result.curves, result.analysis.predictions = curves, no_rows
     with pytest.warns(UserWarning, match="the rows are gone"):
         figures = plot(result, level=0.9)
     assert len(asked) == 12 and "x" in asked
@@ -172,5 +173,5 @@ def test_plot_draws_intervals_bands_and_only_the_strongest_variables(frame):
     np.testing.assert_allclose(forest.collections[0].get_segments()[0][:, 0], limits, 1e-6)
     heights = np.unique(curve.collections[0].get_paths()[0].vertices[:, 1])
     np.testing.assert_allclose(heights, [0.1, 0.4, 0.5, 0.8])
-    assert [label.get_text() for label in points.get_yticklabels()] == ["$a^$", "b"]
+    assert [label.get_text() for label in points.get_yticklabels()] == ["$a^$", "b", "c"]
     assert figures._repr_html_().count("data:image/png") == 3

@@ -125,5 +125,5 @@ def test_after_a_kill(command):
     assert "seed was 0 and is 1" in command(*train, "--resume", "--seed", "1").err
     assert_same(command(*train, "--resume").json, command(*train, "--out", "unbroken").json, 1e-9)
     left = {path.name for path in folder.iterdir() if not path.name.startswith("events")}
-    assert left == {"model.safetensors", "summary.json"}
+    assert left == {"model.safetensors", "summary.json", "coefficients.csv"}
     assert "never overwritten" in command(*train, "--resume", "--out", folder).err

@@ -30,7 +30,8 @@ def assert_same(found, expected, tolerance=1e-6):
         "algorithm",
         "precision",
     }:
-        if key == "separation" and found[key] is None:  # a penalised stream is not tested
+        if key in ("separation", "auc") and found[key] is None and found["penalty"]:
+            # A penalised stream does not keep its rows.
             continue
         assert_close(found[key], expected[key], tolerance, key)
 

@@ -22,12 +22,15 @@ if TYPE_CHECKING:
 
 # Below this many bytes of data, starting a GPU takes longer than the fit.
 _GPU_FROM = 50_000_000
+_LISTS = "features", "drop", "categorical", "text", "cluster"
 
 
 def data_settings(given: DataOptions) -> dict[str, Any]:
     """Those that can be settled before the data has been seen, by their names in Python."""
     same = "family positive trials exposure missing case_sensitive decimal date_order class_weight"
-    settings = {name: getattr(given, name) for name in [*same.split(), "degree", "label_smoothing"]}
+    same += " degree label_smoothing formula sampling_weights offset min_count"
+    settings = {name: getattr(given, name) for name in same.split()}
+    settings |= {"cluster": given.cluster and given.cluster[0]}  # which may yet prove to be two
     return settings | {"sample_weight": given.weights, "reference": _references(given.reference)}
 
 
@@ -41,8 +44,11 @@ def load_training_data(
     from torch_logreg.inputs.training import read_inputs
     from torch_logreg.tables.files import Arrays, sample_data
     from torch_logreg.tables.folders import read_path
+    from torch_logreg.terms.formula import target_of
 
     path, sample, target = given.data, given.dataset, given.target
+    if given.formula is not None:
+        target = target or target_of(given.formula)
     if (path is None) == (sample is None):
         raise InputError("Give a data file or --dataset, and not both.")
     if sample and ranks.joined:
@@ -53,7 +59,7 @@ def load_training_data(
     how = stream, ranks, labels or True
     data = sample_data(sample.value) if sample else read_path(path or Path(), reading, *how)
 
-    lists = {name: getattr(given, name) for name in ("features", "drop", "categorical", "text")}
+    lists = {name: getattr(given, name) for name in _LISTS}
     # Only the header can tell a name with a comma in it from two names.
     in_doubt = any("," in text for v in lists.values() for text in v or ())
     first = _first_rows(data, ranks) if in_doubt or target is None or target.isdecimal() else None
@@ -66,8 +72,10 @@ def load_training_data(
     if isinstance(data, Arrays):
         if target not in (None, data.target) and labels is None:
             raise InputError(f"This data's target is {data.target}, so leave --target out.")
-        if data.names and any(
-            [*lists.values(), settings.reference, given.weights, settings.groups]
+        if data.names and (
+            settings.column_choices.keys() - {"missing", "case_sensitive"}
+            or settings.row_columns
+            or given.formula
         ):
             import polars as pl
 
@@ -100,7 +108,14 @@ def load_new_data(
 
     wanted, width = [*(design.names or ())[:1000], *reading.wanted], design.headerless_width
     reading = replace(reading, wanted=wanted, trained_on=(width, design.target) if width else None)
-    data = read_path(path, reading, stream, ranks or ALONE, labels)
+    data = read_path(
+        path,
+        reading,
+        stream,
+        ranks or ALONE,
+        labels,
+        design.columns if design.table_columns else None,
+    )
     if not isinstance(data, Tables):
         return data
     told, read = set(), data.pieces

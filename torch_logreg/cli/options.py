@@ -10,6 +10,7 @@ from typing import Annotated, Any, TypeVar
 import typer
 
 COLUMNS, READING, MODEL, SOLVER, JUDGING = "Columns", "Reading", "Model", "Solver", "Judging"
+QUESTIONS = "Errors and tests"
 
 
 def option(panel: str | None, metavar: str | None, text: str, *names: str) -> Any:
@@ -26,8 +27,8 @@ class SampleData(StrEnum):
 
 
 _FILE = (
-    "CSV, TSV, xlsx, Parquet, .npz, .npy or svmlight, perhaps zipped; a folder of tables; "
-    "or - for standard input."
+    "CSV, TSV, xlsx, Parquet, Stata, SPSS, SAS, .npz, .npy or svmlight, perhaps zipped; a folder "
+    "of tables; or - for standard input."
 )
 Data = Annotated[Path, typer.Argument(metavar="DATA", help=_FILE, show_default=False)]
 OptionalData = Annotated[
@@ -45,6 +46,10 @@ Target = Annotated[
     option(None, "COL", "The column to predict. Default: the last, in a file without a header."),
 ]
 
+Formula = Annotated[
+    str | None,
+    option(None, "F", "The target and the terms, such as 'death ~ sex * site + ns(age, df=4)'."),
+]
 Features = Annotated[list[str] | None, option(COLUMNS, "A,B", "Use only these columns.")]
 Drop = Annotated[list[str] | None, option(COLUMNS, "A,B", "Leave these columns out.")]
 Categorical = Annotated[
@@ -66,6 +71,17 @@ Positive = Annotated[
     option(COLUMNS, "LABEL", "The class to model, against all others. Default: the last."),
 ]
 Weights = Annotated[str | None, option(COLUMNS, "COL", "How many rows each row stands for.")]
+SamplingWeights = Annotated[
+    str | None, option(COLUMNS, "COL", "A survey's weights. Each row is one observation.")
+]
+Cluster = Annotated[
+    list[str] | None,
+    option(COLUMNS, "A,B", "Rows that share a value may be correlated. One column or two."),
+]
+Offset = Annotated[str | None, option(COLUMNS, "COL", "Added to the logit, with no coefficient.")]
+MinCount = Annotated[
+    int | None, option(COLUMNS, "N", "Pool the levels that have fewer rows, as (other).")
+]
 Trials = Annotated[
     str | None, option(COLUMNS, "COL", "Numbers of trials; the target then counts successes.")
 ]
@@ -152,6 +168,7 @@ class DataOptions:
 
     data: OptionalData = None
     target: Target = None
+    formula: Formula = None
     dataset: Dataset = None
     features: Features = None
     drop: Drop = None
@@ -160,6 +177,10 @@ class DataOptions:
     reference: Reference = None
     positive: Positive = None
     weights: Weights = None
+    sampling_weights: SamplingWeights = None
+    cluster: Cluster = None
+    offset: Offset = None
+    min_count: MinCount = None
     trials: Trials = None
     exposure: Exposure = None
     missing: Missing = "auto"

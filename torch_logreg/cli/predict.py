@@ -24,6 +24,9 @@ Keep = Annotated[
 Explain = Annotated[
     bool, option(None, None, "Add each column's share of the log-odds.", "--explain")
 ]
+Interval = Annotated[
+    float | None, option(None, "LEVEL", "Add confidence limits at this level, such as 0.95.")
+]
 
 
 def predict(
@@ -32,6 +35,7 @@ def predict(
     out: Out = None,
     keep: Keep = None,
     explain: Explain = False,
+    interval: Interval = None,
     strict: shared.Strict = False,
     stream: shared.Stream = False,
     header: shared.Header = None,
@@ -57,7 +61,7 @@ def predict(
         conventions = Conventions(decimal, date_order)
         for scored in counter.watch(model.score_pieces(rows, None, None, conventions, strict)):
             kept = names_in(keep, getattr(scored.table, "columns", ()))
-            yield prediction_table(model, scored, kept, explain)
+            yield prediction_table(model, scored, kept, explain, interval)
 
     if out is not None:
         with ProgressBar(), atomic_file(out) as file:

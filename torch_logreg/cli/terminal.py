@@ -8,13 +8,15 @@ from typing import TYPE_CHECKING, Any
 
 from torch_logreg.cli.loading import load_new_data, load_training_data
 from torch_logreg.cli.output import show, tell
+from torch_logreg.cli.questions import Questions
 from torch_logreg.core.ranks import Ranks
 from torch_logreg.inputs.training import Inputs
 from torch_logreg.results.atomic import atomic_file
+from torch_logreg.results.coefficients import Report
 from torch_logreg.results.csv import write_csv
 from torch_logreg.results.result import FitResult
-from torch_logreg.results.saving import CHECKPOINT_FILE, SUSPECTS_FILE
-from torch_logreg.results.summary import Report, render
+from torch_logreg.results.saving import CHECKPOINT_FILE
+from torch_logreg.results.summary import render
 from torch_logreg.runs import folder as folders
 from torch_logreg.runs.dashboard import event_writer
 from torch_logreg.runs.progress import ProgressBar
@@ -25,18 +27,16 @@ from torch_logreg.tables.reading import Reading
 if TYPE_CHECKING:
     from torch_logreg.cli.train import TrainOptions
 
-_SUSPECTS = 1000
-
 
 def train_from_a_terminal(
     given: "TrainOptions", options: dict[str, Any], bar: ProgressBar
-) -> tuple[FitResult, Path | None]:
-    """The result and, on the first rank, its folder."""
+) -> tuple[FitResult, Path | None, list[str]]:
+    """The result; on the first rank, its folder; and why any question had no answer."""
     specification = Specification.of(options | {"callback": bar.iteration})
     bar.budget = specification.fit.budget if specification.fit.runs_for_a_budget else 0
     with ExitStack() as holding:
         terminal = _Terminal(given, bar, holding)
-        return run(specification, terminal)[0], terminal.folder
+        return run(specification, terminal)[0], terminal.folder, terminal.questions.refusals
 
 
 class _Terminal(Interface):
@@ -44,6 +44,7 @@ class _Terminal(Interface):
         self.given, self.bar, self.holding = given, bar, holding
         self.folder: Path | None = None
         self.report: Report = {}
+        self.questions = Questions(given)
 
     def read(self, specification: Specification, ranks: Ranks) -> tuple[Inputs, Specification]:
         given, held_out, writes = self.given, specification.held_out, ranks.rank == 0
@@ -74,12 +75,15 @@ class _Terminal(Interface):
         self.bar.announce(stage, done, total)
 
     def keep(self, result: FitResult) -> None:
-        self.report = result.to_dict()
+        self.report = self.questions.report(result)
         if self.folder is not None:
             result.save(self.folder)
-            if result.has_suspects and find_spec("polars"):  # arrays are fitted without it
-                with atomic_file(self.folder / SUSPECTS_FILE) as file:
-                    write_csv([result.suspects(_SUSPECTS)], file)
+            # Arrays are fitted without polars.
+            for name, frame in (
+                self.questions.files(result, self.report) if find_spec("polars") else ()
+            ):
+                with atomic_file(self.folder / name) as file:
+                    write_csv([frame.fill_nan(None)], file)
             folders.write_summary(self.folder, self.report)
 
     def show(self, result: FitResult) -> None:

@@ -8,7 +8,7 @@ import typer
 
 from torch_logreg.cli import options as shared
 from torch_logreg.cli.loading import data_settings
-from torch_logreg.cli.options import JUDGING, MODEL, SOLVER, option
+from torch_logreg.cli.options import JUDGING, MODEL, QUESTIONS, SOLVER, option
 from torch_logreg.cli.output import NOT_CONVERGED, tell
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.process import is_distributed, is_first_rank
@@ -44,11 +44,31 @@ Firth = Annotated[
         MODEL, None, "Firth's method: finite, less biased estimates for two classes.", "--firth"
     ),
 ]
-Robust = Annotated[bool, option(MODEL, None, "Report HC0 standard errors.", "--robust")]
+Robust = Annotated[bool, option(QUESTIONS, None, "Report HC0 standard errors.", "--robust")]
+Hc3 = Annotated[bool, option(QUESTIONS, None, "Report HC3 errors, for small samples.", "--hc3")]
+Level = Annotated[float, option(QUESTIONS, "P", "The confidence level. Default: 0.95.")]
+Profile = Annotated[
+    bool, option(QUESTIONS, None, "Take limits from the profile likelihood.", "--profile")
+]
+Anova = Annotated[bool, option(QUESTIONS, None, "Test each whole term.", "--anova")]
+Test = Annotated[
+    list[str] | None, option(QUESTIONS, "H", "Test a hypothesis, such as 'site[a] = site[b]'.")
+]
+Effects = Annotated[
+    bool, option(QUESTIONS, None, "Each variable's average effect on the prediction.", "--effects")
+]
+Vif = Annotated[bool, option(QUESTIONS, None, "Each term's variance inflation.", "--vif")]
+Influence = Annotated[
+    bool,
+    option(QUESTIONS, None, "Write each row's residual and leverage to a file.", "--influence"),
+]
 Inference = Annotated[
     bool,
     option(
-        MODEL, None, "Compute standard errors even if the problem is wide or huge.", "--inference"
+        QUESTIONS,
+        None,
+        "Compute standard errors even if the problem is wide or huge.",
+        "--inference",
     ),
 ]
 
@@ -135,7 +155,15 @@ class TrainOptions(shared.DataOptions):
     no_intercept: NoIntercept = False
     firth: Firth = False
     robust: Robust = False
+    hc3: Hc3 = False
     inference: Inference = False
+    level: Level = 0.95
+    profile: Profile = False
+    anova: Anova = False
+    test: Test = None
+    effects: Effects = False
+    vif: Vif = False
+    influence: Influence = False
     valid: Valid = None
     folds: Folds = None
     groups: Groups = None
@@ -162,13 +190,17 @@ def train(given: TrainOptions) -> None:
         raise InputError("--valid is the training data itself. To score that, use --folds 0.")
     if given.standardize and given.no_standardize:
         raise InputError("Give --standardize or --no-standardize, and not both.")
+    if not 0 < given.level < 1:
+        raise InputError(f"--level must be between 0 and 1, such as 0.95, not {given.level:g}.")
     with ProgressBar(shown=is_first_rank()) as bar:
         from torch_logreg.cli.terminal import train_from_a_terminal  # this loads torch
 
-        result, folder = train_from_a_terminal(given, _options(given), bar)
+        result, folder, refusals = train_from_a_terminal(given, _options(given), bar)
     if folder is None:  # the first rank speaks for all
         return
     tell(f"Saved to {folder}. See the curves with: tensorboard --logdir {folder.parent}")
+    if refusals:
+        raise InputError(" ".join(refusals))
     if result.shortfall:
         tell(f"Not converged: the fit {result.shortfall}.")
         raise typer.Exit(NOT_CONVERGED)
@@ -177,7 +209,7 @@ def train(given: TrainOptions) -> None:
 def _options(given: TrainOptions) -> dict[str, Any]:
     """By their names in Python."""
     same = (
-        "l1_ratio firth robust inference valid groups scoring rule solver tol max_iter "
+        "l1_ratio firth valid groups scoring rule solver tol max_iter "
         "learning_rate batch_size init target_log_likelihood seed resume timeout"
     )
     scalings = {None: None, "std": True, "range": "range"}
@@ -187,6 +219,8 @@ def _options(given: TrainOptions) -> dict[str, Any]:
         "alpha": _number_or_word(given.alpha, "--alpha", ["auto", "cv"]),
         "threshold": _number_or_word(given.threshold, "--threshold", ["f1", "youden"]),
         "standardize": False if given.no_standardize else scalings[given.standardize],
+        "robust": "HC3" if given.hc3 else given.robust,
+        "inference": any([given.inference, given.profile, given.anova, given.test, given.vif]),
         "fit_intercept": not given.no_intercept,
         "folds": "auto" if given.folds is None else given.folds,
         "distributed": is_distributed(),

@@ -16,6 +16,7 @@ from torch_logreg.data.matrix import Matrix
 from torch_logreg.data.outcome import Outcome, Seen, TargetSettings, choose_outcome
 from torch_logreg.data.rows import Block, ResidentRows, Rows
 from torch_logreg.data.soft_labels import read_shares
+from torch_logreg.data.weights import WeightTotals
 from torch_logreg.families.base import Family
 from torch_logreg.families.registry import reads_labels, resolve_family
 
@@ -40,6 +41,14 @@ class Dataset:
     # Where these rows are encoded otherwise than a model's own, the slopes that apply to them.
     scoring_slopes: Callable[[Tensor], Tensor] = lambda slopes: slopes
 
+    weights: WeightTotals = WeightTotals()  # noqa: RUF009 (it is frozen); as they were given
+    has_sampling_weights: bool = False
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether some rows have to share a fold."""
+        return "groups" in self.given or "cluster" in self.given
+
     def name(self, column: int) -> str:
         return f"x{column}" if self.names is None else self.names[column]
 
@@ -57,6 +66,9 @@ class CheckedRows:
     declared: list[Any]
 
     def seen(self) -> Seen:
+        return replace(self._targets_seen(), weights=WeightTotals.of(self.block.frequency))
+
+    def _targets_seen(self) -> Seen:
         y, found = self.block.y, self.found or []
         if found and y.is_floating_point():
             return Seen(len(y), Counter(found), [], columns=len(found))
@@ -99,14 +111,20 @@ def prepare(
     if checked is None:
         raise InputError(NO_WEIGHT)
     count = len(checked.block)
-    outcome = choose_outcome(target, checked.seen())
+    outcome = choose_outcome(target, seen := checked.seen())
     rows = ResidentRows(checked.encoded(outcome)).map_matrix(compacted)
     # The backend is chosen again, now that the classes are known.
     if matrix.sparse and (outputs := outcome.family.outputs) > 1:
         rows = rows.map_matrix(lambda X: as_matrix(X, device, backend, outputs))
     about = names, stored_dtype(X), checked.kept, len(matrix) - count
     return Dataset(
-        rows, outcome, target.class_weight, *about, came_sparse=matrix.sparse, given=given
+        rows,
+        outcome,
+        target.class_weight,
+        *about,
+        came_sparse=matrix.sparse,
+        given=given,
+        weights=seen.weights,
     )
 
 
@@ -119,6 +137,8 @@ def check_rows(
     exposure: Any = None,
     trials: Any = None,
     groups: Any = None,
+    cluster: Any = None,
+    second_cluster: Any = None,
 ) -> CheckedRows | None:
     """None if no row has any weight."""
     n, where, family = len(X), X.device, target.family
@@ -152,9 +172,13 @@ def check_rows(
     if exposure is not None:
         logarithm = _log_exposure(as_column(exposure, "exposure", n, where), weight)
         offset = logarithm if offset is None else offset + logarithm
-    if groups is not None:
-        groups = as_column(labels.as_numbers(groups), "groups", n, where)
-    columns = map(keep, (weight, offset, frequency, trials, groups))
+    ways = [
+        _identifiers(c, "cluster", n, where) for c in (cluster, second_cluster) if c is not None
+    ]
+    # A cluster's rows are alike, so with some in each part of a split a model would be flattered.
+    groups = next(iter(ways), None) if groups is None else _identifiers(groups, "groups", n, where)
+    cluster = torch.cat(ways, 1) if ways else None
+    columns = map(keep, (weight, offset, frequency, trials, groups, cluster))
     block = Block(X if kept is None else X.take(kept), y, *columns)
     return CheckedRows(block, found, kept, declared)
 
@@ -178,6 +202,10 @@ def _measurements(
     else:
         family.check_targets(target)
     return target
+
+
+def _identifiers(values: Any, name: str, n: int, device: torch.device) -> Tensor:
+    return as_column(labels.as_numbers(values), name, n, device)
 
 
 def _non_negative(values: Any, name: str, n: int, device: torch.device) -> Tensor | None:

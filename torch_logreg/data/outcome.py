@@ -12,6 +12,7 @@ from torch import Tensor
 from torch_logreg.core.errors import InputError, listed
 from torch_logreg.data import labels
 from torch_logreg.data.soft_labels import as_shares
+from torch_logreg.data.weights import WeightTotals
 from torch_logreg.families.base import Family
 from torch_logreg.families.bernoulli import Bernoulli
 from torch_logreg.families.categorical import Categorical
@@ -38,6 +39,11 @@ class Outcome:
     @property
     def is_binary(self) -> bool:
         return len(self.classes or ()) == 2 and not self.is_multilabel
+
+    @property
+    def has_two_outcomes(self) -> bool:
+        """Two classes, or the successes and failures of trials."""
+        return self.is_binary or (self.classes is None and self.family.takes_labels)
 
     @property
     def is_fitted_by_output(self) -> bool:
@@ -104,6 +110,7 @@ class Seen:
     exceeds_one: bool = False  # beside trials, as is the next
     has_fractions: bool = False
     columns: int = 0  # where there is one for each class
+    weights: WeightTotals = WeightTotals()  # noqa: RUF009 (it is frozen)
 
     def __add__(self, other: "Seen") -> "Seen":
         return Seen(
@@ -113,6 +120,7 @@ class Seen:
             self.exceeds_one or other.exceeds_one,
             self.has_fractions or other.has_fractions,
             max(self.columns, other.columns),
+            self.weights + other.weights,
         )
 
 

@@ -29,6 +29,7 @@ class Block:
     frequency: Tensor | None = None  # how many observed rows this one stands for
     trials: Tensor | None = None
     group: Tensor | None = None  # rows that share it share a fold
+    cluster: Tensor | None = None  # one or two columns. Rows that share a value may be correlated.
 
     @staticmethod
     def stacked(blocks: Sequence["Block"]) -> "Block":

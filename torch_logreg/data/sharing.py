@@ -13,8 +13,8 @@ from torch import Tensor
 from torch_logreg.core.hashing import mixed
 from torch_logreg.data.dataset import Dataset
 from torch_logreg.data.rows import Block, Rows
+from torch_logreg.data.weights import is_whole
 
-_ROUNDING = 1e-6
 _PARTS = 100  # the fewest that a weight with a fraction is cut into
 _MAX_COPIES = 2**52
 _MAX_TABLE_ROWS = 1_000_000
@@ -23,7 +23,7 @@ _MAX_TABLE_ROWS = 1_000_000
 def copies_of(block: Block) -> Tensor:
     """Each row's count; or with trials, its successes and its failures."""
     weight = block.weights
-    count = torch.where(_is_whole(weight), weight, weight.clamp_min(_PARTS)).round()
+    count = torch.where(is_whole(weight), weight, weight.clamp_min(_PARTS)).round()
     if block.trials is None:
         return count
     successes = (count * block.y).round()  # a share may have been rounded for the file
@@ -33,7 +33,7 @@ def copies_of(block: Block) -> Tensor:
 def total_copies(dataset: Dataset) -> int:
     """How many rows the data stands for; or 0 where its rows stay whole."""
     rows, given = dataset.rows, dataset.given
-    if "groups" in given or not (
+    if dataset.has_groups or not (
         "trials" in given or ("sample_weight" in given and _is_a_table(rows))
     ):
         return 0
@@ -54,17 +54,13 @@ def _is_a_table(rows: Rows) -> bool:
         features, weight = chunk.X.row_hashes(), chunk.weight
         cell = features + mixed(chunk.y.double().cumsum(1).sum(1).view(torch.int64))
         return torch.stack(
-            [features, cell, cell * 0 if weight is None else ~_is_whole(weight[:, 0])]
+            [features, cell, cell * 0 if weight is None else ~is_whole(weight[:, 0])]
         )
 
     features, cells, fractions = rows.merge(map(marks, rows.chunks()), lambda *m: torch.cat(m, 1))
     # Survey weights have fractions too, but a survey has several subjects in a cell.
     may_count = not fractions.any() or len(cells.unique()) == rows.count
     return may_count and len(features.unique()) <= 0.8 * rows.count
-
-
-def _is_whole(weight: Tensor) -> Tensor:
-    return (weight - weight.round()).abs() <= _ROUNDING * weight.clamp(max=1)
 
 
 def held_out_copies(cards: np.ndarray, copies: np.ndarray, fold: int, n_folds: int) -> np.ndarray:

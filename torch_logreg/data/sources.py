@@ -20,7 +20,8 @@ from torch_logreg.data.matrix import Matrix
 from torch_logreg.data.spool import stored
 
 # The arguments that have a value for each row.
-ROW_COLUMNS = ("sample_weight", "offset", "exposure", "trials", "groups")
+CLUSTERS = "cluster", "second_cluster"
+ROW_COLUMNS = ("sample_weight", "offset", "exposure", "trials", "groups", *CLUSTERS)
 
 CHUNK_VALUES = 2**22
 _MAX_CHUNK_ROWS = 2**17

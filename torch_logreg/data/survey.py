@@ -131,6 +131,7 @@ def _surveyed(
         n_left_out=survey.n_given - n_rows,
         came_sparse=survey.sparse,
         given=survey.columns,
+        weights=survey.seen.weights,
         digests=reader.digests if source.streamed else None,
     )
 

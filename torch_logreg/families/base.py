@@ -56,6 +56,7 @@ class Family:
     has_units = False  # whether logits are in the target's units, and so of any size
     has_dispersion = False  # whether the variance has a factor that is estimated
 
+    if_overdispersed = "--robust"  # completes "Use ...", where the rows vary more than it allows
     kernel: str | None = None  # the name of this loss in the compiled kernels
     is_canonical = False  # an exponential family whose `link` is the exact inverse of its mean
     is_quadratic = False
@@ -121,6 +122,11 @@ class Family:
 
     def mean(self, z: Tensor) -> Tensor:
         return derivative(self.log_partition, z)
+
+    def variance(self, z: Tensor) -> Tensor:
+        """Of y, but for any dispersion. It follows from the information at a perfect prediction."""
+        information = self.curvature(z, self.mean(z)).diagonal()
+        return information if self.is_canonical else derivative(self.mean, z) ** 2 / information
 
     def link(self, mean: Tensor) -> Tensor:
         """The logit whose mean is `mean`. It is only a starting point, so zero will do."""

@@ -70,6 +70,12 @@ class Problem:
         return torch.nn.functional.pad(farthest * self.scaling.multiplier, (0, 1), value=1.0)
 
     @cached_property
+    def flags(self) -> Tensor:
+        """A mask of the columns that hold 0 and 1, and nothing else."""
+        columns = self.columns
+        return columns.two_valued(self.rows.like.dtype) & (columns.low == 0) & (columns.high == 1)
+
+    @cached_property
     def category(self) -> Category | None:
         return largest_category(self.rows)
 
@@ -103,6 +109,13 @@ class Problem:
         )
         is_safe = objective.is_float64 or not exceeds_float32(objective)
         return objective if is_safe else objective.in_float64()
+
+    def among(self, columns: Tensor) -> "Problem":
+        """With only some of the columns."""
+        rows = self.rows.map_matrix(lambda X: X.select(columns))
+        statistics = ColumnStatistics(*(values[columns] for values in vars(self.columns).values()))
+        about = statistics, self.scaling.select(columns), Meter(rows.stored), None, self.dtype
+        return Problem(rows, self.family, self.totals, *about)
 
     def penalty_units(self, standardize: bool | str | None) -> Tensor:
         """From the slopes of theta to those that a penalty acts on."""

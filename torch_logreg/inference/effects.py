@@ -1,33 +1,200 @@
-"""Average marginal effects: the slope of the predicted mean in each column, averaged over rows."""
+"""Average predictions with one variable set or moved, and their Jacobians in the coefficients.
 
+Autograd differentiates the mean in the logits. The logits are linear in the coefficients, so the
+rest of the chain rule is one product with X'.
+"""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import torch
 from torch import Tensor
 
-from torch_logreg.data.rows import Block
+from torch_logreg.core.ranks import added
+from torch_logreg.core.runtime import require_memory
+from torch_logreg.data.convert import as_matrix
+from torch_logreg.data.matrix import Matrix
 from torch_logreg.families.base import derivative
-from torch_logreg.objective.gram import rmatvec
-from torch_logreg.objective.objective import Objective
+from torch_logreg.inference.variables import Variable, blocks_with_values
+from torch_logreg.inputs.training import Inputs
+from torch_logreg.terms.term import Values
+
+_BLOCK_ROWS, _BLOCK_LOGITS = 2**14, 2**20
 
 
-def marginal_effects(objective: Objective, theta: Tensor) -> tuple[Tensor, Tensor | None]:
-    """(k, d) effects and, for one output, their Jacobian in theta."""
-    family, scaling, sums = objective.family, objective.scaling, objective.sums
-    slopes = scaling.to_coefficients(theta)[0]
+@dataclass(frozen=True)
+class Averages:
+    """Of m quantities, for each of C means: the classes' probabilities, or the one mean."""
 
-    def share(block: Block) -> Tensor:
-        return block.weights / objective.totals.weight
+    values: Tensor  # (m, C)
+    jacobian: Tensor  # (m, C, k, d + 1), with the intercept first
 
-    if len(theta) > 1:
-        parts = (
-            (family.curvature(z, b.y).weighted(share(b)).summed(),) for b, z in sums.logits(theta)
+    def __add__(self, other: "Averages") -> "Averages":
+        return Averages(self.values + other.values, self.jacobian + other.jacobian)
+
+    def mapped(self, change: Callable[[Tensor], Tensor]) -> "Averages":
+        """By a function that is linear along the first axis."""
+        return Averages(change(self.values), change(self.jacobian))
+
+    @staticmethod
+    def joined(parts: list["Averages"]) -> "Averages":
+        return Averages(
+            torch.cat([p.values for p in parts]), torch.cat([p.jacobian for p in parts])
         )
-        return objective.rows.total(parts)[0] @ slopes, None
 
-    def derivatives(block: Block, z: Tensor) -> tuple[Tensor, Tensor]:
-        first = derivative(family.mean, z)
-        second = derivative(lambda z: derivative(family.mean, z), z)
-        return (first * share(block)).sum(), rmatvec(block.X, second * share(block))
 
-    steepness, its_gradient = objective.rows.total(derivatives(b, z) for b, z in sums.logits(theta))
-    jacobian = slopes.T * scaling.pull_back(its_gradient)
-    jacobian.diagonal().add_(steepness * scaling.multiplier)
-    return steepness * slopes, jacobian
+@dataclass(frozen=True)
+class _Rows:
+    X: Matrix
+    z: Tensor
+    weight: Tensor
+    values: Values
+
+
+@dataclass(frozen=True)
+class Margins:
+    """A fitted model on its training rows. Row weights count, and offsets stay as they are."""
+
+    inputs: Inputs
+    slopes: Tensor
+    intercept: Tensor
+
+    def effects(self, variables: list[Variable]) -> tuple[list[str], list[str], Averages]:
+        """Names, kinds and values: a number's derivative, or the change from a reference level."""
+        count = sum(len(variable.levels or "x") for variable in variables)
+        size = 24.0 * count * len(self.slopes) ** 2 * (self.slopes.shape[1] + 1)
+        require_memory(size, torch.device("cpu"), "Every effect", "Name the variables to give.")
+        jobs: dict[str | None, Callable[[_Rows], Averages]] = {None: self._of_the_logits}
+        for each in (v for v in variables if not (v.is_plain and v.has_a_slope)):
+            job = partial(self._set, each, each.settings)
+            jobs[each.name] = partial(self._moved, each) if each.has_a_slope else job
+        found, names, kinds, parts = self._averaged(jobs), list[str](), list[str](), []
+        for variable in variables:
+            own, labels = found.get(variable.name), [variable.name]
+            if own is None:
+                own = self._of_a_plain_number(found[None], int(variable.columns))
+            elif not variable.has_a_slope:
+                others = np.delete(np.arange(len(variable.settings)), variable.reference).tolist()
+                own = own.mapped(lambda x: x[others] - x[variable.reference])  # noqa: B023
+                if variable.levels:
+                    labels = [f"{variable.name}[{variable.levels[at]}]" for at in others]
+            names += labels
+            parts.append(own)
+            kinds += ["derivative" if variable.has_a_slope else "change"] * len(labels)
+        return names, kinds, Averages.joined(parts or [found[None].mapped(lambda x: x[:0])])
+
+    def at(self, settings: list[tuple[Variable, np.ndarray]], max_rows: int) -> list[Averages]:
+        """With each variable set, in every row, to each of its values in turn."""
+        jobs = {each.name: partial(self._set, each, values) for each, values in settings}
+        step = -(-self.inputs.dataset.rows.count // max_rows)
+        return list(self._averaged(jobs, step).values()) if jobs else []  # type: ignore[arg-type]
+
+    def _averaged(
+        self, jobs: dict[str | None, Callable[[_Rows], Averages]], step: int = 1
+    ) -> dict[str | None, Averages]:
+        """Over all the rows, or over about one in every `step`."""
+        generator = torch.Generator().manual_seed(0)
+        size = max(min(_BLOCK_ROWS, _BLOCK_LOGITS // len(self.slopes) ** 2), 1)
+
+        def sums() -> Iterator[dict]:
+            for block, values in blocks_with_values(self.inputs, size * step):
+                if step > 1:
+                    some = torch.randperm(len(block), generator=generator)[: -(-len(block) // step)]
+                    values = {name: cells[some.numpy()] for name, cells in values.items()}
+                    block = block.take(some.to(block.y.device))
+                X = block.X.in_float64().loaded()
+                z = block.with_offset(X.product(self.slopes) + self.intercept)
+                rows = _Rows(X, z, block.weights, values)
+                found = {key: job(rows).mapped(Tensor.cpu) for key, job in jobs.items()}
+                yield found | {0: float(block.weights.sum())}
+
+        totals = self.inputs.dataset.rows.ranks.merge(sums(), added)
+        weight = totals.pop(0)
+        return {key: total.mapped(lambda x: x / weight) for key, total in totals.items()}
+
+    def _means(self, z: Tensor) -> Tensor:
+        outcome = self.inputs.dataset.outcome
+        return z.sigmoid() if outcome.is_fitted_by_output else outcome.family.mean(z)
+
+    def _weighted_means(self, rows: _Rows, z: Tensor) -> Tensor:
+        """From logits of shape (n, m, k) to (n, m, C)."""
+        return self._means(z.flatten(0, 1)).unflatten(0, z.shape[:2]) * rows.weight[..., None]
+
+    def _set(self, variable: Variable, settings: np.ndarray, rows: _Rows) -> Averages:
+        """The means with the variable at each of these values in every row."""
+        columns = variable.columns.to(self.slopes.device)
+        own_slopes = self.slopes[:, columns]
+        alone = torch.zeros_like(self.slopes).index_copy_(1, columns, own_slopes)
+        rest = rows.z - rows.X.product(alone)
+
+        def at(some: np.ndarray) -> Averages:
+            if variable.is_plain:
+                held = variable.as_a_row(some).to(own_slopes)
+                z = rest[:, None] + held @ own_slopes.T
+            else:
+                values = {**rows.values, variable.name: np.full(len(rest), some[0])}
+                terms = self.inputs.design.columns_from(values, variable.name)
+                own = self._on_device(terms, rows).select(columns)
+                z = (rest + own.product(own_slopes))[:, None]
+            means, gradients = _with_gradients(partial(self._weighted_means, rows), z)
+            jacobian = _pulled_back(rows.X, gradients)
+            if variable.is_plain:
+                jacobian[..., 1 + columns] = jacobian[..., :1] * held[:, None, None]
+            else:
+                jacobian[..., 1 + columns] = _pulled_back(own, gradients)[..., 1:]
+            return Averages(means.sum(0), jacobian)
+
+        size = _BLOCK_LOGITS // (rest.numel() * len(self.slopes)) if variable.is_plain else 1
+        pieces = np.array_split(settings, -(-len(settings) // max(size, 1)))
+        return Averages.joined([*map(at, pieces)])
+
+    def _along(self, rows: _Rows, direction: Tensor) -> tuple[Averages, Tensor]:
+        """The means' derivatives as the logits move in m directions, of shape (n or 1, m, k).
+
+        The Jacobian holds the directions fixed. The gradients of the means come with it.
+        """
+        z = rows.z[:, None].expand(-1, direction.shape[1], -1)
+
+        def slopes(z: Tensor) -> Tensor:
+            gradients = _with_gradients(partial(self._weighted_means, rows), z)[1]
+            return (gradients * direction[:, :, None]).sum(-1)
+
+        values, second = _with_gradients(slopes, z)
+        first = _with_gradients(partial(self._weighted_means, rows), z)[1]
+        return Averages(values.sum(0), _pulled_back(rows.X, second)), first
+
+    def _moved(self, variable: Variable, rows: _Rows) -> Averages:
+        terms = self._on_device(self.inputs.design.derivative(rows.values, variable.name), rows)
+        found, gradients = self._along(rows, terms.product(self.slopes)[:, None])
+        found.jacobian[..., 1:] += _pulled_back(terms, gradients)[..., 1:]
+        return found
+
+    def _of_the_logits(self, rows: _Rows) -> Averages:
+        """The derivative in each logit. Every plain number's effect follows from these."""
+        units = torch.eye(len(self.slopes), dtype=torch.float64, device=rows.z.device)
+        return Averages.joined([self._along(rows, unit[None, None])[0] for unit in units])
+
+    def _of_a_plain_number(self, of_the_logits: Averages, column: int) -> Averages:
+        slopes = self.slopes[:, column].cpu()
+        found = of_the_logits.mapped(lambda x: torch.tensordot(slopes, x, 1)[None])
+        found.jacobian[0, :, :, 1 + column] += of_the_logits.values.T
+        return found
+
+    def _on_device(self, sparse: object, rows: _Rows) -> Matrix:
+        backend = "numba" if rows.X.backend == "numba" else "torch"
+        return as_matrix(sparse, self.slopes.device, backend)
+
+
+def _with_gradients(function: Callable[[Tensor], Tensor], z: Tensor) -> tuple[Tensor, Tensor]:
+    """A function of each row, (n, m, C), and its derivatives in the logits, (n, m, C, k)."""
+    values = function(z)
+    each = (derivative(lambda z: function(z)[..., c], z) for c in range(values.shape[-1]))  # noqa: B023
+    return values, torch.stack([*each], 2)
+
+
+def _pulled_back(X: Matrix, gradients: Tensor) -> Tensor:
+    """From gradients in the logits, (n, ...), to those in the coefficients, (..., d + 1)."""
+    in_slopes = X.transposed_product(gradients.flatten(1)).reshape(*gradients.shape[1:], X.shape[1])
+    return torch.cat([gradients.sum(0)[..., None], in_slopes], -1)

@@ -1,19 +1,23 @@
-"""All that inference needs from the rows, whatever the level and the kind of error."""
+"""What standard errors need from the rows, whatever the level."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.data.dataset import Dataset
 from torch_logreg.data.rows import Block
+from torch_logreg.data.sources import CLUSTERS
 from torch_logreg.fitting.estimator import Estimate
 from torch_logreg.fitting.solved import Solved
-from torch_logreg.inference.covariance import Covariance, inverse_information, sandwich
-from torch_logreg.inference.effects import marginal_effects
+from torch_logreg.inference import sandwich
+from torch_logreg.inference.covariance import Covariance, Kind, in_data_units, inverse_information
 from torch_logreg.inference.goodness import Goodness, count_parameters, goodness_of
+from torch_logreg.inference.residuals import residuals
+from torch_logreg.objective.objective import Objective
 
 # Past these sizes, inference is made only when it is asked for by name.
 _MAX_ROUTINE_PARAMETERS = 1000
@@ -27,81 +31,100 @@ def is_routine(estimate: Estimate, is_profiled: bool) -> bool:
     return size <= _MAX_ROUTINE_PARAMETERS and work <= _MAX_ROUTINE_WORK
 
 
-@dataclass(frozen=True)
-class Findings:
-    """On the CPU. Tensors end in (k, d + 1), intercept first, with NaN where there is no value."""
-
-    # For each fit: the outputs that it gave, and their classical and HC0 covariances.
-    covariances: list[tuple[list[int], Covariance, Covariance]]
-    effects: Tensor
-    effect_errors: Tensor  # classical, then HC0
-    residual_df: float | None
-    dispersion: float
-    goodness: Goodness | None
-
-    @staticmethod
-    def of(estimate: Estimate) -> "Findings":
-        first, residual_df, dispersion = estimate.parts[0], None, 1.0
-        if first.problem.family.has_dispersion:
-            residual_df = first.problem.totals.frequency - sum(count_parameters(first))
-            dispersion = _pearson_statistic(first) / residual_df if residual_df > 0 else math.nan
-        # Class weights are not counts of rows, so the likelihood is then not the data's.
-        is_likelihood = estimate.class_weights is None
-
-        (k, d), covariances = estimate.coef.shape, []
-        effects = torch.full((3, k, d + 1), math.nan, dtype=torch.float64)
-        for part, outputs in zip(estimate.parts, estimate.outputs):
-            classical, hc0, own = _of_one_fit(part, dispersion if is_likelihood else math.nan)
-            covariances.append((outputs, classical, hc0))
-            effects[:, outputs] = own
-        goodness = goodness_of(estimate.parts) if is_likelihood else None
-        return Findings(covariances, effects[0], effects[1:], residual_df, dispersion, goodness)
-
-    def std_errors(self, robust: bool) -> Tensor:
-        errors = torch.full_like(self.effects, math.nan)
-        for outputs, classical, hc0 in self.covariances:
-            errors[outputs] = (hc0 if robust else classical).std_errors().view(len(outputs), -1)
-        return errors
+def kind_by_design(dataset: Dataset) -> Kind | None:
+    """The errors that the way the rows were drawn leaves no choice of."""
+    if dataset.has_sampling_weights:
+        return "sampling"
+    return "cluster" if "cluster" in dataset.given else None
 
 
-def _of_one_fit(part: Solved, dispersion: float) -> tuple[Covariance, Covariance, Tensor]:
-    """Both covariances; and the marginal effects, stacked on their errors under each."""
-    objective, theta, value = part.objective, part.solution.theta, part.solution.value
-    now = objective.evaluate(theta)
+def require_the_same_rows(part: Solved) -> None:
+    now, value = part.objective.evaluate(part.solution.theta), part.solution.value
     if not abs(now.value - value) <= 100 * part.objective.rounding(now) + 1e-4 * abs(now.value):
         raise InputError("X has been changed since the fit, so its errors are lost. Fit again.")
 
-    objective, bread = inverse_information(objective, theta)
-    both = Covariance(bread * dispersion), Covariance(sandwich(objective, theta, bread))
-    effects = theta.new_full((3, *theta.shape), math.nan)
-    if objective.family.has_mean:
-        effects[0, :, 1:], jacobian = marginal_effects(objective, theta)
-        if jacobian is not None:
-            effects[1:, 0, 1:] = torch.stack([c.delta_method(jacobian).std_errors() for c in both])
-    objective.sums.forget()
 
+@dataclass(frozen=True)
+class Findings:
+    residual_df: float
+    dispersion: float  # that the errors are scaled by
+    pearson_dispersion: float | None  # where it says whether the family's variance is right
+    goodness: Goodness | None
+    covariances: dict[Kind, Covariance] = field(default_factory=dict)
+
+    @staticmethod
+    def of(estimate: Estimate, dataset: Dataset, kind: Kind) -> "Findings":
+        for part in estimate.parts:
+            require_the_same_rows(part)
+        first, family = estimate.parts[0], estimate.parts[0].problem.family
+        residual_df, pearson = first.problem.totals.frequency - sum(count_parameters(first)), None
+        if family.has_dispersion or (dataset.outcome.classes is None and family.has_mean):
+            pearson = pearson_statistic(first) / residual_df if residual_df > 0 else math.nan
+        # Class weights are not counts of rows, so the likelihood is then not the data's.
+        is_likelihood = estimate.class_weights is None
+        found = Findings(
+            residual_df,
+            pearson if family.has_dispersion and pearson is not None else 1.0,
+            None if family.has_dispersion else pearson,
+            goodness_of(estimate.parts, kind_by_design(dataset)) if is_likelihood else None,
+        )
+        found.add(estimate, dataset, "observed", "hc0", kind)
+        return found
+
+    def add(self, estimate: Estimate, dataset: Dataset, *kinds: Kind) -> None:
+        """Work out these covariances too."""
+        unknown = torch.ones(len(estimate.coef), estimate.coef.shape[1] + 1, dtype=torch.bool)
+        blocks: dict[Kind, list[tuple[list[int], Tensor]]] = {kind: [] for kind in kinds}
+        counts: dict[Kind, list[int]] = {}
+        dispersion = self.dispersion if estimate.class_weights is None else math.nan
+        for part, outputs in zip(estimate.parts, estimate.outputs):
+            theta, unknown[outputs] = part.solution.theta, _without_errors(part)
+            objective, bread = inverse_information(part.objective, theta)
+            for kind, own in blocks.items():
+                if kind == "observed":
+                    matrix = bread * dispersion
+                else:
+                    meat, counts[kind] = _meat(kind, objective, theta, bread, dataset)
+                    matrix = bread @ meat @ bread
+                if (in_data_units(matrix, objective.scaling).diagonal() < 0).any():
+                    matrix = sandwich.without_negative_variances(matrix)
+                own.append((outputs, in_data_units(matrix, objective.scaling)))
+            objective.sums.forget()
+        for kind, own in blocks.items():
+            self.covariances[kind] = Covariance(kind, own, unknown, counts.get(kind, []))
+
+
+def _meat(
+    kind: Kind, objective: Objective, theta: Tensor, bread: Tensor, dataset: Dataset
+) -> tuple[Tensor, list[int]]:
+    if kind == "hc0":
+        return sandwich.hc0_meat(objective, theta), []
+    if kind == "hc3":
+        return sandwich.hc3_meat(objective, theta, bread), []
+    if ways := sum(name in dataset.given for name in CLUSTERS):
+        return sandwich.clustered_meat(objective, theta, ways)
+    count = dataset.rows.count  # each row of a survey is a cluster of its own
+    return sandwich.hc0_meat(objective, theta) * count / max(count - 1, 1), [count]
+
+
+def _without_errors(part: Solved) -> Tensor:
     assert part.diagnosis is not None
-    has_none = pad(part.diagnosis.redundant, (0, 1), value=not objective.scaling.has_intercept)
+    has_none = pad(part.diagnosis.redundant, (0, 1), value=not part.objective.scaling.has_intercept)
     has_none = (has_none | (part.diagnosis.responsible & (part.alpha > 0))).roll(1)
-    unknown = has_none.repeat(len(theta), 1)
-    unknown[0] |= len(theta) > 1  # the baseline class
-    unknown = unknown.ravel()[:, None] | unknown.ravel()
-    classical, hc0 = (
-        Covariance(c.in_data_units(objective.scaling).matrix.masked_fill(unknown, math.nan).cpu())
-        for c in both
-    )
-    return classical, hc0, effects.masked_fill(has_none, math.nan).cpu()
+    has_none = has_none.repeat(len(part.solution.theta), 1)
+    has_none[0] |= len(has_none) > 1  # the baseline class
+    return has_none.cpu()
 
 
-def _pearson_statistic(part: Solved) -> float:
+def pearson_statistic(part: Solved) -> float:
     """The sum of squared residuals over their variances; for least squares, the RSS."""
     objective, family = part.objective.in_float64(), part.problem.family
     if family.is_quadratic or not family.has_mean:
         return 2 * objective.totals.weight * part.loss
 
     def squares(block: Block, z: Tensor) -> tuple[Tensor]:
-        expected = family.curvature(z, family.mean(z)).diagonal()
-        return (block.weighted_sum(family.residual(z, block.y) ** 2 / expected),)
+        each = residuals(family, block, z, "pearson")[:, None] ** 2
+        return (block.weighted_sum(each if block.trials is None else each / block.trials),)
 
     logits = objective.sums.logits(part.solution.theta)
     return float(objective.rows.total(squares(block, z) for block, z in logits)[0])

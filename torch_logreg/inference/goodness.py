@@ -35,7 +35,8 @@ def chi_square_tail(statistic: float, df: float) -> float:
     return float(torch.special.gammaincc(*halves))
 
 
-def goodness_of(parts: list[Solved]) -> Goodness:
+def goodness_of(parts: list[Solved], design: str | None) -> Goodness:
+    """Under a `design`, clustered or sampled, the likelihood-ratio test does not hold."""
     totals, has_dispersion = parts[0].problem.totals, parts[0].problem.family.has_dispersion
     null_losses = [part.problem.null.fit[1] for part in parts]
     fitted = sum(part.log_likelihood for part in parts)
@@ -44,11 +45,13 @@ def goodness_of(parts: list[Solved]) -> Goodness:
     counted = slopes + intercepts + has_dispersion
     left, whole = (parts[0].loss, null_losses[0]) if has_dispersion else (fitted, null)
     statistic = max(2 * (fitted - null), 0.0)
+    penalty = math.nan if design == "sampling" else counted
+    statistic = math.nan if design else statistic
     return Goodness(
         parameters=slopes + intercepts,
         null_deviance=2 * totals.weight * sum(null_losses),
-        aic=2 * counted - 2 * fitted,
-        bic=math.log(totals.frequency) * counted - 2 * fitted,
+        aic=2 * penalty - 2 * fitted,
+        bic=math.log(totals.frequency) * penalty - 2 * fitted,
         r_squared=1 - left / whole if whole else math.nan,
         lr_statistic=statistic,
         lr_df=slopes,

@@ -1,4 +1,4 @@
-"""Confidence limits from the profile of Firth's penalised likelihood."""
+"""Confidence limits from the profile of the likelihood, or of Firth's penalised one."""
 
 import math
 
@@ -16,15 +16,21 @@ from torch_logreg.solvers.stopping import Tolerance
 _MAX_STEPS = 60
 
 
-def profile_limits(objective: Objective, theta: Tensor, critical: float) -> Tensor:
-    """(2, d + 1): where each coefficient costs `critical**2 / 2` in penalised log-likelihood."""
+def profile_limits(objective: Objective, theta: Tensor, critical: float, wanted: Tensor) -> Tensor:
+    """(2, k, d + 1): where each `wanted` coefficient costs `critical**2 / 2` in log-likelihood.
+
+    The intercept is first, and softmax is against its first class.
+    """
     best = objective.evaluate(theta)
-    slopes, intercept = objective.scaling.to_coefficients(torch.eye(theta.numel()).to(theta))
-    limits = theta.new_full((2, theta.numel()), math.nan)
-    for j, form in enumerate(torch.cat([slopes.T, intercept[None]])):
-        if form.any():
-            for side, sign in enumerate((-1, 1)):
-                limits[side, j] = sign * _limit(objective, best, sign * form[None], critical)
+    slopes, intercept = objective.scaling.to_coefficients(torch.eye(theta.shape[1]).to(theta))
+    forms = torch.cat([intercept[None], slopes.T])
+    limits = torch.full((2, *theta.shape), math.nan, dtype=torch.float64)
+    for k, j in wanted.nonzero().tolist():
+        form = torch.zeros_like(theta)
+        form[0] = -forms[j]
+        form[k] = forms[j]
+        for side, sign in enumerate((-1, 1)):
+            limits[side, k, j] = sign * _limit(objective, best, sign * form, critical)
     return limits
 
 
@@ -40,7 +46,9 @@ def _limit(objective: Objective, best: Point, form: Tensor, critical: float) -> 
         start = inside.theta + along * (estimate + distance - dot(form, inside.theta))
         point = _minimum_holding(objective, start, form)
         root = math.sqrt(max(2 * n * (point.value - best.value), 0.0))
-        if abs(root - critical) < 1e-8:
+        if abs(root - critical) < max(
+            1e-8 * critical / 2, n * 1e-3 * objective.rounding(best) / critical
+        ):
             return estimate + distance
         if root < critical:
             inside, low = point, distance

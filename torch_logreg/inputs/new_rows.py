@@ -23,12 +23,14 @@ from torch_logreg.tables.files import Arrays
 from torch_logreg.tables.reading import Conventions
 from torch_logreg.terms.columns import ROLES, NumberColumn
 from torch_logreg.terms.design import Design
+from torch_logreg.terms.number import Linear, Missing
 
 
 def array_terms(design: Design, X: Any, y: Any = None, **columns: Any) -> Source:
-    if design.categories or design.texts:
+    if not all(isinstance(term, Linear | Missing) for term in design.table_terms):
         raise InputError(
-            "This model has category or text columns, so it takes a table, not an array."
+            "This model has categories, text or a formula's terms, so it takes a table, not an "
+            "array."
         )
     if isinstance(X, Arrays):
         if X.open_width:  # features that training never saw have no coefficient
@@ -118,6 +120,8 @@ def _from_table(
             roles = dict(design.roles)
             if "weights" in roles and table.index.match(roles["weights"]) is None:
                 del roles["weights"]  # new rows need not come with weights
+            if "offset" in named:
+                raise InputError("Give new rows' offset as values. A model's own is read by name.")
             roles, target = roles | named, table.find(named.get("y", design.target))
             rows = encode_new_rows(table, design, conventions, strict)
             reader = ColumnReader(table, conventions)
@@ -140,7 +144,8 @@ def _from_table(
             own["n_used"] += int(usable.sum())
             own["n_skipped"] += int((~usable).sum())
             own["n_averaged"] += int((usable & rows.averaged).sum())
-            found |= {} if table.offset is None else {"offset": table.offset}
+            if offsets := [own.T for own in (table.offset, rows.offset) if own is not None]:
+                found["offset"] = np.transpose(sum(offsets))
             yield Chunk(
                 rows.X if usable.all() else rows.X[usable],
                 y[usable] if is_numeric else IndexedLabels(y[usable], labels or []),

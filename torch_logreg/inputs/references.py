@@ -15,7 +15,11 @@ def without_separating_references(
     dataset: Dataset, design: Design, chosen: Collection[str]
 ) -> dict[str, int]:
     """For each such column that is not `chosen`, its commonest level that shows every outcome."""
-    categories = [(term, span) for term, span in design.categories if term.column not in chosen]
+    categories = [
+        (term, span)
+        for term, span in design.categories
+        if not (term.column in chosen or term.has_every_level)
+    ]
     if not categories:
         return {}
     rows, family = dataset.rows, dataset.outcome.family

@@ -38,7 +38,7 @@ def as_tables(
     if is_frame(X):
         table, named = with_columns(X, given)
         return Tables(lambda: iter([replace(table, columns=dict(table.columns))])), named
-    if unnamed := [role for role, v in given.items() if not isinstance(v, str) or role == "offset"]:
+    if unnamed := [role for role, v in given.items() if not isinstance(v, str)]:
         raise InputError(
             f"With a table that is read in pieces, {unnamed[0]} must name a column, or come in "
             "each batch."

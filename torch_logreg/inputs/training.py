@@ -2,8 +2,9 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 
@@ -17,6 +18,7 @@ from torch_logreg.data.sources import Source, source_of
 from torch_logreg.data.sparse import SparseMatrix
 from torch_logreg.data.subsets import Selection, subset
 from torch_logreg.data.survey import dataset_of
+from torch_logreg.data.weights import as_sampled
 from torch_logreg.families.registry import reads_labels, resolve_family
 from torch_logreg.inputs.label_matrix import LabelMatrix, column_names, in_order_of
 from torch_logreg.inputs.references import without_separating_references
@@ -25,9 +27,14 @@ from torch_logreg.inputs.tables import as_tables, is_table
 from torch_logreg.penalties.base import PenaltyKind
 from torch_logreg.tables.reading import Conventions
 from torch_logreg.terms.design import Design
+from torch_logreg.terms.formula import target_of
 from torch_logreg.terms.number import Powers
 from torch_logreg.terms.polynomial import Pieces, Polynomial, refuse_too_many_terms
 
+if TYPE_CHECKING:
+    from torch_logreg.tables.training import TrainingTable
+
+_FAR_MORE_THAN_THE_ROWS = 3
 # Up to this width, empty columns cost too little to be worth taking out.
 _NARROW = 2**16
 
@@ -43,6 +50,9 @@ class Inputs:
     # All rows encoded anew, with whatever the encoding learns taken from the rows given.
     relearn: Callable[[Selection], Dataset] | None = None
     came_as_pandas: bool = False
+    # Kept only where the dataset cannot tell a row's input columns, or its position in the table.
+    table: "TrainingTable | None" = None
+    roles: dict[str, str] = field(default_factory=dict)  # the columns that had one, by role
 
     def split(self, fitted: Selection, held_out: Selection) -> tuple[Dataset, Dataset]:
         dataset = self.dataset if self.relearn is None else self.relearn(fitted)
@@ -56,6 +66,10 @@ def read_inputs(
         raise InputError("X is a path. Read the file into a frame, or use the train command.")
     if isinstance(X, Iterator | torch.utils.data.DataLoader):
         raise InputError(f"X is a {type(X).__name__}. To stream batches, give tl.Batches(loader).")
+    if data.formula is not None and (target := target_of(data.formula)) is not None:
+        if y is not None and not (isinstance(y, str) and y == target):
+            raise InputError(f"The formula's target is {target}, so leave the other target out.")
+        y = target
     matrix, y = LabelMatrix.beside(X, y, data.classes), in_order_of(data.classes, y)
     if data.classes is None:
         data = replace(data, classes=matrix.names if matrix else column_names(y))
@@ -68,6 +82,9 @@ def read_inputs(
             raise InputError(f"{named[0]} names a column, and X is an array without any.")
         inputs = _from_arrays(source_of(X, y, columns, data.device), data, ranks, penalty)
     inputs = replace(inputs, came_as_pandas=hasattr(X, "iloc"))
+    inputs = replace(
+        inputs, notices=[*inputs.notices, *_how_weights_were_read(inputs.dataset, data)]
+    )
     outcome = inputs.dataset.outcome
     if outcome.came_as_matrix and outcome.family.outputs == 1:
         notice = "The target lies between 0 and 1, so it was read as each row's probability of 1."
@@ -80,6 +97,19 @@ def read_inputs(
     return inputs
 
 
+def _how_weights_were_read(dataset: Dataset, data: DataSettings) -> list[str]:
+    total, count = dataset.weights.total, dataset.rows.count
+    if dataset.has_sampling_weights:
+        said = "The weights are not whole numbers, so they were read as sampling weights."
+        return [said] * (data.sampling_weights is None)
+    if total < _FAR_MORE_THAN_THE_ROWS * count:
+        return []
+    return [
+        f"The weights were read as counts, so these {count:,} rows stand for {total:,.0f} "
+        "observations. A survey's weights go in --sampling-weights, or the errors are too small."
+    ]
+
+
 def _dataset(source: Source, data: DataSettings, ranks: Ranks, target: TargetSettings) -> Dataset:
     layout: dict[str, Any] = {"device": data.device, "backend": data.backend or "auto"}
     dataset = dataset_of(source, ranks, target, feature_names=data.feature_names, **layout)
@@ -88,6 +118,10 @@ def _dataset(source: Source, data: DataSettings, ranks: Ranks, target: TargetSet
         raise InputError(
             f"label_smoothing needs class labels, and cannot serve this {outcome.name} fit."
         )
+    if dataset.weights.total and (dataset.weights.has_fractions or data.has_sampling_weights):
+        scale = dataset.weights.total / dataset.rows.count if data.has_sampling_weights else 1.0
+        rows = dataset.rows.map(partial(as_sampled, scale))
+        dataset = replace(dataset, rows=rows, has_sampling_weights=True)
     return replace(dataset, has_intercept=data.fit_intercept, label_smoothing=data.label_smoothing)
 
 
@@ -173,13 +207,18 @@ def _from_table(
     classify = reads_labels(resolve_family(data.family, roles), "trials" in roles) and not matrix
     choices = Choices(
         roles.pop("y"),
-        roles,
+        {role: name for role, name in roles.items() if role != "offset"},
         classify,
         **data.column_choices,
+        offset=roles.get("offset"),
+        weights_count_rows=not data.has_sampling_weights,
+        formula_text=data.formula and data.formula + " - 1" * (not data.fit_intercept),
         degree=data.degree,
         conventions=conventions,
     )
     table = read_training_table(tables, choices, ranks)
+    if formula := table.choices.formula:
+        data = replace(data, fit_intercept=formula.has_intercept)
     chosen = table.choices.reference
     target = replace(data.target, baseline=chosen.get(table.choices.target), in_a_table=True)
 
@@ -197,11 +236,13 @@ def _from_table(
     if is_unpenalised and (moved := without_separating_references(dataset, design, chosen)):
         table = table.with_references(moved)
         dataset = encode(design := table.learn())
-    if "offset" in dataset.given:
+    if "offset" in dataset.given and table.has_offset_beside:
         design = replace(design, roles=design.roles | {"offset": "offset"})
 
     def relearn(rows: Selection) -> Dataset:
-        return encode(table.learn(rows.portions))
+        return encode(table.learn(rows.portions, design))
 
     about = table.n_rows, table.left_out, table.notices, conventions
-    return Inputs(dataset, design, *about, relearn if table.learns_from_rows else None)
+    inputs = Inputs(dataset, design, *about, relearn if table.learns_from_rows else None)
+    is_needed = table.streamed or not design.is_additive
+    return replace(inputs, table=table if is_needed else None, roles=table.choices.roles)

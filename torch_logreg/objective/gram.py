@@ -38,7 +38,7 @@ def standardised_gram(
     gram = rows.total(sums(*block) for block in blocks)[0]
     if shift is not None:
         scaling = replace(scaling, shift=scaling.shift + shift)
-    return _pulled_back(gram, scaling)
+    return pulled_back(gram, scaling)
 
 
 def arrow_gram(
@@ -57,10 +57,11 @@ def arrow_gram(
     own = products[..., -1] * multiplier[:, None, None] ** 2
     cross = others.pull_back(products[..., :-1]).flatten(2).mul_(multiplier[:, None, None])
     centres = scaling.remainder[run] * multiplier
-    return ArrowMatrix(run, category.others, centres, own, cross, _pulled_back(rest, others))
+    return ArrowMatrix(run, category.others, centres, own, cross, pulled_back(rest, others))
 
 
-def _pulled_back(gram: Tensor, scaling: Scaling) -> Tensor:
+def pulled_back(gram: Tensor, scaling: Scaling) -> Tensor:
+    """From a matrix for the slopes and intercepts to that for theta."""
     for _ in range(2):  # once for its columns, once for its rows
         gram = scaling.pull_back(gram.view(len(gram), -1, len(scaling.centre) + 1)).flatten(1).T
     return gram

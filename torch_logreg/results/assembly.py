@@ -1,5 +1,6 @@
 """From a fit's coefficients to its result, with notices of what was decided on the way."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
@@ -13,7 +14,9 @@ from torch_logreg.fitting.separation.diagnosis import worst
 from torch_logreg.fitting.settings import FitSettings
 from torch_logreg.fitting.solved import Solved
 from torch_logreg.fitting.strategy import Strategy
+from torch_logreg.inference.findings import kind_by_design
 from torch_logreg.inputs.training import Inputs
+from torch_logreg.results.analysis import Analysis
 from torch_logreg.results.result import FitResult
 from torch_logreg.solvers.driver import Status
 
@@ -26,7 +29,7 @@ def result_of(
     inputs: Inputs,
     options: FitSettings,
     null_logits: Tensor,
-    robust: bool = False,
+    robust: Any = False,
 ) -> FitResult:
     parts, dataset, outcome = estimate.parts, inputs.dataset, inputs.dataset.outcome
     solutions = [part.solution for part in parts]
@@ -70,6 +73,10 @@ def result_of(
     if rare := _likely_typos(estimate, dataset):
         notices.append(f"Classes with only one or two rows, which may be typos: {listed(rare)}.")
 
+    about = kind_by_design(dataset), options.firth, dataset.given
+    analysis = Analysis(estimate, replace(inputs, relearn=None), *about)
+    if not (diagnoses or small):
+        analysis.release_rows()
     return FitResult(
         estimate.coef,
         estimate.intercept,
@@ -113,7 +120,9 @@ def result_of(
         term_means=parts[0].problem.columns.mean if parts else estimate.coef[0].abs(),
         strengths=_strengths(estimate, outcome.is_fitted_by_output),
         _separation=worst([d.separation for d in diagnoses]) if diagnoses else None,
-        _estimate=estimate if diagnoses or small else None,
+        indicator_slopes=_columns([part.problem.flags for part in parts[:1]], torch.any),
+        roles=inputs.roles,
+        analysis=analysis,
     )
 
 

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from torch_logreg.core.errors import InputError
-from torch_logreg.inference.critical import critical_value
+from torch_logreg.inference.wald import Reference
 
 Report = dict[str, Any]
 Columns = dict[str, np.ndarray]  # text is held as objects, and NaN stands for no value
@@ -40,7 +40,7 @@ def coefficient_columns(
                 f"This run's limits are from the profile likelihood at level "
                 f"{report['confidence_level']:g}. Fit it again with --level {level:g}."
             )
-        reach = critical_value(level, report["residual_df"]) * columns["std_error"]
+        reach = Reference(report["residual_df"]).critical(level) * columns["std_error"]
         columns |= {"lower": columns["estimate"] - reach, "upper": columns["estimate"] + reach}
     if exponentiate:
         with np.errstate(over="ignore"):
@@ -91,4 +91,4 @@ def _column(values: list[Any]) -> np.ndarray:
 
 def is_of_a_basis(report: Report, term: str) -> bool:
     """Such a column cannot move while the others of its basis stay put."""
-    return any(f"{label}[" in term for label in report.get("bases", ()))
+    return any(f"{label}[" in term for label in report["bases"] or ())

@@ -28,7 +28,7 @@ def forest(
     )
     spread, indicators = (
         np.array(list(report["term_std"].values())),
-        set(report.get("indicator_terms", ())),
+        set(report["indicator_terms"]),
     )
     is_indicator, plotted = np.array([term in indicators for term in terms]), plotted_terms(report)
     sizes = np.where(plotted, np.nan_to_num(abs(estimate * spread), nan=-1), -2)

@@ -11,6 +11,7 @@ from torch_logreg.core.errors import InputError
 from torch_logreg.data.outcome import Outcome
 from torch_logreg.families.categorical import Categorical
 from torch_logreg.families.registry import FAMILIES, ONE_VS_REST
+from torch_logreg.results.intervals import Uncertainty
 from torch_logreg.results.predictor import Predictor
 from torch_logreg.results.saving import (
     CHECKPOINT_FILE,
@@ -20,7 +21,7 @@ from torch_logreg.results.saving import (
 from torch_logreg.results.tensor_file import read_tensor_file
 from torch_logreg.terms.category import Indicators
 from torch_logreg.terms.columns import column_from_json
-from torch_logreg.terms.design import TERMS, Design
+from torch_logreg.terms.design import TERMS, Design, term_from_json
 from torch_logreg.terms.number import Linear, Powers
 from torch_logreg.terms.term import Term
 
@@ -43,19 +44,20 @@ def load(path: str | PathLike[str]) -> Predictor:
         )
     family: Any = kind(**about.get("family_arguments", {}))
     family = family.for_classes(len(classes)) if classes else family
-    terms: list[Any] = [TERMS[fields.pop("kind")](**fields) for fields in about["terms"]]
+    terms: list[Any] = [*map(term_from_json, about["terms"])]
     powers = terms.pop() if terms and isinstance(terms[-1], Powers) else None
     class_weights, null_logits, occupied = map(tensors.get, OPTIONAL_TENSORS)
     design = Design(
         about["width"],
         about["names"],
-        about["columns"] and [column_from_json(column) for column in about["columns"]],
+        None if about["columns"] is None else [*map(column_from_json, about["columns"])],
         terms,
         powers,
         about["target"],
         about["roles"],
         occupied,
         about["headerless_width"],
+        about.get("formula"),
     )
     if is_format_1 and about["columns"]:
         design = design.with_averages(tensors["term_means"])
@@ -70,6 +72,7 @@ def load(path: str | PathLike[str]) -> Predictor:
         about["threshold"],
         class_weights,
         null_logits,
+        Uncertainty.loaded(tensors, about.get("errors", {})),
     )
 
 

@@ -2,39 +2,47 @@
 
 from collections.abc import Sequence
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
 from torch_logreg.core.errors import InputError, warn
-from torch_logreg.inference.critical import critical_value
+from torch_logreg.inference.wald import Reference
 from torch_logreg.results.artist import Artist
 from torch_logreg.results.coefficients import Report
 from torch_logreg.results.drawing import Figures, new_figure
 from torch_logreg.results.lettering import Lettering
+from torch_logreg.results.questions import Curve
+from torch_logreg.results.report import report_of
 from torch_logreg.selection.metrics import quality
+
+if TYPE_CHECKING:
+    from torch_logreg.results.result import FitResult
 
 _MAX_VARIABLES, _MAX_OUTPUTS, _MAX_LEVELS = 12, 6, 20
 
 
-def plot(result: Any, variables: str | Sequence[str] | None = None, level: float = 0.95) -> Figures:
+def plot(
+    result: "FitResult", variables: str | Sequence[str] | None = None, level: float = 0.95
+) -> Figures:
     """The coefficients, the effect of each variable, and how well the training rows are fitted."""
-    critical_value(level, None)  # which refuses a bad level, also where there are no errors
-    report = result.to_dict()
-    curves: dict[str, Any] = {}
+    Reference().critical(level)  # which refuses a bad level, also where there are no errors
+    report = report_of(result, None, None, 0.95, None)
+    curves: dict[str, Curve] = {}
     artist, calibration = Artist(report | {"metrics": None}, {}), None
     try:
         named = [variables] if isinstance(variables, str) else variables
         chosen = _strongest_variables(result, report) if named is None else list(named)
         curves = result.curves(chosen, level) if chosen else {}
-        predictions = result.training_predictions()
+        predictions = result.analysis.predictions()
     except InputError as error:
         if variables is not None:
             raise
         warn(f"Only the figures that need no rows are drawn: {error}")
     else:
+        assert result.null_logits is not None
         scored = quality(
             predictions, result.null_logits, result.threshold, "the training rows", False
         )
@@ -59,7 +67,7 @@ def plot(result: Any, variables: str | Sequence[str] | None = None, level: float
     return figures
 
 
-def _strongest_variables(result: Any, report: Report) -> list[str]:
+def _strongest_variables(result: "FitResult", report: Report) -> list[str]:
     """In the model's order. Each counts as its largest coefficient per standard deviation."""
     names = list(result.design.columns)
     sizes = (result.slopes.abs().amax(0).cpu() * result.term_std.cpu()).numpy()
@@ -72,7 +80,7 @@ def _strongest_variables(result: Any, report: Report) -> list[str]:
 
 
 def _effect(
-    report: Report, lettering: Lettering, variable: str, curve: Any, level: float, figure: Figure
+    report: Report, lettering: Lettering, variable: str, curve: Curve, level: float, figure: Figure
 ) -> None:
     """A curve in its band for a number; for a category, a point and a bar at each level."""
     axes, name = figure.subplots(), lettering.label(variable, "the variable", 36)
@@ -88,7 +96,7 @@ def _effect(
         notes.append(f"the {len(outputs)} of {len(curve.outputs):,} classes that vary most")
 
     marks: list[Any] = []
-    if curve.values.dtype.kind in "fiu":
+    if curve.values.dtype.kind in "fiu" and len(curve.values) > 2:
         for k in outputs:
             marks += axes.plot(curve.values, curve.mean[:, k])
             band = {"color": marks[-1].get_color(), "alpha": 0.2, "linewidth": 0}
@@ -109,7 +117,10 @@ def _effect(
             marks += axes.plot(curve.mean[shown, k], beside, "o", markersize=5)
             limits = curve.lower[shown, k], curve.upper[shown, k]
             axes.hlines(beside, *limits, color=marks[-1].get_color())
-        levels = [lettering.label(str(curve.values[at]), f"level {at + 1}", 20) for at in shown]
+        levels = [
+            lettering.label(str(curve.values[at]).removesuffix(".0"), f"level {at + 1}", 20)
+            for at in shown
+        ]
         axes.set_yticks(places, levels, fontsize=11 if len(shown) < 15 else 9)
         axes.set(xlabel=quantity, ylim=(places[-1] - 0.7, 0.7))
     if len(curve.outputs) > 1:

@@ -18,7 +18,7 @@ BASELINE_SHARE = "share_(baseline)"
 
 
 def prediction_table(
-    model: "Predictor", scored: "Scored", keep: Sequence[str], explain: bool
+    model: "Predictor", scored: "Scored", keep: Sequence[str], explain: bool, interval: float | None
 ) -> pl.DataFrame:
     table, keep = scored.table, [keep] if isinstance(keep, str) else keep
     if keep and table is None:
@@ -41,6 +41,11 @@ def prediction_table(
             labels = labels.gather(decided.numpy())
         columns["prediction"] = labels.scatter(unscored, None)
         columns |= {f"p_{label}": _numbers(p) for label, p in zip(model.classes, predicted.T)}
+    if interval is not None:
+        about = model.outcome, model.design, scored.X, scored.logits
+        for side, limits in zip(("lower", "upper"), model.uncertainty().limits(*about, interval)):
+            names = [side] if limits.shape[1] == 1 else [f"{side}_{n}" for n in model.mean_names]
+            columns |= dict(zip(names, map(_numbers, limits.T)))
     notes = [None] * len(predicted) if scored.notes is None else scored.notes.tolist()
     columns["note"] = pl.Series(notes, dtype=pl.String)
     if explain and model.outcome.is_multilabel:
@@ -62,7 +67,7 @@ def _shares(model: "Predictor", scored: "Scored") -> Tensor:
     """
     z, width = scored.logits, len(model.design.column_names)
     coef = model.design.scoring_slopes(model.slopes)
-    means = torch.nn.functional.pad(model.term_means, (0, len(model.design.categories)))
+    means = torch.nn.functional.pad(model.term_means, (0, coef.shape[1] - len(model.term_means)))
     require_memory(24.0 * len(z) * width, z.device, "Explaining every row", "Use fewer rows.")
     term, column, part = (
         torch.as_tensor(np.array(a), device=z.device) for a in model.design.sources()

@@ -21,6 +21,7 @@ from torch_logreg.fitting.null import null_logits
 from torch_logreg.inputs.new_rows import array_terms, is_new_table, labelled_rows
 from torch_logreg.inputs.tables import as_tables
 from torch_logreg.kernels.backend import FOR_ONE_PRODUCT
+from torch_logreg.results.intervals import Uncertainty
 from torch_logreg.results.saving import save
 from torch_logreg.selection.metrics import quality
 from torch_logreg.selection.predictions import Predictions
@@ -86,6 +87,7 @@ class Predictor:
     threshold: float = 0.5
     class_weights: Tensor | None = None
     null_logits: Tensor | None = None  # the training rows' best prediction without features
+    saved_uncertainty: Uncertainty = Uncertainty()  # noqa: RUF009 (it is frozen)
 
     @cached_property
     def coef(self) -> Tensor:
@@ -96,6 +98,26 @@ class Predictor:
     def classes(self) -> list[Any] | None:
         """In the order of the probabilities. With two, the positive one is last."""
         return self.outcome.classes
+
+    @property
+    def estimates(self) -> Tensor:
+        """(k, 1 + terms) on the CPU: each intercept, and then its slopes."""
+        return torch.cat([self.intercept[:, None], self.slopes], 1).cpu()
+
+    @property
+    def output_names(self) -> list[str]:
+        """For each row of `coef`: its class, or the target's name."""
+        names = [str(label) for label in self.classes or [self.design.target]]
+        return names if len(self.slopes) > 1 else names[-1:]
+
+    @property
+    def mean_names(self) -> list[str]:
+        """For each mean that is predicted."""
+        return self.output_names
+
+    def uncertainty(self, only_if_routine: bool = False) -> Uncertainty:
+        """What intervals on predictions need."""
+        return self.saved_uncertainty
 
     @property
     def family(self) -> str:
@@ -151,11 +173,15 @@ class Predictor:
         keep: Sequence[str] = (),
         explain: bool = False,
         *,
+        interval: float | None = None,
         strict: bool = False,
         decimal: str | None = None,
         date_order: str | None = None,
     ) -> "pl.DataFrame":
-        """What `torch-logreg predict` writes, as a polars frame."""
+        """What `torch-logreg predict` writes, as a polars frame.
+
+        `interval`, such as 0.95, adds confidence limits for the probability or the mean.
+        """
         import polars as pl
 
         from torch_logreg.results.prediction_table import prediction_table
@@ -163,7 +189,8 @@ class Predictor:
         pieces = self.score_pieces(X, conventions=Conventions(decimal, date_order), strict=strict)
         with fitting():
             tables = [
-                prediction_table(self, p, keep, explain) for p in _with_warnings(pieces, strict)
+                prediction_table(self, p, keep, explain, interval)
+                for p in _with_warnings(pieces, strict)
             ]
         return pl.concat(tables, how="vertical_relaxed")
 
@@ -243,7 +270,9 @@ class Predictor:
                         table.offset if offset is None else offset,
                         rows.exposure if exposure is None else exposure,
                     )
-                    too_large = (~z.isfinite()).any(1).cpu().numpy()
+                    if rows.offset is not None:
+                        z += torch.from_numpy(rows.offset).to(z)[:, None]
+                    too_large = (~z.isfinite()).any(1).cpu().numpy() & rows.usable
                     rows.notes[too_large] = "a value is too large"
                     z[torch.from_numpy(~rows.usable | too_large)] = torch.nan
                     yield Scored(terms, z, rows.notes, table)

@@ -7,8 +7,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import Tensor
 
-from torch_logreg.inference.goodness import Goodness
-from torch_logreg.results.summary import INTERCEPT, Report
+from torch_logreg.data.sources import CLUSTERS
+from torch_logreg.inference.covariance import Covariance
+from torch_logreg.inference.findings import Findings
+from torch_logreg.inference.goodness import Goodness, chi_square_tail
+from torch_logreg.results import errors
+from torch_logreg.results.coefficients import INTERCEPT, Report
 from torch_logreg.selection.validation import CrossValidation
 
 if TYPE_CHECKING:
@@ -16,6 +20,8 @@ if TYPE_CHECKING:
 
 _TOO_LARGE = "the problem is large. Ask for them with --inference, or summary(inference=True)."
 _STRONGEST_WORDS = 10
+_FEW_CLUSTERS = 30
+_HIGH_DISPERSION, _BEYOND_CHANCE = 1.5, 0.01
 _BY_TERM = {
     "std_errors": "std_errors",
     "std_errors_classical": "classical_std_errors",
@@ -24,12 +30,13 @@ _BY_TERM = {
     "p_values": "p_values",
     "lower": "lower",
     "upper": "upper",
-    "marginal_effects": "marginal_effects",
-    "marginal_effect_std_errors": "marginal_effect_std_errors",
 }
 
 
-def report_of(result: "FitResult", robust: bool | None, wanted: bool | None) -> Report:
+def report_of(
+    result: "FitResult", robust: Any, wanted: bool | None, level: float, intervals: str | None
+) -> Report:
+    """All but the effects, which a summary does not show."""
     outcome, options, described = result.outcome, result.options, result.design.describe()
     terms = [INTERCEPT, *result.design.term_names]
     classes = [str(label) for label in outcome.classes or [described["target"]]]
@@ -43,7 +50,7 @@ def report_of(result: "FitResult", robust: bool | None, wanted: bool | None) -> 
             name: dict(zip(terms, map(_finite, values[k].tolist()))) for k, name in outputs.items()
         }
 
-    estimates = torch.cat([result.intercept[:, None], result.slopes], 1).cpu()
+    estimates = result.estimates
     estimates[:, [j + 1 for j in result.redundant_slopes]] = math.nan
     # The ratio of a symmetric softmax coefficient would compare its class with no other.
     has_ratios = _parameterization(result) != "symmetric"
@@ -53,14 +60,22 @@ def report_of(result: "FitResult", robust: bool | None, wanted: bool | None) -> 
     penalty |= {"name": options.chosen_penalty.describe(), "alpha_from": result.alpha_from}
 
     reason = result.why_no_errors(robust)
-    if reason is None and not (result.inference_is_routine if wanted is None else wanted):
+    if reason is None and not (result.analysis.errors_are_routine if wanted is None else wanted):
         reason = _TOO_LARGE if wanted is None else "they were not asked for."
-    found = None if reason else result.inference_on_slopes(robust)
+    found = None if reason else errors.infer(result, robust, level, intervals)
+    findings, covariance = errors.errors_of(result, robust)[:2] if found else (None, None)
+    n_clusters = (covariance and covariance.n_clusters) or None
+    has_an_auc = outcome.has_two_outcomes and result.analysis.has_a_quick_auc
+    has_an_auc &= not result.has_soft_labels
     report = {
         "family": outcome.name,
         "title": "One-vs-rest logistic regression" if outcome.one_vs_rest else outcome.family.title,
         "method": "firth" if options.firth else "penalized" if result.alpha else "mle",
         **described,
+        "sampling_weights": result.roles.get("weights")
+        if result.analysis.by_design == "sampling"
+        else None,
+        "cluster": [result.roles[role] for role in CLUSTERS if role in result.roles] or None,
         "has_intercept": result.has_intercept,
         "label_smoothing": result.label_smoothing,
         "n_rows": result.n_rows,
@@ -86,20 +101,31 @@ def report_of(result: "FitResult", robust: bool | None, wanted: bool | None) -> 
         "gap": result.gap,
         "iterations": result.n_iter,
         "passes": result.passes,
-        "notices": result.notices,
+        "notices": result.notices + _notices_on_errors(result, findings, covariance),
         "objective": result.objective,
         "log_likelihood": result.log_likelihood,
         "deviance": result.deviance,
         **dict.fromkeys(field.name for field in fields(Goodness)),
         **(asdict(found.goodness) if found and found.goodness else {}),
+        "n_parameters": found and found.goodness and found.goodness.parameters,
+        "pearson_dispersion": findings and findings.pearson_dispersion,
+        "auc": {k: _finite(v) for k, v in result.auc().items()} if has_an_auc else None,
         "dispersion": found and found.dispersion,
         "residual_df": found and found.residual_df,
         "terms": terms,
         "term_std": dict(zip(terms[1:], result.term_std.tolist())),
+        "indicator_terms": [terms[j + 1] for j in result.indicator_slopes],
         "coefficients": by_term(estimates),
         "strongest_words": _strongest_words(result, classes) or None,
         "no_errors_because": reason,
         "robust": found and found.robust,
+        "covariance": found and found.covariance,
+        "n_clusters": n_clusters,
+        "small_sample_factor": [count / max(count - 1, 1) for count in n_clusters or ()] or None,
+        "std_errors_hc3": by_term(found.std_errors)
+        if found and found.covariance == "hc3"
+        else None,
+        "asked": {},
         "confidence_level": found and found.level,
         "intervals": found and found.intervals,
         **{key: found and by_term(getattr(found, name)) for key, name in _BY_TERM.items()},
@@ -111,13 +137,44 @@ def report_of(result: "FitResult", robust: bool | None, wanted: bool | None) -> 
         "ratio_lower": ratio_name and found and by_term(found.lower.exp()),
         "ratio_upper": ratio_name and found and by_term(found.upper.exp()),
     }
-    if found and described["polynomial"]:  # a term cannot move while its powers stay put
-        report["marginal_effects"] = report["marginal_effect_std_errors"] = None
-    elif found:  # every class has effects, the baseline too
-        report["marginal_effects"] = by_term(found.marginal_effects, outputs)
     if report["ratios"] is None:
         report["ratio_name"] = None
     return {key: _finite(v) if isinstance(v, float) else v for key, v in report.items()}
+
+
+def effects_in_a_report(
+    result: "FitResult", report: Report, robust: Any, wanted: bool | None
+) -> Report:
+    """By variable. Every class has them, the baseline too."""
+    keys = "marginal_effects", "marginal_effect_std_errors"
+    is_due = result.analysis.has_effects or (wanted and result.analysis.estimate is not None)
+    if report["no_errors_because"] or not (is_due and result.outcome.family.has_mean):
+        return dict.fromkeys(keys)
+    names, _, both, _ = errors.effects_of(result, None, robust)
+    by_output = ([dict(zip(names, map(_finite, own))) for own in each] for each in both.tolist())
+    return {
+        key: {output: {INTERCEPT: None} | own for output, own in zip(result.mean_names, each)}
+        for key, each in zip(keys, by_output)
+    }
+
+
+def _notices_on_errors(
+    result: "FitResult", findings: Findings | None, covariance: Covariance | None
+) -> list[str]:
+    if findings is None or covariance is None:
+        return []
+    if "cluster" in result.analysis.given and (count := min(covariance.n_clusters)) < _FEW_CLUSTERS:
+        return [f"With only {count} clusters, clustered errors tend to be too small."]
+    dispersion, df = findings.pearson_dispersion or 0.0, findings.residual_df
+    if covariance.kind != "observed" or not dispersion > _HIGH_DISPERSION:
+        return []
+    if chi_square_tail(dispersion * df, df) > _BEYOND_CHANCE:
+        return []
+    return [
+        f"The rows vary {dispersion:.3g} times as much as this family allows (Pearson's "
+        f"dispersion), so these errors are about {dispersion**0.5:.2g} times too small. Use "
+        f"{result.outcome.family.if_overdispersed}."
+    ]
 
 
 def _strongest_words(result: "FitResult", classes: list[str]) -> dict[str, dict[str, list[str]]]:

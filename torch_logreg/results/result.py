@@ -1,34 +1,40 @@
 """What a fit returns."""
 
 import math
-from dataclasses import dataclass, field, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from numbers import Integral
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import torch
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.runtime import fitting
-from torch_logreg.fitting.estimator import Estimate
 from torch_logreg.fitting.separation.diagnosis import Separation, worst
 from torch_logreg.fitting.settings import FitSettings
 from torch_logreg.fitting.solve import diagnose
 from torch_logreg.fitting.strategy import Strategy
-from torch_logreg.inference.findings import Findings, is_routine
-from torch_logreg.inference.wald import Inference, infer
+from torch_logreg.inference.wald import Inference
+from torch_logreg.results import errors, questions
+from torch_logreg.results.analysis import Analysis
+from torch_logreg.results.coefficients import Columns, coefficient_columns, coefficient_headings
 from torch_logreg.results.frames import as_frame
 from torch_logreg.results.held_out import HeldOutRows
+from torch_logreg.results.intervals import Uncertainty
 from torch_logreg.results.predictor import Predictor
-from torch_logreg.results.report import report_of
+from torch_logreg.results.publishing import published
+from torch_logreg.results.report import effects_in_a_report, report_of
+from torch_logreg.results.sections import Summary
 from torch_logreg.results.summary import render
 from torch_logreg.selection.validation import CrossValidation
 from torch_logreg.solvers.driver import Record, Status
 
-_ROWS_ARE_GONE = (
-    "a distributed or pickled result no longer has its rows. Ask for errors at the time of the "
-    "fit, with --inference or inference=True."
-)
+if TYPE_CHECKING:
+    from torch_logreg.results.drawing import Figures
+
+Robust = bool | Literal["HC0", "HC3"] | None
+Format = Literal["markdown", "latex", "csv"] | None
 
 
 @dataclass(eq=False, repr=False, kw_only=True)
@@ -54,28 +60,28 @@ class FitResult(Predictor):
     separated_slopes: list[int]
     baseline: int | None  # the class whose coefficients are held at zero
     notices: list[str]
-    robust: bool
+    robust: Any  # as it was asked for
     label_smoothing: float
     has_soft_labels: bool  # as smoothed ones are too
     term_std: Tensor
+    indicator_slopes: list[int]  # those whose columns hold only 0 and 1
+    roles: dict[str, str]  # the columns of weights, clusters and the like
+    analysis: Analysis
     n_rows: int
     left_out: dict[str, int]
     metrics: dict[str, Any] | None = None
     cv: CrossValidation | None = None
     alpha_from: Literal["wide", "auto", "cv"] | None = None  # why alpha was chosen, if it was
     _separation: Separation | None
-    _estimate: Estimate | None  # it holds the rows, so it is kept only while they may be needed
     _gives_pandas: bool
     _held_out: HeldOutRows | None = None
-    _findings: Findings | None = None
-    _inferences: dict[tuple[bool, float], Inference] = field(default_factory=dict)
 
     @property
     def separation(self) -> Separation | None:
         """ "none", "quasi" or "complete"; None for a large penalised fit, or one cut short."""
-        if self._separation is None and self._estimate is not None and self.options.alpha:
+        if self._separation is None and self.analysis.estimate is not None and self.options.alpha:
             with fitting():
-                found = [diagnose(part.problem).separation for part in self._estimate.parts]
+                found = [diagnose(part.problem).separation for part in self.analysis.estimate.parts]
             self._separation = worst(found)
         return self._separation
 
@@ -130,85 +136,143 @@ class FitResult(Predictor):
             raise InputError(f"The number of suspects must be a whole number, not {count!r}.")
         return as_frame(self._held_out.worst(count, self), self._gives_pandas)
 
-    def why_no_errors(self, robust: bool | None = None) -> str | None:
+    # Errors
+
+    def why_no_errors(self, robust: Robust = None) -> str | None:
         """The reason why standard errors would not be valid, if there is one."""
-        robust = self.robust if robust is None else robust
-        if self.alpha_from == "wide":
-            return (
-                "wide data gets a ridge, which shrinks the estimates. Maximum likelihood has them, "
-                "unless the classes are separated: fit with --inference or inference=True."
-            )
-        if self.options.alpha:
-            return "a penalty shrinks the estimates, so the usual errors do not apply."
-        if self.fallback and self.separation == "complete":
-            advice = (
-                " Firth's method (--firth) has them." if self.outcome.family.allows_firth else ""
-            )
-            return f"the classes are separated, so every slope is penalised.{advice}"
-        if not self.converged:
-            return "the fit has not converged."
-        if self.class_weights is not None and not robust:
-            return "class weights are not counts of rows. Robust errors (--robust) are valid."
-        if self.has_soft_labels and not robust:
-            return "soft labels are not draws of a class. Robust errors (--robust) are valid."
-        if not self.history:
-            return "only one class has rows."
-        if self._estimate is None and self._findings is None:
-            return _ROWS_ARE_GONE
-        return None
+        return errors.why_none(self, robust)
 
-    def inference(self, robust: bool | None = None, level: float = 0.95) -> Inference:
-        """Standard errors, tests, limits, marginal effects and measures of fit."""
-        found = self.inference_on_slopes(robust, level)
-        if self.design.occupied is None:
-            return found
-        wide = {
-            name: torch.column_stack([values[:, 0], self.design.widened(values[:, 1:], torch.nan)])
-            for name, values in vars(found).items()
-            if isinstance(values, Tensor)
-        }
-        return replace(found, **wide)  # type: ignore[arg-type]
+    @fitting()
+    def inference(self, robust: Robust = None, level: float = 0.95) -> Inference:
+        """Standard errors, tests, limits, marginal effects and measures of fit, as tensors."""
+        return errors.with_every_column(errors.infer(self, robust, level, None), self.design)
 
-    def inference_on_slopes(self, robust: bool | None = None, level: float = 0.95) -> Inference:
-        """The same, without any empty columns that the fit did without."""
-        key = self.robust if robust is None else robust, level
-        if key not in self._inferences:
-            estimate, profiled = self._estimate, self.options.firth and not key[0]
-            if (reason := self.why_no_errors(robust)) or (profiled and estimate is None):
-                raise InputError(f"No standard errors: {reason or _ROWS_ARE_GONE}")
-            with fitting():
-                if self._findings is None:
-                    assert estimate is not None
-                    self._findings = Findings.of(estimate)
-                estimates = torch.cat([self.intercept[:, None], self.slopes], 1).cpu()
-                firth = estimate.parts[0] if estimate and profiled else None
-                self._inferences[key] = infer(estimates, self._findings, *key, firth)
-        return self._inferences[key]
+    @fitting()
+    def covariance(self, robust: Robust = None) -> Tensor:
+        """Of the estimates, in the order of `table()`. NaN for a redundant or separated term."""
+        return errors.errors_of(self, robust)[1].among(questions.tabled(self))
 
-    @property
-    def inference_is_routine(self) -> bool:
-        """Whether a summary includes inference without being asked: unless it would be slow."""
-        return self._findings is not None or (
-            self._estimate is not None and is_routine(self._estimate, self.options.firth)
+    # Questions. Each gives a frame: pandas if the data was, and otherwise polars. With `to`, it
+    # gives the same table as Markdown, LaTeX or CSV.
+
+    @fitting()
+    def table(
+        self,
+        exponentiate: bool = False,
+        level: float = 0.95,
+        intervals: Literal["wald", "profile"] | None = None,
+        *,
+        robust: Robust = None,
+        to: Format = None,
+    ) -> Any:
+        """The coefficients with their errors, tests and limits.
+
+        `exponentiate` gives the estimates and limits as odds or rate ratios. The limits are
+        Wald's, except under Firth's method.
+        """
+        report = report_of(self, robust, True, level, intervals)
+        columns = coefficient_columns(report, exponentiate)
+        return self._answer(columns, to, coefficient_headings(report, exponentiate))
+
+    @fitting()
+    def anova(self, test: Literal["lr", "wald"] | None = None, *, to: Format = None) -> Any:
+        """A type II test of each whole term: by likelihood ratio, or Wald's under robust errors."""
+        return self._answer(questions.anova(self, test), to)
+
+    @fitting()
+    def test(self, hypothesis: str | Sequence[str], *, to: Format = None) -> Any:
+        """Wald's test of "a = b", or of several such together: "a = 0, b + c = 1"."""
+        return self._answer(questions.hypothesis_test(self, hypothesis), to)
+
+    @fitting()
+    def effects(self, variables: Any = None, level: float = 0.95, *, to: Format = None) -> Any:
+        """Each variable's average effect on the prediction, through every term that holds it.
+
+        A number's is a derivative. That of a category or a 0/1 column is the change from its
+        reference level.
+        """
+        return self._answer(questions.effects(self, variables, level), to)
+
+    @fitting()
+    def influence(self, *, to: Format = None) -> Any:
+        """Each used row's Pearson residual, leverage, Cook's distance and leave-one-out loss."""
+        return self._answer(questions.influence(self), to)
+
+    @fitting()
+    def vif(self, *, to: Format = None) -> Any:
+        """Each term's generalised variance inflation factor."""
+        return self._answer(questions.vif(self), to)
+
+    @fitting()
+    def residuals(self, kind: Literal["pearson", "deviance", "response"] = "pearson") -> Tensor:
+        """One for each row as it was given, with NaN for a row that was left out."""
+        return questions.residuals(self, kind)
+
+    @fitting()
+    def auc(self, level: float = 0.95) -> dict[str, float]:
+        """On the training rows: its `estimate`, DeLong's `std_error`, `low` and `high`."""
+        return questions.auc(self, level)
+
+    @fitting()
+    def curves(self, variables: Any = None, level: float = 0.95) -> dict[str, questions.Curve]:
+        """The average prediction, and its band, with each variable set to each of its values."""
+        return questions.curves(self, variables, level)
+
+    def plot(self, variables: Any = None, level: float = 0.95) -> "Figures":
+        """Matplotlib figures by name: the coefficients, each variable's curve, and the fit."""
+        from torch_logreg.results.plots import plot
+
+        with fitting():
+            return plot(self, variables, level)
+
+    def _answer(self, columns: Columns, to: Format, headings: dict[str, str] | None = None) -> Any:
+        return (
+            as_frame(columns, self._gives_pandas)
+            if to is None
+            else published(columns, to, headings)
         )
 
-    def release_rows(self) -> None:
-        """Let go of the training rows, after taking from them what a summary would."""
-        if self.inference_is_routine and self.why_no_errors() is None:
-            self.inference_on_slopes()
-        self._estimate = None
+    # The whole account
 
-    def to_dict(self, robust: bool | None = None, inference: bool | None = None) -> dict[str, Any]:
+    @fitting()
+    def to_dict(
+        self,
+        robust: Robust = None,
+        inference: bool | None = None,
+        level: float = 0.95,
+        intervals: Literal["wald", "profile"] | None = None,
+    ) -> dict[str, Any]:
         """The summary as plain data, as in summary.json."""
-        with fitting():
-            return report_of(self, robust, inference)
+        report = report_of(self, robust, inference, level, intervals)
+        return report | effects_in_a_report(self, report, robust, inference)
 
-    def summary(self, robust: bool | None = None, inference: bool | None = None) -> str:
-        """What was modelled, the coefficients with their errors, and the measures of fit.
+    @fitting()
+    def summary(
+        self,
+        robust: Robust = None,
+        inference: bool | None = None,
+        level: float = 0.95,
+        intervals: Literal["wald", "profile"] | None = None,
+    ) -> Summary:
+        """What was modelled, how good it is, and the coefficients with their errors. It is text.
 
         `inference=True` computes the errors even where the problem is wide or huge.
         """
-        return render(self.to_dict(robust, inference))
+        return render(report_of(self, robust, inference, level, intervals))
+
+    @fitting()
+    def uncertainty(self, only_if_routine: bool = False) -> Uncertainty:
+        if only_if_routine and not (self.analysis.errors_are_routine or self.why_no_errors()):
+            return Uncertainty(why_none="the problem is large. Fit it with --inference.")
+        if reason := self.why_no_errors():
+            return Uncertainty(why_none=reason)
+        return Uncertainty(*errors.errors_of(self)[1:])
+
+    def release_rows(self) -> None:
+        """Let go of the training rows, after taking from them what a summary would."""
+        if self.analysis.errors_are_routine and self.why_no_errors() is None:
+            self.to_dict()
+        self.analysis.release_rows()
 
     def __repr__(self) -> str:
         return (
@@ -216,5 +280,5 @@ class FitResult(Predictor):
             f"alpha={self.alpha:.4g}, converged={self.converged}, gap={self.gap:.1e})"
         )
 
-    def __getstate__(self) -> dict[str, Any]:
-        return {**self.__dict__, "_estimate": None}  # the training rows stay out of pickles
+    def _repr_html_(self) -> str:
+        return self.summary()._repr_html_()

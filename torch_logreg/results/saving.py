@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 from torch_logreg.core.errors import InputError
 from torch_logreg.families.base import Family
 from torch_logreg.families.registry import FAMILIES
+from torch_logreg.results.intervals import Uncertainty
 from torch_logreg.results.tensor_file import write_tensor_file
 
 if TYPE_CHECKING:
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 MODEL_FILE, SUMMARY_FILE = "model.safetensors", "summary.json"
 CHECKPOINT_FILE, SUSPECTS_FILE = "checkpoint.safetensors", "suspects.csv"
 COEFFICIENTS_FILE = "coefficients.csv"
+INFLUENCE_FILE = "influence.csv"
 OPTIONAL_TENSORS = "class_weights", "null_logits", "occupied"
 
 
@@ -29,7 +31,14 @@ def save(model: "Predictor", path: str | PathLike[str]) -> None:
     tensors["l1"], tensors["l2"] = model.strengths
     optional = model.class_weights, model.null_logits, design.occupied
     tensors |= {name: t for name, t in zip(OPTIONAL_TENSORS, optional) if t is not None}
+    try:
+        uncertainty = model.uncertainty(only_if_routine=True)
+    except InputError as error:  # as when X has been changed. The model is worth saving anyway.
+        uncertainty = Uncertainty(why_none=str(error))
+    covariance, about_errors = uncertainty.saved()
+    tensors |= covariance
     description = {
+        "errors": about_errors,
         "family": outcome.name,
         "family_arguments": _family_arguments(outcome.family),
         "classes": outcome.classes,
@@ -40,8 +49,9 @@ def save(model: "Predictor", path: str | PathLike[str]) -> None:
         "target": design.target,
         "width": design.width,
         "names": design.names and list(design.names),
-        "columns": [vars(column) for column in design.table_columns or ()] or None,
+        "columns": None if design.table_columns is None else [*map(vars, design.table_columns)],
         "terms": [term.to_json() for term in (*design.table_terms, design.powers) if term],
+        "formula": design.formula,
         "roles": design.roles,
         "headerless_width": design.headerless_width,
     }

@@ -1,13 +1,11 @@
 """The summary. It is made from the dictionary that summary.json holds, so they agree."""
 
 from torch_logreg.core.errors import listed
-from torch_logreg.results.coefficients import INTERCEPT, Report
+from torch_logreg.results.coefficients import Report
 from torch_logreg.results.quality import headline, interval, quality_tables
 from torch_logreg.results.sections import Facts, Summary
 from torch_logreg.results.term_tables import asked_tables, coefficient_tables, strongest_words
 from torch_logreg.results.text import counted, number
-
-__all__ = ["INTERCEPT", "Report", "Summary", "render"]
 
 _ROLES = "weights", "trials", "exposure", "offset"
 
@@ -31,7 +29,7 @@ def _what_was_modelled(report: Report) -> list[tuple[str, str]]:
     is_chosen = (report["penalty"] or {}).get("alpha_from")  # and so made for such data
     if report["separation"] in ("quasi", "complete") and not is_chosen:
         items.append(("Separation", _separation(report)))
-    if report.get("formula"):
+    if report["formula"]:
         items.append(("Formula", report["formula"]))
     classes, positive = report["classes"], report["positive_class"]
     if positive is not None:
@@ -42,10 +40,17 @@ def _what_was_modelled(report: Report) -> list[tuple[str, str]]:
         against = "" if baseline is None else f"; coefficients are against {baseline}"
         kind = "Labels" if report["parameterization"] == "multilabel" else "Classes"
         items.append((kind, f"{len(classes):,}: {listed(classes, 12)}{against}"))
-    if references := [f"{c} = {v['reference']}" for c, v in report["categorical"].items()]:
+    levels = ((column, each["reference"]) for column, each in report["categorical"].items())
+    if references := [f"{column} = {level}" for column, level in levels if level is not None]:
         items.append(("Reference", listed(references, 20)))
     if not report["has_intercept"]:
-        items.append(("Intercept", "none" + "; reference levels count as zero" * bool(references)))
+        items.append(
+            (
+                "Intercept",
+                "none"
+                + "; reference levels count as zero" * (bool(references) and not report["formula"]),
+            )
+        )
     if report["label_smoothing"]:
         items.append(("Smoothing", f"{report['label_smoothing']:g} of each label is spread evenly"))
     for column, text in report["text"].items():
@@ -53,9 +58,9 @@ def _what_was_modelled(report: Report) -> list[tuple[str, str]]:
         items.append(("Text", f"{column}, as TF-IDF of {stop - first:,} {text['unit']} and pairs"))
     if report["dates"]:
         items.append(("Dates", f"{listed(report['dates'])}, as days since 1970-01-01"))
-    if roles := [f"{role} = {report[role]}" for role in _ROLES if report.get(role)]:
+    if roles := [f"{role} = {report[role]}" for role in _ROLES if report[role]]:
         items.append(("Also", ", ".join(roles)))
-    for label, basis in report.get("bases", {}).items():
+    for label, basis in (report["bases"] or {}).items():
         if basis.get("knots"):
             items.append(("Knots", f"{label}: {listed([f'{k:.6g}' for k in basis['knots']], 12)}"))
     if polynomial := report["polynomial"]:
@@ -75,7 +80,7 @@ def _how_good(report: Report) -> list[tuple[str, str]]:
     if metrics and metrics["held_out"] is not False:
         return [("Quality", headline(metrics))]
     figures = []
-    if auc := report.get("auc"):
+    if auc := report["auc"]:
         figures.append(f"AUC {auc['estimate']:.4f} {interval([auc['low'], auc['high']])}".strip())
     if report["null_deviance"] and report["deviance"] is not None:
         explained = max(1 - report["deviance"] / report["null_deviance"], 0)
@@ -95,7 +100,7 @@ def _how_it_was_fitted(report: Report) -> list[tuple[str, str]]:
 
 
 def _errors(report: Report) -> str:
-    kind = report.get("covariance", "hc0" if report["robust"] else "observed")
+    kind = report["covariance"]
     if kind is None or not report["std_errors"]:
         return ""
     if kind == "observed":
@@ -175,7 +180,7 @@ def _whole_fit(report: Report) -> list[tuple[str, str]]:
     ]
     if report["residual_df"] is not None:
         items.append(("Dispersion", f"{figures(dispersion='')} on {report['residual_df']:g} df"))
-    elif report.get("pearson_dispersion") is not None:
+    elif report["pearson_dispersion"] is not None:
         items.append(("Dispersion", f"{number(report['pearson_dispersion'])} (Pearson's)"))
     if report["lr_p_value"] is not None:
         test = f"{figures(lr_statistic='chi2')} on {report['lr_df']:,} df"

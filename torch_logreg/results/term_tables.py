@@ -112,7 +112,7 @@ def _units(report: Report, outputs: list[str], terms: list[str]) -> dict[str, fl
         return {}
     logs = [by_term(report, key, outputs, terms) for key in ("coefficients", "lower", "upper")]
     reaches = np.nan_to_num(abs(np.concatenate(logs))).max(0)
-    spread, indicators = report["term_std"], set(report.get("indicator_terms", ()))
+    spread, indicators = report["term_std"], set(report["indicator_terms"])
     units = {term: 1.0 for term in terms if not is_of_a_basis(report, term)}
     numbers = {term for term in units if term not in indicators and spread[term] > 0}
     unreadable = numbers & {
@@ -156,7 +156,7 @@ def _table(report: Report, output: str, slopes: list[str], units: dict[str, floa
         return ", ".join(unit + ["separated"] * (term in separated))
 
     headings = coefficient_headings(report) | {"ratio": report["ratio_name"], "remark": ""}
-    if (covariance := report.get("covariance", "hc0" * bool(report["robust"]))) in ("hc0", "hc3"):
+    if (covariance := report["covariance"]) in ("hc0", "hc3"):
         headings["std_error"] = f"{covariance.upper()} error"
     remarks = np.array(list(map(remark, terms)), object)
     return readable(columns | limits | {"remark": remarks}, headings)

@@ -18,8 +18,9 @@ from torch.utils.tensorboard.summary import hparams
 from torch_logreg.core.errors import InputError
 from torch_logreg.fitting.estimator import Progress
 from torch_logreg.results.atomic import atomic_file
+from torch_logreg.results.coefficients import Report
 from torch_logreg.results.quality import TITLES
-from torch_logreg.results.summary import Report, render
+from torch_logreg.results.summary import render
 from torch_logreg.runs import figures
 from torch_logreg.runs.folder import claimed
 from torch_logreg.selection.ranking import Ranking

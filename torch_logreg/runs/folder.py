@@ -16,6 +16,7 @@ from torch_logreg.results.atomic import atomic_file, remove_partial_files
 from torch_logreg.results.saving import (
     CHECKPOINT_FILE,
     COEFFICIENTS_FILE,
+    INFLUENCE_FILE,
     SUMMARY_FILE,
     SUSPECTS_FILE,
 )
@@ -38,7 +39,10 @@ def refuse_file_of_a_run(out: Path) -> None:
     target = out.resolve()
     if target.is_file() and (
         target.name in (SUMMARY_FILE, SUSPECTS_FILE)
-        or (target.name == COEFFICIENTS_FILE and target.with_name(SUMMARY_FILE).exists())
+        or (
+            target.name in (COEFFICIENTS_FILE, INFLUENCE_FILE)
+            and target.with_name(SUMMARY_FILE).exists()
+        )
         or target.suffix in (".safetensors", ".png")
         or target.name.startswith("events.out.tfevents")
     ):

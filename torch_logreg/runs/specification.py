@@ -79,5 +79,6 @@ def _backend_for(fit: FitSettings, held_out: HeldOutSettings) -> str:
 
 
 def _wants_the_likelihood(options: Mapping[str, Any]) -> bool:
-    has_target = options.get("target_log_likelihood") is not None
-    return has_target or any(options.get(name) for name in ("firth", "robust", "inference"))
+    given = "target_log_likelihood", "formula", "cluster", "sampling_weights"
+    is_given = any(options.get(name) is not None for name in given)
+    return is_given or any(options.get(name) for name in ("firth", "robust", "inference"))

@@ -109,7 +109,7 @@ def train(
         is_a_search = judging.alphas is None and scoring in ("log_loss", "deviance")
         # The first fold speaks for all only if it was drawn at random.
         is_a_search &= isinstance(judging.folds, Integral | str | None)
-        is_a_search &= "groups" not in dataset.given
+        is_a_search &= not dataset.has_groups
         show = partial(dashboard.log_fold, alphas) if dashboard else None
         folds = fit_folds(splits, dataset, settings, alphas, watch, checkpoint, is_a_search, show)
         alphas = alphas[: len(folds[0].fits)]
@@ -128,7 +128,7 @@ def train(
             "cv" if judging.tune else "auto" if judging.ridge == "always" else "wide"
         )
     if judging.inference and result.why_no_errors() is None:
-        result.inference_on_slopes()
+        result.inference()
     if not judging.tunes_threshold:
         result.threshold = float(judging.threshold)
     if judging.holds_out or judging.no_folds or dashboard:
@@ -254,7 +254,7 @@ def _splits(
     work = dataset.rows.stored * dataset.outcome.family.outputs
     if automatic and (dataset.rows.count >= _LARGE_ROWS or work >= _LARGE_WORK):
         folds, source = folds[:1], "one held-out fifth of the rows"
-    source += " by groups" * ("groups" in dataset.given)
+    source += " by groups" * dataset.has_groups
     shares_rows = isinstance(folds[0][0], SharedSelection)
     return (inputs.split(*fold) for fold in folds), len(folds), source, shares_rows
 

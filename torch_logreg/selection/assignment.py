@@ -29,7 +29,7 @@ def assign_folds(dataset: Dataset, count: int, seed: int) -> Iterator[tuple[Bloc
     def chunks() -> Iterable[tuple[Tensor, Block]]:
         return ((strata_of(dataset, c), c) for c in ranks.working(dataset.rows.own_chunks()))
 
-    if "groups" in dataset.given:
+    if dataset.has_groups:
         fold_of = _group_folds(((strata, c.group) for strata, c in chunks()), count, seed, ranks)
         return ((c, fold_of(c.group[:, 0].cpu())) for _, c in chunks() if c.group is not None)
 

@@ -8,6 +8,7 @@ import numpy as np
 from torch import Tensor
 
 from torch_logreg.selection.predictions import Piece, Predictions
+from torch_logreg.selection.ranking import auc_interval
 
 MAX_CONFUSED_CLASSES = 1000
 
@@ -143,4 +144,9 @@ def quality(
         name: None if isinstance(value, float) and not math.isfinite(value) else value
         for name, value in scores(predictions, threshold).items()
     }
+    if "roc_auc" in found:
+        found["roc_auc_interval"] = None
+        if outcome.has_two_outcomes:
+            ends = auc_interval(*predictions.rankings[1].auc_with_error())
+            found["roc_auc_interval"] = [ends["low"], ends["high"]] if ends["low"] >= 0 else None
     return report | {"n_rows": predictions.count, **found, "baseline": baseline}

@@ -1,10 +1,12 @@
 """What happens at every threshold on a score: ROC and precision-recall curves."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.inference.wald import Reference
 
 _FARTHEST_LOGIT = 40
 
@@ -15,6 +17,12 @@ def coarsened(p: np.ndarray, most: int) -> np.ndarray:
 
     steps = most / (2 * _FARTHEST_LOGIT)
     return expit(np.round(logit(p).clip(-_FARTHEST_LOGIT, _FARTHEST_LOGIT) * steps) / steps)
+
+
+def auc_interval(estimate: float, error: float, level: float = 0.95) -> dict[str, float]:
+    reach = Reference().critical(level) * error
+    low, high = np.clip([estimate - reach, estimate + reach], 0, 1).tolist()
+    return {"estimate": estimate, "std_error": error, "low": low, "high": high}
 
 
 @dataclass(frozen=True)
@@ -53,6 +61,18 @@ class Ranking:
     def roc_auc(self) -> float:
         false, true = self.roc()
         return float(np.trapezoid(true, false))
+
+    def auc_with_error(self) -> tuple[float, float]:
+        """By DeLong's method, from each row's share of the other class that it is ranked past."""
+        if not self.has_both:
+            return math.nan, math.nan
+        estimate, variance = self.roc_auc(), 0.0
+        false, true = self.roc()
+        for own, placement in (self.true, 1 - false), (self.false, true):
+            squares = ((placement[1:] + placement[:-1]) / 2 - estimate) ** 2
+            pairs = own[-1] * (own[-1] - 1)
+            variance += np.diff(own, prepend=0) @ squares / pairs if pairs > 0 else math.nan
+        return estimate, math.sqrt(variance)
 
     def average_precision(self) -> float:
         precision = self.true / (self.true + self.false)

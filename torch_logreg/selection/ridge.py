@@ -60,7 +60,7 @@ def _rows_per_coefficient(dataset: Dataset) -> float:
 
 def with_copies_grouped(dataset: Dataset) -> Dataset:
     """Oversampling repeats rows, and a copy that is held out would reward memorising."""
-    if not dataset.rows.resident or {"groups", "trials"} & {*dataset.given}:
+    if not dataset.rows.resident or dataset.has_groups or "trials" in dataset.given:
         return dataset
     hashes = dataset.rows.like.row_hashes()
     if not _MIN_DISTINCT_ROWS <= len(hashes.unique()) < _DISTINCT_SHARE * len(hashes):

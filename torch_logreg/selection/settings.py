@@ -5,6 +5,7 @@ from numbers import Real
 from typing import Any, Literal
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.inference.covariance import checked_robust
 
 
 @dataclass(frozen=True)
@@ -21,10 +22,11 @@ class HeldOutSettings:
     folds: Any = None  # also "auto": five, or one held-out part on large data
     valid: Any = None
     threshold: float | str = 0.5
-    robust: bool = False
+    robust: bool | str = False
     inference: bool = False  # at once, whatever the size
 
     def __post_init__(self) -> None:
+        checked_robust(self.robust)
         if self.rule not in ("best", "1se"):
             raise InputError(f"rule must be best or 1se, not {self.rule!r}.")
         is_number = isinstance(self.threshold, Real) and 0 <= float(self.threshold) <= 1

@@ -51,7 +51,7 @@ def with_columns(frame: Any, given: Mapping[str, Any]) -> tuple[Table, dict[str,
     table = replace(table, columns=dict(table.columns), label_types=dict(table.label_types))
     named = {}
     for role, values in given.items():
-        if role == "offset":
+        if role == "offset" and not isinstance(values, str):
             table.offset = _offset(values, len(table))
         elif isinstance(values, str | int | np.integer):
             named[role] = str(values)
@@ -70,7 +70,12 @@ def _add_column(table: Table, values: Any, role: str) -> str:
     if name in table.columns:
         own = table.columns[name]
         name = name if own.equals(column) or (role == "y" and _is_recoded(own, column)) else ""
-    elif role == "y" and len(table.columns) > 1 and not (isinstance(given, str) and name):
+    elif (
+        role == "y"
+        and len(table)
+        and len(table.columns) > 1
+        and not (isinstance(given, str) and name)
+    ):
         name = next((n for n, own in table.columns.items() if own.equals(column)), "")
     elif not isinstance(given, str):
         name = ""
@@ -122,8 +127,6 @@ def _on_the_cpu(values: Tensor, role: str) -> Tensor:
 
 
 def _offset(values: Any, n_rows: int) -> np.ndarray:
-    if isinstance(values, str):
-        raise InputError("An offset is an array beside a frame. For a column, use exposure.")
     offset: np.ndarray = np.ma.filled(np.ma.asarray(values, float), np.nan)
     if offset.shape[:1] != (n_rows,):
         raise InputError(f"X has {n_rows:,} rows but offset has shape {offset.shape}.")
@@ -147,7 +150,7 @@ def _from_pandas(column: Any) -> Typed:
 
     column = column.infer_objects() if column.dtype == object else column
     dtype = column.dtype
-    if isinstance(dtype, pd.ArrowDtype):
+    if isinstance(dtype, pd.ArrowDtype) or getattr(dtype, "storage", None) == "pyarrow":
         return _typed(pl.Series(column.array.__arrow_array__()))
     if dtype.kind in "iuf":
         if dtype.kind == "f" or column.hasnans:

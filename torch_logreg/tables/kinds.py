@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from functools import partial, reduce
+from functools import cached_property, partial, reduce
 from itertools import chain, islice
 from typing import Any
 
@@ -19,7 +19,8 @@ from torch_logreg.tables.levels import MAX_LEVELS, Levels, count_spellings, merg
 from torch_logreg.tables.reading import Conventions
 from torch_logreg.tables.sentences import Sentences
 from torch_logreg.tables.table import Form, Table
-from torch_logreg.terms.columns import NumberColumn
+from torch_logreg.terms.columns import IDENTIFYING_ROLES, NumberColumn
+from torch_logreg.terms.formula import Formula, parse_formula
 
 MAX_LEVEL_CHARACTERS = 10_000
 PROSE = "sentences that are mostly distinct"
@@ -33,7 +34,7 @@ class Choices:
     """What the user said about a table's columns."""
 
     target: str
-    roles: dict[str, str] = field(default_factory=dict)  # "weights", "trials", "exposure", "groups"
+    roles: dict[str, str] = field(default_factory=dict)  # see `ROLES`
     classify: bool = True
     features: Sequence[str] | None = None
     drop: Sequence[str] = ()
@@ -44,6 +45,27 @@ class Choices:
     case_sensitive: bool = False
     degree: int = 1
     conventions: Conventions = Conventions()
+    min_count: int | None = None
+    offset: str | None = None
+    weights_count_rows: bool = True  # as sampling weights do not
+    formula_text: str | None = None
+    formula: Formula | None = None  # once the table's header is known
+
+    def insists_on(self, name: str) -> bool:
+        """Whether a column was asked for by name, and so is never passed over."""
+        return name in self._named
+
+    @cached_property
+    def _named(self) -> set[str | None]:
+        return {self.offset, *(self.formula.named if self.formula else self.features or ())}
+
+    @property
+    def in_offsets(self) -> list[str]:
+        """The columns that no average can stand in for."""
+        offsets = self.formula.offsets if self.formula else ()
+        return [name for factor in offsets for name in factor.inputs] + [
+            *filter(None, [self.offset])
+        ]
 
     @property
     def as_levels(self) -> set[str]:
@@ -79,13 +101,16 @@ def read_kinds(tables: Tables, choices: Choices, ranks: Ranks) -> Kinds:
     choices = _spelt_as_in(header, choices)
     target = choices.target
     taken = {target, *choices.drop, *(() if choices.features else choices.roles.values())}
-    candidates = [name for name in choices.features or header.columns if name not in taken]
+    offered = header.columns if choices.features is None else choices.features
+    candidates = [name for name in offered if name not in taken]
+    candidates += [choices.offset] if choices.offset not in (None, *candidates) else []  # type: ignore[list-item]
     candidates = [name for name in candidates if name not in choices.text]
     needed = list(dict.fromkeys([target, *choices.roles.values(), *candidates, *choices.text]))
-    as_text = choices.as_levels | {n for role, n in choices.roles.items() if role == "groups"}
-    as_text |= {*choices.text}
+    identifiers = {name for role, name in choices.roles.items() if role in IDENTIFYING_ROLES}
+    as_text = choices.as_levels | identifiers | {*choices.text}
+    judged = {*needed} - identifiers | {*candidates}  # nothing has to be decided about the others
 
-    read = partial(_read, header, choices, needed, tables.streamed, ranks)
+    read = partial(_read, header, choices, needed, judged, tables.streamed, ranks)
     found = read(unread, as_text)
     if hasty := {n for n in needed if evidence.was_converted_too_soon(n, found.evidence[n])}:
         del found  # and with it the scratch file
@@ -96,10 +121,10 @@ def read_kinds(tables: Tables, choices: Choices, ranks: Ranks) -> Kinds:
     seen, passed_over = found.evidence, dict[str, list[str]]()
     for name in candidates:
         if not (seen[name]["filled"] or name in choices.as_levels):
-            if choices.features is not None:
+            if choices.insists_on(name):
                 raise InputError(f"Column {name!r} is empty.")
             passed_over.setdefault("empty", []).append(name)
-        elif seen[name]["nested"] and choices.features is None:
+        elif seen[name]["nested"] and not choices.insists_on(name):
             passed_over.setdefault("lists or objects", []).append(name)
     unusable = set(chain(*passed_over.values()))
     candidates = [name for name in candidates if name not in unusable]
@@ -112,7 +137,7 @@ def read_kinds(tables: Tables, choices: Choices, ranks: Ranks) -> Kinds:
 
     features: dict[str, NumberColumn | Levels] = {}
     for name in candidates:
-        insisted = choices.features is not None or name in choices.as_levels
+        insisted = choices.insists_on(name) or name in choices.as_levels
         if name not in numbers and not insisted and _is_mostly_distinct(spellings[name], choices):
             is_prose = spellings[name]["cell"].str.contains(_SENTENCE).mean() > 0.5  # type: ignore[operator]
             passed_over.setdefault(
@@ -141,6 +166,7 @@ def _read(
     header: Table,
     choices: Choices,
     needed: list[str],
+    judged: set[str],
     streamed: bool,
     ranks: Ranks,
     unread: Iterator[Table],
@@ -166,7 +192,8 @@ def _read(
         for name in needed:
             if isinstance(dtype := piece.columns[name].dtype, pl.Enum):
                 orders[name] = max(orders.get(name, []), dtype.categories.to_list(), key=len)
-            own[name].update(evidence.examine(reader, name, name in verbatim))
+            if name in judged:
+                own[name].update(evidence.examine(reader, name, name in verbatim))
         notices.update(dict.fromkeys(piece.notices))
         n_rows += len(piece)
         return piece
@@ -279,8 +306,34 @@ def _spelt_as_in(table: Table, choices: Choices) -> Choices:
         text=find_all(choices.text),
         reference={table.find(str(name)): level for name, level in choices.reference.items()},
     )
+    choices = replace(choices, offset=choices.offset and table.find(choices.offset))
+    choices = choices if choices.formula_text is None else _with_formula(table, choices)
     if both := [name for name in choices.text if name in (*choices.drop, *choices.as_levels)]:
         raise InputError(f"{both[0]!r} is named as text, so it cannot be dropped or a category.")
-    if choices.target in [*(choices.features or ()), *choices.text, *choices.roles.values()]:
+    if choices.target in [
+        *(choices.features or ()),
+        *choices.text,
+        choices.offset,
+        *choices.roles.values(),
+    ]:
         raise InputError(f"{choices.target!r} is the target, so it cannot have another use too.")
     return choices
+
+
+def _with_formula(table: Table, choices: Choices) -> Choices:
+    taken = {choices.target, choices.offset, *choices.drop, *choices.roles.values()}
+    rest = [name for name in table.columns if name not in taken]
+    formula = parse_formula(choices.formula_text or "", table.find, rest)
+    for name in (name for name in choices.drop if name in formula.inputs):
+        raise InputError(f"{name!r} is in the formula, so it cannot be dropped.")
+    for name in (name for name in choices.text if name not in formula.inputs):
+        raise InputError(f"{name!r} is named as text, and is not in the formula. Add it there.")
+    codes = {str(f.expression): f.arguments for f in formula.factors if f.function == "C"}
+    references = {name: given["ref"] for name, given in codes.items() if "ref" in given}
+    return replace(
+        choices,
+        formula=formula,
+        features=formula.inputs,
+        categorical=[*choices.categorical, *codes],
+        reference={**choices.reference, **references},
+    )

@@ -16,6 +16,7 @@ from torch_logreg.tables.sentences import read_sentences
 from torch_logreg.tables.table import Table
 from torch_logreg.terms.columns import (
     MISSING_LEVEL,
+    OTHER_LEVEL,
     CategoryColumn,
     Column,
     NumberColumn,
@@ -36,6 +37,7 @@ class NewRows:
     notes: np.ndarray  # of text, and None where all is well
     usable: np.ndarray
     exposure: np.ndarray | None
+    offset: np.ndarray | None  # the formula's
 
     @property
     def averaged(self) -> np.ndarray:
@@ -67,12 +69,16 @@ def encode_new_rows(
         found = reader.numbers(table.find(column.name), column)
         _check_percent(column, found)
         if column.name not in design.flagged:
-            note(found.is_missing, f"{column.name} is missing", column.mean is not None)
+            has_a_stand_in = column.mean is not None and column.name not in in_offsets
+            note(found.is_missing, f"{column.name} is missing", has_a_stand_in)
         return found.values
 
     def levels(column: CategoryColumn) -> np.ndarray:
         found, own = read_levels(reader.text(table.find(column.name)))
-        places = positions([*found, MISSING_LEVEL], column.levels, column.case_sensitive)
+        known = [*column.levels, *column.pooled]
+        places = positions([*found, MISSING_LEVEL], known, column.case_sensitive)
+        if column.pooled:
+            places[places >= len(column.levels)] = column.levels.index(OTHER_LEVEL)
         if missing := [
             at for at in np.flatnonzero(places[:-1] < 0) if names.key(found[at]) in MISSING_MARKS
         ]:
@@ -90,9 +96,12 @@ def encode_new_rows(
             return count_words(cells, column.unit, column.vocabulary)[0]
         return numbers(column) if isinstance(column, NumberColumn) else levels(column)
 
-    columns = design.columns
+    columns, in_offsets = design.columns, {n for term in design.offsets for n in term.inputs}
     reader.prefetch(table.find(n) for n, c in columns.items() if isinstance(c, NumberColumn))
     values = {name: read(column) for name, column in columns.items()}
+    for term in design.computed:
+        undefined = ~np.isfinite(term.argument(columns, values))
+        note(undefined, f"{term.label} is not finite", can_be_averaged=False)
     exposure = None
     if name := exposure_column:
         exposure = reader.numbers(table.find(name), NumberColumn(name)).values
@@ -100,7 +109,10 @@ def encode_new_rows(
         exposure = np.where(exposure > 0, exposure, 1.0)
     for row in np.flatnonzero(causes > _MAX_CAUSES):
         notes[row] += f"; and {causes[row] - _MAX_CAUSES:,} more"
-    return NewRows(design.encode(values, len(table), for_scoring=True), notes, usable, exposure)
+    X, offset = design.encode(values, len(table), for_scoring=True), design.offset(values, None)
+    return NewRows(
+        X, notes, usable, exposure, offset if offset is None else np.where(usable, offset, 0)
+    )
 
 
 def holds_shares(reader: ColumnReader, name: str, labels: Sequence[Any]) -> bool:

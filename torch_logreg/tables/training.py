@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ import torch
 
 from torch_logreg.core.errors import NO_WEIGHT, InputError, listed
 from torch_logreg.core.ranks import Ranks, added
+from torch_logreg.core.runtime import require_memory
 from torch_logreg.data.labels import IndexedLabels
 from torch_logreg.data.sources import Chunk, Source, chunk_rows, kept_source
 from torch_logreg.tables import names
@@ -17,24 +19,37 @@ from torch_logreg.tables.files import Tables
 from torch_logreg.tables.identifiers import Tally, counts_rows
 from torch_logreg.tables.kinds import PROSE, Choices, Kinds, read_kinds
 from torch_logreg.tables.levels import Levels, positions
+from torch_logreg.tables.pooling import (
+    after_pooling,
+    kept_levels,
+    pooled_in_a_fold,
+    pooling_notices,
+)
 from torch_logreg.tables.sentences import Sentences, with_words_counted
 from torch_logreg.tables.usable import CompleteRows, UsableRows, read_usable_rows
+from torch_logreg.terms.basis import Basis
 from torch_logreg.terms.category import Indicators
+from torch_logreg.terms.coding import terms_of
 from torch_logreg.terms.columns import (
+    IDENTIFYING_ROLES,
     MISSING_LEVEL,
     CategoryColumn,
     Column,
     NumberColumn,
     TextColumn,
 )
+from torch_logreg.terms.computed import Offset
 from torch_logreg.terms.design import Design
+from torch_logreg.terms.distribution import Distribution
 from torch_logreg.terms.number import Linear, Missing, Powers, imputed
 from torch_logreg.terms.polynomial import Pieces, Polynomial, refuse_too_many_terms
-from torch_logreg.terms.term import Term
+from torch_logreg.terms.term import Term, Values
 from torch_logreg.terms.text import TfIdf, inverse_document_frequency
 
 # For a slice of this process's rows, how much of each one's weight is to count.
 Portions = Callable[[slice], np.ndarray]
+_Weighted = Iterator[tuple[dict[str, np.ndarray], np.ndarray]]
+_CPU = torch.device("cpu")
 
 
 @dataclass(frozen=True)
@@ -52,28 +67,42 @@ class TrainingTable:
     n_used: int
     left_out: dict[str, int]
     notices: list[str]
+    weights_are_copies: bool  # as whole numbers are, unless they are sampling weights
+    has_offset_beside: bool  # as values, which new rows then have to bring too
 
     @property
     def learns_from_rows(self) -> bool:
         """If so a fold is encoded anew, to learn nothing from its held-out rows."""
-        return self.choices.degree > 1 or bool(self.design.flagged or self.design.texts)
+        design, pools = self.design, self.choices.min_count is not None
+        has_a_basis = any(isinstance(part, Basis) for part in design.parts)
+        return (
+            self.choices.degree > 1 or pools or has_a_basis or bool(design.flagged or design.texts)
+        )
 
-    def learn(self, portions: Portions | None = None) -> Design:
-        """The columns' averages, and any polynomial's centres and scales."""
+    def learn(self, portions: Portions | None = None, whole: Design | None = None) -> Design:
+        """The rare levels, the columns' averages, and any knots, centres and scales.
 
-        def weighted() -> Iterator[tuple[dict[str, np.ndarray], np.ndarray]]:
+        A fold has the same columns as the `whole`, so that their coefficients can be compared.
+        """
+
+        def weighted(design: Design, as_copies: bool = False) -> _Weighted:
             start = 0
             for piece in self.pieces:
                 rows, start = slice(start, start + len(piece.y)), start + len(piece.y)
-                yield self._values(piece), piece.weight * (portions(rows) if portions else 1)
+                weight = piece.copies(self.weights_are_copies) if as_copies else piece.weight
+                yield self._values(piece, design), weight * (portions(rows) if portions else 1)
 
-        columns = self.design.columns
-        parts = ({n: _sums(c, v[n], w) for n, c in columns.items()} for v, w in weighted())
-        sums = self.ranks.merge(parts, added)
-        averaged = [_with_average(column, sums[name]) for name, column in columns.items()]
-        design = replace(self.design, table_columns=averaged)
+        design = self.design
+        if portions and self.choices.min_count:
+            design = pooled_in_a_fold(
+                design, self._sums(design, weighted(design, True)), self.choices
+            )
+        sums = self._sums(design, weighted(design))
+        averaged = [_with_average(column, sums[name]) for name, column in design.columns.items()]
+        design = replace(design, table_columns=averaged)
+        design = self._with_bases(design, partial(weighted, design, True), whole)
         if self.choices.degree > 1:
-            design = self._with_powers(design, weighted)
+            design = self._with_powers(design, partial(weighted, design))
         if len({*design.term_names, "(Intercept)"}) <= len(design.term_names):
             twice = Counter([*design.term_names, "(Intercept)"]).most_common(1)[0][0]
             raise InputError(f"Two terms would both be named {twice!r}. Rename that column.")
@@ -81,46 +110,78 @@ class TrainingTable:
 
     def encode(self, design: Design) -> Source:
         def chunks() -> Iterator[Chunk]:
-            for piece in self.pieces:
-                values = self._values(piece)
-                size = chunk_rows(design.entries_per_row) if self.streamed else len(piece.y)
-                for start in range(0, len(piece.y), size):
-                    rows = slice(start, start + size)
-                    y = piece.y[rows]
-                    yield Chunk(
-                        design.encode({k: v[rows] for k, v in values.items()}, len(y), self.n_used),
-                        y if self.labels is None else IndexedLabels(y, self.labels),
-                        {name: cells[rows] for name, cells in piece.beside.items()},
-                    )
+            for piece, values, rows in self.slices(design):
+                y, beside = piece.y[rows], {name: v[rows] for name, v in piece.beside.items()}
+                if design.offsets:
+                    beside["offset"] = design.offset(values, beside.get("offset"))  # type: ignore[assignment]
+                labelled = y if self.labels is None else IndexedLabels(y, self.labels)
+                yield Chunk(design.encode(values, len(y), self.n_used), labelled, beside)
 
+        held = 1 if self.streamed else self.n_used // self.ranks.size
+        what, way_out = "The formula's terms", "Use fewer interactions, or --stream."
+        require_memory(
+            24.0 * held * design.entries_per_row * bool(design.formula), _CPU, what, way_out
+        )
         return kept_source(chunks(), self.streamed, self.ranks)
+
+    def slices(self, design: Design) -> Iterator[tuple[UsableRows, Values, slice]]:
+        """For each chunk that `encode` gives: its piece, its columns, and its rows of the piece."""
+        for piece in self.pieces:
+            values = self._values(piece, design)
+            size = chunk_rows(design.entries_per_row) if self.streamed else len(piece.y)
+            for rows in (slice(start, start + size) for start in range(0, len(piece.y), size)):
+                yield piece, {name: cells[rows] for name, cells in values.items()}, rows
 
     def with_references(self, references: dict[str, int]) -> "TrainingTable":
         """In the place of references that separate the classes."""
-        terms, changes = list(self.design.table_terms), []
-        for at, term in enumerate(terms):
-            if isinstance(term, Indicators) and term.column in references:
-                terms[at] = replace(term, reference=references[term.column])
-                levels = term.category(self.design.columns).levels
-                new, old = levels[references[term.column]], levels[term.reference]
-                changes.append(f"{term.column} = {new} in place of {old}")
+        changes = {}
+
+        def moved(term: Term) -> Term:
+            if not (isinstance(term, Indicators) and term.column in references):
+                return term
+            levels, new = term.category(self.design.columns).levels, references[term.column]
+            changes[term.column] = (
+                f"{term.column} = {levels[new]} in place of {levels[term.reference]}"
+            )
+            return replace(term, reference=new)
+
+        design = self.design.with_parts(moved)
         notice = (
             "A reference level that never shows some outcome would leave the other levels without "
-            f"estimates, so the commonest took its place: {listed(changes)}."
+            f"estimates, so the commonest took its place: {listed([*changes.values()])}."
         )
-        design = replace(self.design, table_terms=terms)
         return replace(self, design=design, notices=[*self.notices, notice])
 
-    def _values(self, piece: UsableRows) -> dict[str, np.ndarray]:
-        values = {name: piece.columns[name] for name in self.design.columns}
-        return values | {name: new[values[name]] for name, new in self.renumbered.items()}
+    def _values(self, piece: UsableRows, design: Design) -> dict[str, np.ndarray]:
+        values = {name: piece.columns[name] for name in design.columns}
+        for name, new in self.renumbered.items():
+            values[name] = after_pooling(design.columns[name])[new][values[name]]  # type: ignore[arg-type]
+        return values
+
+    def _sums(self, design: Design, rows: "_Weighted") -> dict[str, np.ndarray]:
+        parts = ({n: _sums(c, v[n], w) for n, c in design.columns.items()} for v, w in rows)
+        return self.ranks.merge(parts, added)
+
+    def _with_bases(
+        self, design: Design, weighted: Callable[[], "_Weighted"], whole: Design | None
+    ) -> Design:
+        if not (bases := {p.label: p for p in design.parts if isinstance(p, Basis)}):
+            return design
+        parts = (
+            {n: Distribution.of(b.argument(design.columns, values), w) for n, b in bases.items()}
+            for values, w in weighted()
+        )
+        seen = self.ranks.merge(parts, added)
+        known: dict[str, Any] = {part.label: part for part in whole.computed} if whole else {}
+        learnt = {n: basis.learnt(seen[n], known.get(n)) for n, basis in bases.items()}
+        return design.with_parts(lambda p: learnt[p.label] if isinstance(p, Basis) else p)
 
     def _with_powers(self, design: Design, weighted: Callable[[], Iterable[Any]]) -> Design:
         numbers = [term.column for term in design.terms if isinstance(term, Linear)]
         if not numbers:
             raise InputError("Polynomial terms need a number column, and there is none.")
         held = 1 if self.streamed else self.n_used // self.ranks.size
-        refuse_too_many_terms(len(numbers), self.choices.degree, held, torch.device("cpu"))
+        refuse_too_many_terms(len(numbers), self.choices.degree, held, _CPU)
 
         def pieces() -> Pieces:
             for values, weight in weighted():
@@ -149,28 +210,27 @@ def read_training_table(tables: Tables, choices: Choices, ranks: Ranks) -> Train
     reasons = {f"a missing value in {name}": count for name, count in (+left_out).most_common()}
     reasons |= {f"zero {role}": n for (what, role), n in tally.items() if what == "zero" and n}
 
-    columns: list[Column] = []
-    terms: list[Term] = []
-    present, renumbered = _levels_present(pieces, used, ranks), {}
+    columns: dict[str, Column] = {}
+    plain: dict[str, Term] = {}
+    are_copies = choices.weights_count_rows and not tally["fractional", "weights"]
+    counts, renumbered = _level_counts(pieces, used, are_copies, ranks), {}
     for name, kind in used.items():
         if isinstance(kind, Levels):
-            levels = [lv for lv, held in zip([*kind.levels, MISSING_LEVEL], present[name]) if held]
-            columns.append(CategoryColumn(name, levels, case_sensitive=choices.case_sensitive))
-            terms.append(Indicators(name, _reference(name, levels, choices)))
-            renumbered[name] = (present[name].cumsum() - 1).astype(np.int32)
+            column, renumbered[name] = kept_levels(name, kind.levels, counts[name], choices)
+            columns[name], plain[name] = column, Indicators(name, _reference(column, choices))
         elif isinstance(kind, Sentences):
-            pieces, text = with_words_counted(pieces, name, tables.streamed, ranks)
-            columns.append(text)
-            terms.append(TfIdf(name))
+            pieces, columns[name] = with_words_counted(pieces, name, tables.streamed, ranks)
+            plain[name] = TfIdf(name)
         else:
-            columns.append(_as_written(kind, tally))
-            terms += [Linear(name), Missing(name)] if name in missing else [Linear(name)]
-
+            columns[name], plain[name] = _as_written(kind, tally), Linear(name)
     design = Design(
-        len(columns), list(used), columns, terms, target=choices.target,
-        roles={role: name for role, name in choices.roles.items() if role != "groups"},
+        len(columns), list(used), [*columns.values()], _terms(choices, columns, plain, missing),
+        target=choices.target,
+        roles={role: name for role, name in choices.roles.items() if role not in IDENTIFYING_ROLES},
         headerless_width=len(header.positional) or None,
+        formula=choices.formula.text if choices.formula else None,
     )  # fmt: skip
+    notices += pooling_notices(columns.values(), choices.min_count)
     if not header.has_header:
         notices.insert(
             0,
@@ -178,24 +238,47 @@ def read_training_table(tables: Tables, choices: Choices, ranks: Ranks) -> Train
             "If its first line is a header, give --header.",
         )
     n_rows, n_used = tally["rows", ""], tally["usable" if imputes else "complete", ""]
-    about = n_rows, n_used, reasons, notices
+    about = n_rows, n_used, reasons, notices, are_copies, bool(tally["beside", "offset"])
     return TrainingTable(
         choices, design, renumbered, kinds.labels, pieces, tables.streamed, ranks, *about
     )
 
 
+def _terms(
+    choices: Choices, columns: dict[str, Column], plain: dict[str, Term], missing: Counter[str]
+) -> list[Term]:
+    if choices.formula:
+        terms = terms_of(choices.formula, columns, plain)
+    else:
+        is_a_feature = choices.offset in (choices.features or ())
+        terms = [term for name, term in plain.items() if name != choices.offset or is_a_feature]
+    if choices.offset is not None:
+        if not isinstance(columns[choices.offset], NumberColumn):
+            raise InputError(f"The offset, {choices.offset!r}, does not hold numbers.")
+        terms.append(Offset(f"offset({choices.offset})", choices.offset))
+    # A column's flag for missing values comes after its first term.
+    unflagged, flagged = {n for n in missing if isinstance(columns[n], NumberColumn)}, []
+    for term in terms:
+        flagged += [term, *(Missing(name) for name in term.inputs if name in unflagged)]
+        unflagged.difference_update(term.inputs)
+    return flagged
+
+
 def _used_columns(kinds: Kinds, tally: Tally) -> dict[str, NumberColumn | Levels | Sentences]:
     used, passed_over = kinds.features, kinds.passed_over
-    if kinds.choices.features is None and len(used) + sum(map(len, passed_over.values())) > 1:
-        if counters := [n for n in used if n not in kinds.choices.text and counts_rows(n, tally)]:
+    choices = kinds.choices
+    if len(used) + sum(map(len, passed_over.values())) > 1:
+        unasked = (name for name in used if not (name in choices.text or choices.insists_on(name)))
+        if counters := [name for name in unasked if counts_rows(name, tally)]:
             passed_over["a row counter or identifier"] = counters
             used = {name: kind for name, kind in used.items() if name not in counters}
+    way = "name it in the formula" if choices.formula else "list it in --features"
     for reason, left in passed_over.items():
         can_be_used = reason not in ("empty", "lists or objects")
-        advice = " To use one, list it in --features." * can_be_used
+        advice = f" To use one, {way}." * can_be_used
         advice = " To use their words, name the column in --text." if reason == PROSE else advice
         kinds.notices.append(f"Left out as {reason}: {listed(left)}.{advice}")
-    if not used:
+    if not used and (passed_over or not choices.formula):
         problem = f"{kinds.header.source} has no feature columns to use."
         raise InputError(" ".join([problem, *kinds.notices]))
     return used
@@ -234,22 +317,28 @@ def _imputes(kinds: Kinds, tally: Tally, missing: Counter[str]) -> bool:
     return True
 
 
-def _levels_present(
-    pieces: Iterable[UsableRows], used: dict[str, NumberColumn | Levels | Sentences], ranks: Ranks
+def _level_counts(
+    pieces: Iterable[UsableRows],
+    used: dict[str, NumberColumn | Levels | Sentences],
+    weights_are_copies: bool,
+    ranks: Ranks,
 ) -> dict[str, np.ndarray]:
-    """For each category, a mask of its levels and then of its missing values."""
+    """For each category, the rows that have each of its levels, and then a missing value."""
     sizes = {name: len(kind.levels) + 1 for name, kind in used.items() if isinstance(kind, Levels)}
-    parts = (
-        {name: np.bincount(p.columns[name] % n, minlength=n) > 0 for name, n in sizes.items()}
-        for p in pieces
-    )
-    return ranks.merge(parts, added) if sizes else {}
+
+    def counts(piece: UsableRows) -> dict[str, np.ndarray]:
+        copies = piece.copies(weights_are_copies)
+        return {name: np.bincount(piece.columns[name] % n, copies, n) for name, n in sizes.items()}
+
+    return ranks.merge(map(counts, pieces), added) if sizes else {}
 
 
-def _reference(name: str, levels: list[str], choices: Choices) -> int:
-    if name not in choices.reference:
+def _reference(column: CategoryColumn, choices: Choices) -> int:
+    if column.name not in choices.reference:
         return 0
-    wanted = str(choices.reference[name])
+    name, levels, wanted = column.name, column.levels, str(choices.reference[column.name])
+    if wanted in column.pooled:
+        raise InputError(f"The reference {name} = {wanted} is rare, and so was pooled with others.")
     if (at := positions([names.tidy(wanted)], levels, case_sensitive=False)[0]) < 0:
         return levels.index(names.Index(levels).find(wanted, f"Column {name!r} has no level"))
     return int(at)

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import polars as pl
 
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.hashing import text_hash
@@ -14,9 +15,11 @@ from torch_logreg.tables.columns import ColumnReader
 from torch_logreg.tables.identifiers import Tally, signs_of_an_identifier
 from torch_logreg.tables.kinds import Kinds
 from torch_logreg.tables.levels import Levels, read_levels
+from torch_logreg.tables.numbers import MISSING_MARKS
 from torch_logreg.tables.sentences import Sentences, read_sentences
 from torch_logreg.tables.table import Table
-from torch_logreg.terms.columns import ROLES, NumberColumn
+from torch_logreg.terms.columns import IDENTIFYING_ROLES, ROLES, NumberColumn
+from torch_logreg.terms.computed import Computed
 
 _SIZED_ROWS = 10_000
 
@@ -35,6 +38,10 @@ class UsableRows:
     def weight(self) -> np.ndarray:
         counts = self.beside.get("sample_weight", 1) * self.beside.get("trials", 1)
         return np.ones(len(self.y)) * counts
+
+    def copies(self, by_weight: bool) -> np.ndarray:
+        """How many rows each stands for."""
+        return np.ones(len(self.y)) * (self.beside.get("sample_weight", 1) if by_weight else 1)
 
     def where(self, kept: np.ndarray) -> "UsableRows":
         if kept.all():
@@ -87,11 +94,27 @@ def read_role(reader: ColumnReader, role: str, name: str) -> np.ndarray:
     if role == "groups":
         levels, codes = read_levels(reader.text(name))
         return np.array([*(text_hash(names.key(level)) for level in levels), np.nan])[codes]
+    if role in IDENTIFYING_ROLES:
+        return _identifiers(reader.text(name))
     values = reader.numbers(name, NumberColumn(name)).values
     if len(bad := np.flatnonzero(values < 0)):
         place, value = reader.table.place(bad[0]), values[bad[0]]
         raise InputError(f"Column {name!r}, {place}: {role} cannot be negative, and {value:g} is.")
     return values
+
+
+def _identifiers(text: pl.Series) -> np.ndarray:
+    """A number for each spelling, and NaN where there is none. Case tells identifiers apart."""
+    spellings = text.unique().drop_nulls()
+    names = spellings.str.strip_chars().str.replace(r"^([+-]?\d+)\.0+$", "${1}")
+    is_mark = names.str.to_lowercase().is_in([*MISSING_MARKS])
+    is_among_numbers = not names.filter(~is_mark).cast(pl.Float64, strict=False).has_nulls()
+    is_named = ~is_mark if is_among_numbers else names != ""
+    numbers = (names.hash() // 2**12).filter(is_named)  # which a float64 holds exactly
+    by_row = text.replace_strict(
+        spellings.filter(is_named), numbers, default=None, return_dtype=pl.Float64
+    )
+    return by_row.to_numpy()
 
 
 def _read_piece(table: Table, kinds: Kinds, first_row: int) -> tuple[UsableRows, Tally]:
@@ -123,7 +146,8 @@ def _read_piece(table: Table, kinds: Kinds, first_row: int) -> tuple[UsableRows,
     table.columns.clear()
 
     usable = np.ones(len(table), bool)
-    for name, cells in {choices.target: y, **{choices.roles[r]: roles[r] for r in roles}}.items():
+    required = {choices.target: y, **{choices.roles[r]: roles[r] for r in roles}}
+    for name, cells in (required | {name: columns[name] for name in choices.in_offsets}).items():
         tally["lacking", name] = int((lacks := _is_missing(cells)).sum())
         usable &= ~lacks
     for role in {"weights", "trials"} & set(roles):
@@ -142,6 +166,9 @@ def _read_piece(table: Table, kinds: Kinds, first_row: int) -> tuple[UsableRows,
     beside |= {} if table.offset is None else {"offset": table.offset}
     piece = UsableRows(columns, y, beside, np.arange(len(table)) + first_row, is_complete)
     _check_counts(table, kinds, piece, usable)
+    _check_formula(table, kinds, piece)
+    tally["beside", "offset"] = int(table.offset is not None)
+    tally["fractional", "weights"] = int((roles.get("weights", np.zeros(1)) % 1 > 0).any())
     return piece.where(usable), tally
 
 
@@ -161,3 +188,18 @@ def _check_counts(table: Table, kinds: Kinds, piece: UsableRows, usable: np.ndar
         if len(bad := np.flatnonzero(usable & ((y < 0) | (y > beside["trials"])))):
             counts = f"{y[bad[0]]:g} successes in {beside['trials'][bad[0]]:g} trials"
             raise InputError(f"Column {choices.target!r}, {table.place(bad[0])}: {counts}.")
+
+
+def _check_formula(table: Table, kinds: Kinds, piece: UsableRows) -> None:
+    """Likewise, that each of a formula's functions is defined."""
+    formula, columns = kinds.choices.formula, kinds.features
+    for factor in formula.factors if formula else ():
+        if factor.function and all(isinstance(columns.get(n), NumberColumn) for n in factor.inputs):
+            numbers = {name: NumberColumn(name, mean=np.nan) for name in factor.inputs}
+            found = Computed(factor.label, factor.expression).argument(numbers, piece.columns)
+            if len(bad := np.flatnonzero(piece.is_complete & ~np.isfinite(found))):
+                cells = " and ".join(f"{n} is {piece.columns[n][bad[0]]:g}" for n in factor.inputs)
+                raise InputError(
+                    f"In the formula, {factor.label} is not finite in {table.place(bad[0])}, "
+                    f"where {cells}."
+                )

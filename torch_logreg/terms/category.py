@@ -4,6 +4,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import torch
+from torch import Tensor
 
 from torch_logreg.terms.columns import AVERAGE, CategoryColumn
 from torch_logreg.terms.term import Columns, Entries, Term, Values
@@ -16,25 +18,44 @@ class Indicators(Term):
     kind = "indicators"
     column: str
     reference: int = 0
+    has_every_level: bool = False  # where no other term stands in for the reference
+    written: str | None = None  # in a formula, unless that is by its name alone
+
+    @property
+    def label(self) -> str:
+        return self.written or self.column
 
     def category(self, columns: Columns) -> CategoryColumn:
         column = columns[self.column]
         assert isinstance(column, CategoryColumn)
         return column
 
+    def coded(self, columns: Columns) -> np.ndarray:
+        """The positions of the levels that have a column."""
+        every = np.arange(len(self.category(columns).levels))
+        return every if self.has_every_level else np.delete(every, self.reference)
+
+    def width(self, columns: Columns) -> int:
+        return len(self.category(columns).levels) - (not self.has_every_level)
+
     def names(self, columns: Columns) -> list[str]:
-        levels = enumerate(self.category(columns).levels)
-        return [f"{self.column}[{level}]" for at, level in levels if at != self.reference]
+        levels = self.category(columns).levels
+        return [f"{self.column}[{levels[at]}]" for at in self.coded(columns).tolist()]
 
     def transform(self, columns: Columns, values: Values) -> Entries:
-        """A cell that counts at the average has no entry here; see `Design.encode`."""
-        codes = values[self.column]
-        has_none = (codes == self.reference) | (codes == AVERAGE)
-        return Entries(np.where(has_none, -1, codes - (codes > self.reference)), 1.0)
+        places = np.full(len(self.category(columns).levels) + 1, -1, np.int32)  # AVERAGE is last
+        places[self.coded(columns)] = np.arange(self.width(columns))
+        return Entries(places[values[self.column]], 1.0)
 
     def sources(self, columns: Columns) -> Iterator[tuple[int, str, float]]:
-        return ((at, self.column, 1.0) for at in range(len(self.category(columns).levels) - 1))
+        return ((at, self.column, 1.0) for at in range(self.width(columns)))
 
-    def means(self, columns: Columns) -> np.ndarray:
-        """Of its columns, in training."""
-        return np.delete(self.category(columns).shares or [], self.reference)
+    def spare_width(self, columns: Columns) -> int:
+        return 1
+
+    def spare_entries(self, columns: Columns, values: Values) -> Entries:
+        return Entries(np.where(values[self.column] == AVERAGE, 0, -1), 1.0)
+
+    def spare_slopes(self, columns: Columns, slopes: Tensor) -> Tensor:
+        shares = np.array(self.category(columns).shares)[self.coded(columns)]
+        return slopes @ torch.from_numpy(shares).to(slopes)[:, None]

@@ -4,14 +4,20 @@ A number column's values are floats, with NaN where one is missing. A category's
 its levels, or `AVERAGE`. A text column's are a sparse matrix of how often each word occurs.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
-MISSING_LEVEL = "(missing)"
+import numpy as np
+
+MISSING_LEVEL, OTHER_LEVEL = "(missing)", "(other)"
 # A cell that is missing, or holds a level that training never saw, counts at the training average.
 AVERAGE = -1
 # The arguments that a table may supply from a column, and what the column is then called.
-ROLES = {"sample_weight": "weights", "trials": "trials", "exposure": "exposure", "groups": "groups"}
+ROLES = {
+    "sample_weight": "weights", "trials": "trials", "exposure": "exposure", "groups": "groups",
+    "cluster": "cluster", "second_cluster": "second_cluster",
+}  # fmt: skip
+IDENTIFYING_ROLES = "groups", "cluster", "second_cluster"  # whose values are only compared
 
 
 @dataclass(frozen=True)
@@ -31,6 +37,17 @@ class CategoryColumn:
     levels: list[str]
     shares: list[float] | None = None  # of the training rows' weight
     case_sensitive: bool = False  # whether a spelling in another case is another level
+    pooled: list[str] = field(default_factory=list)  # rare levels, which count as `OTHER_LEVEL`
+
+    def numbers(self) -> np.ndarray | None:
+        """Where the levels are numbers: each one's, and last their average."""
+        try:
+            each = np.array([np.nan if x == MISSING_LEVEL else float(x) for x in self.levels])
+        except ValueError:
+            return None
+        shares = np.array(self.shares or np.ones(len(each))) * (each == each)
+        average = np.nan_to_num(each) @ shares / max(shares.sum(), 1e-300)
+        return np.nan_to_num(np.append(each, average), nan=average)
 
 
 @dataclass(frozen=True)

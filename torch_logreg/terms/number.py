@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from torch_logreg.terms.columns import MISSING_LEVEL, NumberColumn
+from torch_logreg.terms.columns import MISSING_LEVEL, CategoryColumn, NumberColumn
 from torch_logreg.terms.polynomial import Polynomial
 from torch_logreg.terms.term import Columns, Entries, Term, Values
 
@@ -16,6 +16,8 @@ from torch_logreg.terms.term import Columns, Entries, Term, Values
 def imputed(columns: Columns, values: Values, name: str) -> np.ndarray:
     """A number column, with its training mean where a value is missing."""
     column, cells = columns[name], values[name]
+    if isinstance(column, CategoryColumn):  # a formula may use its levels as numbers too
+        return column.numbers()[cells]  # type: ignore[index]
     assert isinstance(column, NumberColumn)
     missing = np.isnan(cells)
     return np.where(missing, column.mean or 0.0, cells) if missing.any() else cells
@@ -38,6 +40,9 @@ class Linear(Term):
         is_plain = self.centre == 0 and self.scale == 1
         return Entries(0, cells if is_plain else (cells - self.centre) / self.scale)
 
+    def derivative(self, columns: Columns, values: Values, name: str) -> Entries:
+        return Entries(0, np.full(len(values[name]), 1 / self.scale))
+
     def sources(self, columns: Columns) -> Iterator[tuple[int, str, float]]:
         yield 0, self.column, 1.0
 
@@ -49,8 +54,12 @@ class Missing(Term):
     kind = "missing"
     column: str
 
+    @property
+    def label(self) -> str:
+        return f"{self.column}[{MISSING_LEVEL}]"
+
     def names(self, columns: Columns) -> list[str]:
-        return [f"{self.column}[{MISSING_LEVEL}]"]
+        return [self.label]
 
     def transform(self, columns: Columns, values: Values) -> Entries:
         return Entries(np.where(np.isnan(values[self.column]), 0, -1), 1.0)
@@ -82,6 +91,14 @@ class Powers(Term):
         return Polynomial(centre, scale, self.degree)
 
     @property
+    def inputs(self) -> list[str]:
+        return self.columns
+
+    @property
+    def label(self) -> str:
+        return f"powers up to {self.degree}"
+
+    @property
     def entries_per_row(self) -> int:
         return self.polynomial.out_features - len(self.columns)
 
@@ -92,9 +109,24 @@ class Powers(Term):
         return self.polynomial.term_names(self.columns)[len(self.columns) :]
 
     def transform(self, columns: Columns, values: Values) -> Entries:
-        numbers = np.column_stack([imputed(columns, values, name) for name in self.columns])
-        higher = self.polynomial(torch.from_numpy(numbers)).numpy().T[len(self.columns) :]
-        return Entries(np.arange(len(higher))[:, None], higher)
+        return self._higher(self.polynomial(self._numbers(columns, values)))
+
+    def derivative(self, columns: Columns, values: Values, name: str) -> Entries:
+        along = torch.zeros_like(numbers := self._numbers(columns, values))
+        along[:, self.columns.index(name)] = 1
+        with torch.inference_mode(False):
+            slopes = torch.autograd.functional.jvp(self.polynomial, numbers.clone(), along.clone())
+        return self._higher(slopes[1])
+
+    def _numbers(self, columns: Columns, values: Values) -> torch.Tensor:
+        return torch.from_numpy(
+            np.column_stack([imputed(columns, values, n) for n in self.columns])
+        )
+
+    def _higher(self, terms: torch.Tensor) -> Entries:
+        return Entries(
+            np.arange(self.entries_per_row)[:, None], terms.numpy().T[len(self.columns) :]
+        )
 
     def sources(self, columns: Columns) -> Iterator[tuple[int, str, float]]:
         """A third of `a^2*b` is b's."""

@@ -1,0 +1,67 @@
+"""The terms that a formula computes from numbers: `log(x)`, `I(x**2)` and `offset(x)`."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import ClassVar
+
+import numpy as np
+import torch
+
+from torch_logreg.families.base import derivative
+from torch_logreg.terms.expression import Expression, evaluate, inputs_of
+from torch_logreg.terms.number import imputed
+from torch_logreg.terms.term import Columns, Entries, Term, Values
+
+
+@dataclass(frozen=True)
+class Computed(Term):
+    """The value of an expression."""
+
+    kind: ClassVar[str] = "computed"
+    written: str
+    expression: Expression
+
+    @property
+    def label(self) -> str:
+        return self.written
+
+    @property
+    def inputs(self) -> list[str]:
+        return list(dict.fromkeys(inputs_of(self.expression)))
+
+    def names(self, columns: Columns) -> list[str]:
+        return [self.written]
+
+    def argument(self, columns: Columns, values: Values) -> np.ndarray:
+        """The expression's value, which is not finite in a row where it is undefined."""
+        return evaluate(self.expression, self._numbers(columns, values)).numpy()
+
+    def transform(self, columns: Columns, values: Values) -> Entries:
+        return Entries(0, self.argument(columns, values))
+
+    def derivative(self, columns: Columns, values: Values, name: str) -> Entries:
+        numbers = self._numbers(columns, values)
+        slope = derivative(lambda x: evaluate(self.expression, numbers | {name: x}), numbers[name])
+        return Entries(0, slope.numpy())
+
+    def sources(self, columns: Columns) -> Iterator[tuple[int, str, float]]:
+        for place in range(self.width(columns)):
+            yield from ((place, name, 1 / len(self.inputs)) for name in self.inputs)
+
+    def _numbers(self, columns: Columns, values: Values) -> dict[str, torch.Tensor]:
+        cells = ((name, np.array(imputed(columns, values, name))) for name in self.inputs)
+        return {name: torch.from_numpy(copy) for name, copy in cells}
+
+
+@dataclass(frozen=True)
+class Offset(Computed):
+    """Its coefficient is one. It is added to the logit, and has no column of the model matrix."""
+
+    kind = "offset"
+
+    @property
+    def entries_per_row(self) -> int:
+        return 0
+
+    def names(self, columns: Columns) -> list[str]:
+        return []
