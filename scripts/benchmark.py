@@ -8,7 +8,7 @@ from pathlib import Path
 if any(argument.startswith("gpu") for argument in sys.argv):
     os.environ["SCIPY_ARRAY_API"] = "1"  # lets scikit-learn take CUDA tensors
 
-from bench import choosing, cpu, gpu, interfaces, jobs, report, scale, tables  # noqa: E402
+from bench import analyses, choosing, cpu, gpu, interfaces, jobs, report, scale, tables  # noqa: E402
 from bench.contenders import PEERS  # noqa: E402
 
 MEASUREMENTS = {
@@ -16,6 +16,7 @@ MEASUREMENTS = {
     "cv": choosing.cross_validation,
     "categories": tables.large_categories,
     "sweep": tables.sweep,
+    "formulas": analyses.formulas,
     "small-fits": interfaces.small_fits,
     "predict": interfaces.predicting,
     "multilabel": interfaces.several_labels,
