@@ -17,6 +17,8 @@ MEASUREMENTS = {
     "categories": tables.large_categories,
     "sweep": tables.sweep,
     "formulas": analyses.formulas,
+    "families": analyses.families,
+    "group-lasso": analyses.group_lasso,
     "small-fits": interfaces.small_fits,
     "predict": interfaces.predicting,
     "multilabel": interfaces.several_labels,

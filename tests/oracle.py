@@ -14,6 +14,13 @@ def synthetic(family, n=300, d=4, seed=0, classes=3):
         return X, (z + rng.gumbel(size=z.shape)).argmax(1)
     if family == "poisson":
         return X, rng.poisson(np.exp(z[:, 0] / 2)).astype(float)
+    if family == "ordinal":
+        return X, np.digitize(z[:, 0] + rng.logistic(size=n), [-1.0, 0.0, 1.0])
+    if family == "negative-binomial":
+        return X, rng.poisson(np.exp(1 + z[:, 0] / 2) * rng.gamma(1.0, size=n)).astype(float)
+    if family in ("gamma", "tweedie"):
+        count = rng.poisson(np.exp(z[:, 0] / 2)) if family == "tweedie" else 2.0
+        return X, rng.gamma(count, size=n) * np.exp(z[:, 0] / 3)
     if family == "gaussian":
         return X, z[:, 0] + rng.standard_normal(n)
     return X, (z[:, 0] + rng.logistic(size=n) > 0).astype(int)

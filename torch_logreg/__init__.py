@@ -14,12 +14,16 @@ if TYPE_CHECKING:
     from torch_logreg.families.base import Family
     from torch_logreg.families.bernoulli import Bernoulli
     from torch_logreg.families.categorical import Categorical
+    from torch_logreg.families.conditional import Conditional
     from torch_logreg.families.gaussian import Gaussian
+    from torch_logreg.families.negative_binomial import NegativeBinomial
+    from torch_logreg.families.ordinal import Ordinal
     from torch_logreg.families.poisson import Poisson
     from torch_logreg.families.registry import register_family
+    from torch_logreg.families.tweedie import Gamma, Tweedie
     from torch_logreg.nn.differentiable import differentiable_fit
     from torch_logreg.nn.gradients import check_gradients
-    from torch_logreg.nn.head import LogisticRegression
+    from torch_logreg.nn.head import ConditionalLogit, LogisticRegression, OrdinalRegression
     from torch_logreg.nn.module import GeneralizedLinearModel
     from torch_logreg.nn.probing import probe
     from torch_logreg.penalties.base import Penalty
@@ -33,18 +37,25 @@ _HOMES = {
     "Batches": "data.sources",
     "Bernoulli": "families.bernoulli",
     "Categorical": "families.categorical",
+    "Conditional": "families.conditional",
+    "ConditionalLogit": "nn.head",
     "ConvergenceWarning": "core.errors",
     "Family": "families.base",
     "FitResult": "results.result",
+    "Gamma": "families.tweedie",
     "Gaussian": "families.gaussian",
     "GeneralizedLinearModel": "nn.module",
     "InputError": "core.errors",
     "LogisticRegression": "nn.head",
+    "NegativeBinomial": "families.negative_binomial",
+    "Ordinal": "families.ordinal",
+    "OrdinalRegression": "nn.head",
     "Penalty": "penalties.base",
     "Poisson": "families.poisson",
     "Predictor": "results.predictor",
     "RankError": "core.errors",
     "SeparationError": "core.errors",
+    "Tweedie": "families.tweedie",
     "check_gradients": "nn.gradients",
     "differentiable_fit": "nn.differentiable",
     "fit": "api",

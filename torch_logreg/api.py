@@ -41,8 +41,9 @@ def fit(
             or a formula, such as "death ~ sex * site + ns(age, df=4)".
             Under "multinomial" or "binomial" it may hold probabilities, and under "multilabel" it
             has a column for each label.
-        family: "binomial", "multinomial", "ovr", "multilabel", "poisson", "gaussian" or a
-            `Family`. "auto" picks one of the first two from the labels.
+        family: "binomial", "multinomial", "ovr", "multilabel", "ordinal", "conditional",
+            "poisson", "negative-binomial", "gamma", "tweedie", "gaussian" or a `Family`.
+            "auto" picks one of the first two from the labels.
         alpha: The penalty's strength. "auto" quickly chooses a ridge, and "cv" is `fit_cv`.
             None is "auto" on wide data. Elsewhere it is maximum likelihood, with a mild ridge
             on any columns that separate the classes.

@@ -22,6 +22,12 @@ class Common(TypedDict, total=False):
     """Keywords of `fit`, `fit_cv` and `fit_path` alike."""
 
     formula: str | None
+    link: Literal["logit", "probit", "cloglog", "log", "identity"] | None
+    power: float | None
+    strata: Any
+    penalty_factor: Mapping[Any, float] | Sequence[float] | None
+    bounds: Mapping[Any, tuple[float | None, float | None]] | Sequence[Any] | None
+    group_lasso: bool | Sequence[Any]
     cluster: Any
     sampling_weights: Any
     min_count: int | None

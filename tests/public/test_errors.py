@@ -195,3 +195,50 @@ def test_hypotheses_may_be_joint_and_a_penalised_fit_has_estimates_only(frame):
     assert ridge.table()["std_error"].isna().all() and ridge.effects()["estimate"][0] > 0
     with pytest.raises(tl.InputError, match="a penalty shrinks"):
         ridge.predict_table(frame, interval=0.95)
+
+
+def test_weights_with_fractions_count_each_row_once(rows):
+    X, y, ids = rows
+    weights = 50.5 + ids[:, 0]
+    said, read = (tl.fit(X, y, **{name: weights}) for name in ("sampling_weights", "sample_weight"))
+    assert read.auc() == pytest.approx(said.auc())
+    np.testing.assert_allclose(read.influence(), said.influence(), atol=1e-7)
+    counts = (
+        tl.fit(X, ids[:, 1], "poisson", **{n: weights})
+        for n in ("sampling_weights", "sample_weight")
+    )
+    assert len({round(each.to_dict()["pearson_dispersion"], 8) for each in counts}) == 1
+
+
+@pytest.fixture
+def cells(frame):
+    return frame.assign(g=[*"abc"] * 200, h=[*"uv"] * 300)
+
+
+def test_a_separated_level_has_no_limits_and_its_test_is_of_the_limiting_deviance(cells):
+    cells.loc[cells.g == "c", "y"] = 0
+    result = tl.fit(cells, "y ~ g + x")
+    assert result.predict_table(cells[:3], interval=0.95)["lower"].is_null().to_list() == [0, 0, 1]
+    assert result.effects()["std_error"].isna().tolist() == [False, True, False]
+    limit = tl.fit(cells[cells.g != "c"], "y ~ g + x").deviance
+    assert result.anova()["statistic"][0] == pytest.approx(tl.fit(cells, "y ~ x").deviance - limit)
+    assert "separated" in result.table(exponentiate=True, to="markdown")
+
+
+@pytest.mark.parametrize("formula", ["y ~ g * h", "y ~ g:h"])
+@pytest.mark.parametrize("empty", ["cv", "cu"])
+def test_nothing_is_claimed_about_an_empty_cell(cells, formula, empty):
+    result = tl.fit(cells[cells.g + cells.h != empty], formula)
+    assert result.effects()["estimate"].isna().tolist() == [False, True, True]
+    unknown = result.predict_table(cells[:6], interval=0.95)["lower"].is_null()
+    assert unknown.to_list() == (cells.g + cells.h == empty)[:6].tolist()
+
+
+def test_a_comparison_and_an_imputed_flag_have_changes_for_effects(cells):
+    cells["flag"] = np.where(np.arange(600) % 7, np.arange(600) % 5 < 2, np.nan)
+    found = tl.fit(cells, "y ~ I(x > 0) * h + flag", missing="impute").effects().set_index("term")
+    assert "x" not in found.index and set(found["kind"]) == {"change"}
+    expected = tl.fit(
+        cells.assign(up=(cells.x > 0) * 1), "y ~ up * h + flag", missing="impute"
+    ).effects()
+    np.testing.assert_allclose(found["std_error"], expected["std_error"])

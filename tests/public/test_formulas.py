@@ -123,12 +123,23 @@ def test_each_fold_learns_its_own_knots_and_rare_levels(people):
     people["g"] = np.where(np.arange(900) < 47, np.where(np.arange(900) < 12, "d", "e"), people.g)
     fold, options = np.arange(900) % 3, {"formula": "y ~ ns(x, df=4) + g", "min_count": 30}
     result = tl.fit(people, folds=fold, **options)
-    assert result.terms[-2:] == ["g[e]", "g[(other)]"]
+    assert result.terms[-2:] == ["g[d]", "g[e]"]  # one rare level alone keeps its name
     for held_out in range(3):
         alone = tl.fit(people[fold != held_out], **options)
         assert "g[e]" not in alone.terms
         expected = probabilities(alone, people[fold == held_out])
         np.testing.assert_allclose(result.held_out_proba[fold == held_out, 1], expected, atol=1e-7)
+
+
+def test_a_fold_pools_levels_that_are_rare_in_it_alone(people):
+    people.loc[:43, "g"] = [*"ddee"] * 11
+    fold = np.arange(900) % 2
+    result = tl.fit(people, "y ~ g", min_count=20, folds=fold)
+    alone = tl.fit(people[fold == 0], "y ~ g", min_count=20)
+    assert "g[e]" in result.terms and "g[(other)]" in alone.terms
+    np.testing.assert_allclose(
+        result.held_out_proba[fold == 1, 1], probabilities(alone, people[fold == 1])
+    )
 
 
 def test_a_pooled_level_is_known_to_a_saved_model(people, tmp_path):

@@ -1,4 +1,4 @@
-"""Formulas, errors, tests and effects against R's results on public data."""
+"""Formulas, families, penalties, errors, tests and effects against R's results on public data."""
 
 import json
 
@@ -11,15 +11,6 @@ import torch_logreg as tl
 
 _FILE = "reference/models.json"
 CASES = json.loads((SHARED / _FILE).read_text())["cases"] if (SHARED / _FILE).exists() else [None]
-_LATER = {"link", "penalty_factor", "bounds", "group_lasso"}
-CASES = [
-    c
-    for c in CASES
-    if c is None
-    or c["family"] in ("binomial", "multinomial", "poisson")
-    and not _LATER & {*c["options"]}
-    and c["covariance"] != "hc0"
-]
 
 
 def close(found, expected, tolerance=1e-6):
@@ -30,6 +21,10 @@ def close(found, expected, tolerance=1e-6):
 
 def relatively_close(found, expected):
     np.testing.assert_allclose(found, expected, rtol=1e-6, atol=0)
+
+
+def same_zeros(found, expected):
+    assert [x == 0 for x in found] == [x == 0 for x in expected]
 
 
 def by_term(found, expected, check):
@@ -51,6 +46,7 @@ def predicted(result, frame):
     return p[:, 1:] if p.shape[1] == 2 else p
 
 
+@pytest.mark.filterwarnings("ignore:.*rows have a missing value")
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case and case["name"])
 def test_a_model_matches_r(case, tmp_path):
     shared_path(_FILE)
@@ -67,14 +63,27 @@ def test_a_model_matches_r(case, tmp_path):
     for label, basis in bases.items():
         for key, value in basis.items():
             close(report["bases"][label][key] or [], value or [])
-    assert len(result.table()) == case["n_parameters"]
+    assert len(result.table()) + len(result.own) == case["n_parameters"]
+    if case["kkt_residual"] is not None:
+        by_term(report["coefficients"], case["coefficients"], same_zeros)
+    for key in ("cutpoints", "cutpoint_std_errors"):
+        by_term({"": report[key] or {}}, {"": case[key] or {}}, close)
     by_term(report["coefficients"], case["coefficients"], close)
-    for key in ("std_errors", "std_errors_hc0"):
+    for key in ("std_errors", "std_errors_hc0", "std_errors_expected"):
         if case[key]:
             by_term(report[key], case[key], relatively_close)
     if case["std_errors_hc3"]:
         by_term(result.to_dict("HC3")["std_errors"], case["std_errors_hc3"], relatively_close)
-    for key in ("log_likelihood", "deviance", "objective", "small_sample_factor"):
+    for key in (
+        "log_likelihood",
+        "log_likelihood_pearson",
+        "deviance",
+        "objective",
+        "small_sample_factor",
+        "theta",
+        "theta_std_error",
+        "dispersion",
+    ):
         if case[key] is not None:
             close(report[key], case[key])
     assert (
@@ -86,7 +95,9 @@ def test_a_model_matches_r(case, tmp_path):
     result.save(tmp_path / "model.safetensors")
     loaded = tl.load(tmp_path / "model.safetensors")
     for model in result, loaded:
-        close(predicted(model, rows), case["fitted"])
+        close(predicted(model, frame)[case["fitted_rows"]], case["fitted"])
+        if case["linear_predictor"]:
+            close(model.logits(rows)[:, 0], case["linear_predictor"])
         if case["new_rows"]:
             close(predicted(model, pd.DataFrame(case["new_rows"])), case["new_fitted"])
         if case["prediction_intervals"]:

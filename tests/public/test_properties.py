@@ -9,6 +9,7 @@ from hypothesis import strategies as st
 import torch_logreg as tl
 
 FAMILIES = ["binomial", "multinomial", "poisson", "gaussian"]
+FAMILIES += ["probit", "cloglog", "ordinal", "negative-binomial", "gamma", "tweedie"]
 every_family = pytest.mark.parametrize("family", [*FAMILIES, "ovr"])
 seeds = st.integers(0, 10**6)
 penalties = st.sampled_from(
@@ -17,7 +18,8 @@ penalties = st.sampled_from(
 
 
 def predictions(X, y, at, family, **options):
-    result = tl.fit(X, y, family=family, **options)
+    options |= {"link": family} if family in ("probit", "cloglog") else {"family": family}
+    result = tl.fit(X, y, **options)
     assert result.converged
     return result.predict_proba(at) if result.classes else result.predict(at)
 

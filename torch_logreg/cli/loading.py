@@ -6,7 +6,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from torch_logreg.cli.options import DataOptions, names_in
+from torch_logreg.cli.options import DataOptions, names_in, pairs_in
 from torch_logreg.cli.output import tell
 from torch_logreg.core.errors import InputError, listed
 from torch_logreg.tables.reading import Reading
@@ -28,10 +28,17 @@ _LISTS = "features", "drop", "categorical", "text", "cluster"
 def data_settings(given: DataOptions) -> dict[str, Any]:
     """Those that can be settled before the data has been seen, by their names in Python."""
     same = "family positive trials exposure missing case_sensitive decimal date_order class_weight"
-    same += " degree label_smoothing formula sampling_weights offset min_count"
+    same += " degree label_smoothing formula sampling_weights offset min_count link strata power"
     settings = {name: getattr(given, name) for name in same.split()}
+    classes = given.classes and (
+        given.classes if len(given.classes) > 1 else names_in(given.classes)
+    )
+    settings |= {"classes": classes or None}
     settings |= {"cluster": given.cluster and given.cluster[0]}  # which may yet prove to be two
-    return settings | {"sample_weight": given.weights, "reference": _references(given.reference)}
+    return settings | {
+        "sample_weight": given.weights,
+        "reference": pairs_in(given.reference, "--reference", "LEVEL"),
+    }
 
 
 def load_training_data(
@@ -167,15 +174,3 @@ def _device(name: str, path: Path | None) -> "torch.device":
     if name == "cuda" and "LOCAL_RANK" in os.environ:
         name = f"cuda:{os.environ['LOCAL_RANK']}"
     return resolve_device(name)
-
-
-def _references(pairs: list[str] | None) -> dict[str, str] | None:
-    references = {}
-    for pair in pairs or ():
-        # `a=x,b=y` names two columns, but `a=x,y` has a comma in its level.
-        for part in pair.split(",") if all("=" in part for part in pair.split(",")) else [pair]:
-            column, equals, level = part.partition("=")
-            if not equals:
-                raise InputError(f"--reference takes COL=LEVEL, not {pair!r}.")
-            references[column] = level
-    return references or None

@@ -1,6 +1,7 @@
 """The options that several commands share."""
 
 import inspect
+import re
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from enum import StrEnum
@@ -8,6 +9,8 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import typer
+
+from torch_logreg.core.errors import InputError
 
 COLUMNS, READING, MODEL, SOLVER, JUDGING = "Columns", "Reading", "Model", "Solver", "Judging"
 QUESTIONS = "Errors and tests"
@@ -86,7 +89,7 @@ Trials = Annotated[
     str | None, option(COLUMNS, "COL", "Numbers of trials; the target then counts successes.")
 ]
 Exposure = Annotated[
-    str | None, option(COLUMNS, "COL", "Time or size at risk, for --family poisson.")
+    str | None, option(COLUMNS, "COL", "Time or size at risk, for counts and amounts.")
 ]
 Missing = Annotated[
     str,
@@ -134,9 +137,18 @@ Family = Annotated[
     option(
         MODEL,
         "NAME",
-        "binomial, multinomial, ovr, poisson or gaussian. Default: one of the first two.",
+        "binomial, multinomial, ovr, ordinal, conditional, poisson, negative-binomial, gamma, "
+        "tweedie or gaussian. Default: one of the first two.",
     ),
 ]
+Link = Annotated[str | None, option(MODEL, "NAME", "logit (default), probit or cloglog.")]
+Classes = Annotated[
+    list[str] | None, option(MODEL, "A,B,C", "The classes in order, from lowest to highest.")
+]
+Strata = Annotated[
+    str | None, option(MODEL, "COL", "Each row's matched set or choice, for a conditional fit.")
+]
+Power = Annotated[float | None, option(MODEL, "P", "For tweedie, between 1 and 2. Default: 1.5.")]
 ClassWeight = Annotated[
     str | None, option(MODEL, "balanced", "Give every class the same total weight.")
 ]
@@ -160,6 +172,20 @@ def names_in(values: list[str] | None, known: Iterable[str] = ()) -> list[str]:
     whole = set(known)
     parts = (part for v in values or () for part in ([v] if v in whole else v.split(",")))
     return [part.strip() for part in parts if part.strip()]
+
+
+def pairs_in(values: list[str] | None, name: str, what: str) -> dict[str, str] | None:
+    """`--reference a=x,b=y` names two columns, but `a=x,y` has a comma in its level."""
+    found = {}
+    for pair in values or ():
+        parts = re.split(r",(?![^(]*\))", pair)  # at the commas outside brackets
+        for part in parts if all("=" in part for part in parts) else [pair]:
+            # A level may hold the sign, and so may a term such as ns(x, df=3).
+            column, equals, value = part.partition("=") if what == "LEVEL" else part.rpartition("=")
+            if not equals:
+                raise InputError(f"{name} takes COL={what}, not {pair!r}.")
+            found[column] = value
+    return found or None
 
 
 @dataclass
@@ -186,6 +212,10 @@ class DataOptions:
     missing: Missing = "auto"
     case_sensitive: CaseSensitive = False
     family: Family = "auto"
+    link: Link = None
+    classes: Classes = None
+    strata: Strata = None
+    power: Power = None
     class_weight: ClassWeight = None
     label_smoothing: LabelSmoothing = 0.0
     degree: Degree = 1

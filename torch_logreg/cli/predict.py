@@ -48,7 +48,7 @@ def predict(
     from torch_logreg.results.atomic import atomic_file
     from torch_logreg.results.loading import load
     from torch_logreg.results.prediction_table import prediction_table
-    from torch_logreg.results.predictor import NoteCounter
+    from torch_logreg.results.scored import NoteCounter
     from torch_logreg.tables.reading import Conventions, Reading
 
     model = load(run)

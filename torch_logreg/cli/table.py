@@ -67,8 +67,11 @@ def table(
     report, suffix = _report(run), out.suffix.lower() if out else ""
     if suffix in _NOT_TEXT:
         raise InputError(f"A table is written as text, so --out should not end in {suffix}.")
+    to = to or _SUFFIXES.get(suffix, Format.markdown)
     if of == Contents.coefficients:
         columns = coefficients.coefficient_columns(report, exponentiate, level)
+        if to != Format.csv:
+            columns = coefficients.for_a_paper(report, columns, exponentiate)
         headings = coefficients.coefficient_headings(report, exponentiate, level)
         if report["no_errors_because"]:
             tell(f"No standard errors: {report['no_errors_because']}")
@@ -79,7 +82,7 @@ def table(
         raise InputError(f"The run in {run} has no table of {of}. Train it with {flag}.")
     else:
         headings = coefficients.asked_headings(report)
-    text = published(columns, to or _SUFFIXES.get(suffix, Format.markdown), headings)
+    text = published(columns, to, headings)
 
     if out is None:
         lines = text.removesuffix("\n").split("\n")

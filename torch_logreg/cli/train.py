@@ -1,5 +1,6 @@
 """`torch-logreg train`."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,7 +9,7 @@ import typer
 
 from torch_logreg.cli import options as shared
 from torch_logreg.cli.loading import data_settings
-from torch_logreg.cli.options import JUDGING, MODEL, QUESTIONS, SOLVER, option
+from torch_logreg.cli.options import JUDGING, MODEL, QUESTIONS, SOLVER, option, pairs_in
 from torch_logreg.cli.output import NOT_CONVERGED, tell
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.process import is_distributed, is_first_rank
@@ -24,6 +25,19 @@ Alpha = Annotated[
     ),
 ]
 L1Ratio = Annotated[float, option(MODEL, "R", "From 0 for ridge (default) to 1 for lasso.")]
+Factors = Annotated[
+    list[str] | None, option(MODEL, "COL=F", "Multiply a column's penalty; 0 leaves it free.")
+]
+Bounds = Annotated[
+    list[str] | None,
+    option(MODEL, "COL=LOW:HIGH", "Keep a column's slopes within these. Either may be empty."),
+]
+GroupLasso = Annotated[
+    bool,
+    option(
+        MODEL, None, "Keep or drop each term as a whole, or each column's classes.", "--group-lasso"
+    ),
+]
 Raw = Annotated[
     bool,
     option(MODEL, None, "Penalise coefficients in the columns' own units.", "--no-standardize"),
@@ -150,6 +164,9 @@ class TrainOptions(shared.DataOptions):
     json: shared.Json = False
     alpha: Alpha = None
     l1_ratio: L1Ratio = 0.0
+    penalty_factor: Factors = None
+    bounds: Bounds = None
+    group_lasso: GroupLasso = False
     standardize: Standardize = None
     no_standardize: Raw = False
     no_intercept: NoIntercept = False
@@ -209,9 +226,11 @@ def train(given: TrainOptions) -> None:
 def _options(given: TrainOptions) -> dict[str, Any]:
     """By their names in Python."""
     same = (
-        "l1_ratio firth valid groups scoring rule solver tol max_iter "
+        "l1_ratio group_lasso firth valid groups scoring rule solver tol max_iter "
         "learning_rate batch_size init target_log_likelihood seed resume timeout"
     )
+    factors = pairs_in(given.penalty_factor, "--penalty-factor", "F")
+    bounds = pairs_in(given.bounds, "--bounds", "LOW:HIGH")
     scalings = {None: None, "std": True, "range": "range"}
     return {
         **data_settings(given),
@@ -221,10 +240,20 @@ def _options(given: TrainOptions) -> dict[str, Any]:
         "standardize": False if given.no_standardize else scalings[given.standardize],
         "robust": "HC3" if given.hc3 else given.robust,
         "inference": any([given.inference, given.profile, given.anova, given.test, given.vif]),
+        "penalty_factor": factors
+        and {c: _numbers(f, "--penalty-factor", "F")[0] for c, f in factors.items()},
+        "bounds": bounds and {c: _numbers(b, "--bounds", "LOW:HIGH") for c, b in bounds.items()},
         "fit_intercept": not given.no_intercept,
         "folds": "auto" if given.folds is None else given.folds,
         "distributed": is_distributed(),
     }
+
+
+def _numbers(text: str, name: str, form: str) -> list[float | None]:
+    with suppress(ValueError):
+        if text.count(":") == form.count(":"):
+            return [float(part) if part.strip() else None for part in text.split(":")]
+    raise InputError(f"{name} takes COL={form}, with numbers; not {text!r}.")
 
 
 def _number_or_word(text: str | None, name: str, words: list[str]) -> float | str | None:

@@ -43,11 +43,12 @@ class Dataset:
 
     weights: WeightTotals = WeightTotals()  # noqa: RUF009 (it is frozen); as they were given
     has_sampling_weights: bool = False
+    weight_unit: float = 1.0  # what one observation weighs, on average
 
     @property
     def has_groups(self) -> bool:
         """Whether some rows have to share a fold."""
-        return "groups" in self.given or "cluster" in self.given
+        return bool({"groups", "cluster", "strata"} & {*self.given})
 
     def name(self, column: int) -> str:
         return f"x{column}" if self.names is None else self.names[column]
@@ -87,9 +88,8 @@ class CheckedRows:
             shape = (*block.offset.shape,)
             wanted = "one value" if outcome.family.outputs == 1 else "a value for each class"
             raise InputError(f"offset needs {wanted} for each row, but has shape {shape}.")
-        return (
-            block if self.found is None else replace(block, y=outcome.encode(block.y, self.found))
-        )
+        y = block.y if self.found is None else outcome.encode(block.y, self.found)
+        return replace(block, y=y if block.stratum is None else torch.cat([y, block.stratum], 1))
 
 
 def prepare(
@@ -139,6 +139,7 @@ def check_rows(
     groups: Any = None,
     cluster: Any = None,
     second_cluster: Any = None,
+    strata: Any = None,
 ) -> CheckedRows | None:
     """None if no row has any weight."""
     n, where, family = len(X), X.device, target.family
@@ -175,11 +176,18 @@ def check_rows(
     ways = [
         _identifiers(c, "cluster", n, where) for c in (cluster, second_cluster) if c is not None
     ]
+    if strata is not None:
+        strata = _identifiers(strata, "strata", n, where).unique(return_inverse=True)[1].double()
+    elif "strata" in getattr(family, "roles", ()):
+        raise InputError("The conditional family needs strata: the set that each row belongs to.")
+    ways = ways or ([] if strata is None else [strata])
     # A cluster's rows are alike, so with some in each part of a split a model would be flattered.
     groups = next(iter(ways), None) if groups is None else _identifiers(groups, "groups", n, where)
     cluster = torch.cat(ways, 1) if ways else None
-    columns = map(keep, (weight, offset, frequency, trials, groups, cluster))
+    columns = map(keep, (weight, offset, frequency, trials, groups, cluster, strata))
     block = Block(X if kept is None else X.take(kept), y, *columns)
+    if strata is not None:
+        _require_whole_strata(block)
     return CheckedRows(block, found, kept, declared)
 
 
@@ -202,6 +210,23 @@ def _measurements(
     else:
         family.check_targets(target)
     return target
+
+
+def _require_whole_strata(block: Block) -> None:
+    assert block.stratum is not None
+    stratum = block.stratum.long()
+    for name, values in (
+        ("weight", block.weight),
+        ("cluster", block.cluster),
+        ("group", block.group),
+    ):
+        if values is not None:
+            index = stratum.expand_as(values)
+            of_one = values.new_zeros(int(stratum.max()) + 1, values.shape[1]).scatter_(
+                0, index, values
+            )
+            if not of_one.gather(0, index).equal(values):
+                raise InputError(f"The rows of a stratum must share one {name}, and some do not.")
 
 
 def _identifiers(values: Any, name: str, n: int, device: torch.device) -> Tensor:

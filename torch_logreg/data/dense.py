@@ -79,6 +79,8 @@ class DenseMatrix(Matrix):
 
     def transposed_product(self, left: Tensor, squared: bool = False) -> Tensor:
         values = self.dense().square() if squared else self.dense()
+        if left.shape[1] == 1 and values.is_cpu and values.is_contiguous() and values.shape[1]:
+            return _products_in_slabs(left.to(self.dtype), values)  # whole, it takes one thread
         return row_products(left.to(self.dtype).T, values.T)
 
     def gram(self, weight: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -159,13 +160,35 @@ def find_class(label: Any, classes: Sequence[Any], option: str) -> int:
     raise InputError(f"{option} names {label!r}, but the classes are {listed(list(classes))}.")
 
 
+def spelt_as(found: Sequence[Any], classes: list[Any]) -> list[Any]:
+    """The classes that the user listed, as the labels that they stand for: `1` for `"1"`."""
+    spelt, known = list(classes), set(classes)
+    for label in (label for label in found if label not in known):
+        with suppress(InputError):
+            at = find_class(label, classes, "")
+            spelt[at] = spelt[at] if spelt[at] in found else label
+    if {*map(type, found)} == {int}:  # and so are those that no row has
+        spelt = [int(x) if isinstance(x, str) and x.strip().isdecimal() else x for x in spelt]
+    return spelt
+
+
+def require_an_order(found: Sequence[Any], declared: Sequence[Any]) -> None:
+    """The alphabet puts high before low, so text needs an order from the user."""
+    if not (declared or all(math.isfinite(_as_number(x)) for x in found)):
+        raise InputError(
+            f"The order of these classes is not known: {listed(list(found))}. Give them from "
+            "lowest to highest, in classes or --classes."
+        )
+
+
 def refuse_continuous(classes: Sequence[Any], n_rows: int, insisted: bool) -> None:
     """Stop a measurement from being taken for thousands of classes."""
     count, numbers = len(classes), all(math.isfinite(_as_number(label)) for label in classes)
     fractions = count > 2 and any(isinstance(label, float) and label % 1 for label in classes)
     if (fractions or (count > _FEW_CLASSES and count > n_rows / 2)) and not insisted:
         advice = (
-            "It looks continuous: set the family (--family) to gaussian, or poisson for counts."
+            "It looks continuous: set the family (--family) to gaussian, gamma for amounts, "
+            "binomial for a proportion, or poisson for counts."
             if numbers
             else "Is it the right column?"
         )

@@ -41,8 +41,14 @@ class Outcome:
         return len(self.classes or ()) == 2 and not self.is_multilabel
 
     @property
+    def has_strata(self) -> bool:
+        return "strata" in self.family.roles
+
+    @property
     def has_two_outcomes(self) -> bool:
         """Two classes, or the successes and failures of trials."""
+        if self.has_strata:
+            return False  # their rows are compared within each stratum alone
         return self.is_binary or (self.classes is None and self.family.takes_labels)
 
     @property
@@ -59,7 +65,7 @@ class Outcome:
         assert self.classes is not None and self.labels is not None
         if index.is_floating_point():
             return index if self.family.outputs > 1 else index[:, -1:].contiguous()
-        if self.family.outputs > 1:
+        if self.family.reads_indices:
             index = labels.reindex(index, found, self.labels).clone()
             return as_shares(index, self.family.outputs) if self.came_as_matrix else index
         if self.classes[-1] not in found:
@@ -68,11 +74,14 @@ class Outcome:
 
     def likeliest(self, y: Tensor) -> Tensor:
         """Each row's class index, from the family's targets. Of several labels it is the first."""
-        return y.argmax(1) if y.shape[1] > 1 else y[:, 0].round().long()
+        return y.argmax(1) if y.shape[1] == self.family.outputs > 1 else y[:, 0].round().long()
 
     def probabilities(self, z: Tensor) -> Tensor:
         """From (n, k) logits to (n, K). One-vs-rest divides the sigmoids by their sum."""
         return self.family.probabilities(F.logsigmoid(z) if self.one_vs_rest else z)
+
+    def probabilities_given(self, z: Tensor, y: Tensor) -> Tensor:
+        return self.probabilities(z) if self.one_vs_rest else self.family.probabilities_given(z, y)
 
     def predict(self, z: Tensor) -> Tensor:
         """Class probabilities, or else (n, 1) means."""
@@ -145,14 +154,19 @@ def choose_outcome(target: TargetSettings, seen: Seen) -> Outcome:
         classes = classes.tolist() if hasattr(classes, "tolist") else list(classes)
         if len(set(classes)) != len(classes) or len(classes) < 2:
             raise InputError(f"classes must be two or more distinct labels, not {listed(classes)}.")
+        classes = labels.spelt_as(found, classes)
         labels.places(found, classes)
         found = classes
     elif len(found) == 1:
         raise InputError(f"The target has one class only ({found[0]!r}); a fit needs two or more.")
+    elif getattr(family, "is_ordered", False):
+        labels.require_an_order(found, seen.declared)
     elif positive is None:
         labels.refuse_continuous(found, seen.n_rows, insisted=expects_many_classes(family))
         if family == AUTO and not seen.declared:
             labels.refuse_counts(seen.labels, target.in_a_table)
+    if target.baseline is not None and getattr(family, "is_ordered", False):
+        raise InputError("Ordered classes have no reference. Give their order in --classes.")
     if target.baseline is not None:
         first = found[labels.find_class(target.baseline, found, "reference")]
         if positive is not None and found[labels.find_class(positive, found, "positive")] == first:
@@ -163,6 +177,8 @@ def choose_outcome(target: TargetSettings, seen: Seen) -> Outcome:
         is_binary = family == AUTO and (positive is not None or len(found) == 2)
         family = Bernoulli() if is_binary else Categorical()
     one_vs_rest = target.family == ONE_VS_REST
+    if target.class_weight is not None and "strata" in family.roles:
+        raise InputError("Class weights would change nothing that a conditional fit looks at.")
     if positive is not None:
         if expects_many_classes(family):
             name = ONE_VS_REST if one_vs_rest else family.name

@@ -30,6 +30,9 @@ class Block:
     trials: Tensor | None = None
     group: Tensor | None = None  # rows that share it share a fold
     cluster: Tensor | None = None  # one or two columns. Rows that share a value may be correlated.
+    stratum: Tensor | None = (
+        None  # the likelihood ties such rows together, so they are never parted
+    )
 
     @staticmethod
     def stacked(blocks: Sequence["Block"]) -> "Block":
@@ -47,7 +50,7 @@ class Block:
         return self._rebuilt(self.X.to(device), lambda column: sent(column, device))
 
     def split(self, size: int) -> list["Block"]:
-        if len(self) <= size:
+        if len(self) <= size or self.stratum is not None:
             return [self]
         return [self.take(slice(start, start + size)) for start in range(0, len(self), size)]
 

@@ -21,7 +21,7 @@ from torch_logreg.data.spool import stored
 
 # The arguments that have a value for each row.
 CLUSTERS = "cluster", "second_cluster"
-ROW_COLUMNS = ("sample_weight", "offset", "exposure", "trials", "groups", *CLUSTERS)
+ROW_COLUMNS = ("sample_weight", "offset", "exposure", "trials", "groups", "strata", *CLUSTERS)
 
 CHUNK_VALUES = 2**22
 _MAX_CHUNK_ROWS = 2**17

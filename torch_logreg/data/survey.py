@@ -94,6 +94,8 @@ def _surveyed(
     survey = ranks.merge(reader.survey(), _Survey.__add__)
     if survey is None or not survey.seen.n_rows:
         raise InputError("X has no rows." if survey is None else NO_WEIGHT)
+    if "strata" in survey.columns:
+        raise InputError("Strata need their rows in memory, so they cannot be streamed or shared.")
     family, n_rows = resolve_family(target.family, survey.columns), survey.seen.n_rows
     outcome = choose_outcome(replace(target, family=family), survey.seen)
 
@@ -115,7 +117,7 @@ def _surveyed(
         return (ready(checked.encoded(outcome)) for checked in reader.again())
 
     y = torch.zeros(len(blank), outcome.family.outputs, dtype=torch.float64)
-    y = y[:, :1].long() if y.shape[1] > 1 and not outcome.came_as_matrix else y
+    y = y[:, :1].long() if outcome.family.reads_indices and not outcome.came_as_matrix else y
     example = ready(Block(blank, y))
     own: Rows | None = None
     if reader.n_rows:

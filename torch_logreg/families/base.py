@@ -8,7 +8,7 @@ Logits `z` have shape (n, k). Targets `y` have shape (n, 1); as soft or several 
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from itertools import takewhile
 from typing import Any, Self
 
@@ -31,7 +31,7 @@ _CONSTANTS = "saturated_loss", "log_base_measure"  # which another link leaves a
 _DERIVED = {
     "log_partition": ("loss", "mean", "link", "probabilities", *_CONSTANTS, *_FROM_THE_LOSS),
     "loss": ("log_normaliser", "ratio_name", *_FROM_THE_LOSS),
-    "mean": ("link", "probabilities", "ratio_name", "is_canonical"),
+    "mean": ("link", "link_name", "probabilities", "ratio_name", "is_canonical"),
     "residual": _SHORTCUTS,
     "curvature": _SHORTCUTS,
 }
@@ -51,7 +51,7 @@ class Family:
     takes_labels = False  # whether y holds class labels, and not numbers
     takes_shares = False  # whether it may hold each class's probability instead: soft labels
     is_shift_invariant = False  # adding one number to all of a row's logits changes nothing
-    roles: tuple[str, ...] = "trials", "exposure"  # which of these may come with the rows
+    roles: tuple[str, ...] = "trials", "exposure"  # which of these, and "strata", it may be given
     no_variation = "target is at one end of its range"  # completes "Every ..."
     has_units = False  # whether logits are in the target's units, and so of any size
     has_dispersion = False  # whether the variance has a factor that is estimated
@@ -61,11 +61,20 @@ class Family:
     is_canonical = False  # an exponential family whose `link` is the exact inverse of its mean
     is_quadratic = False
     allows_firth = False
+    link_name: str | None = None
+    reads_indices = False  # whether y holds each row's class index
+    is_ordered = False  # whether the classes' order matters
+    absorbs_intercept = False  # into its own parameters or its strata, so that a model has none
+    has_plain_hessian = True  # whether it is X'WX, with nothing between one row and another
+    has_likelihood = True  # as a quasi-likelihood has not
+    scores: tuple[str, ...] = ()  # the held-out metrics that suit it, if not the usual ones
+    notices: Sequence[str] = ()  # about its fitted parameters
+    own_names: Sequence[str] = ()  # of the parameters beside its logits; see `profiled.py`
 
     def __init_subclass__(cls) -> None:
         mixins = takewhile(lambda base: not issubclass(base, Family), cls.__mro__[1:])
         own = set(vars(cls)).union(*map(vars, mixins))
-        general = next(base for base in cls.__mro__[1:] if not getattr(base, "kernel", None))
+        general = next(base for base in cls.__mro__[1:] if not _has_closed_forms(base))
         for stale in {name for key in own & set(_DERIVED) for name in _DERIVED[key]} - own:
             setattr(cls, stale, getattr(general, stale, getattr(Family, stale)))
         if "name" not in own:
@@ -100,6 +109,10 @@ class Family:
         """The loss of a perfect prediction, unless zero. Deviance is twice the excess over it."""
         return None
 
+    def deviance(self, z: Tensor, y: Tensor) -> Tensor:
+        least = self.saturated_loss(y, None)
+        return 2 * (self.loss(z, y) - (0 if least is None else least))
+
     def log_base_measure(self, y: Tensor, trials: Tensor | None) -> Tensor | None:
         """The term of the log-likelihood that `loss` leaves out, if there is one."""
         return None
@@ -120,6 +133,12 @@ class Family:
         """This family for so many class labels, or None if it cannot model them."""
         return self if count == 2 else None
 
+    def with_link(self, link: str) -> "Family":
+        if link != self.link_name:
+            has = f"the {self.link_name} link alone" if self.link_name else "no choice of link"
+            raise InputError(f"The {self.name} family has {has}, not {link!r}.")
+        return self
+
     def mean(self, z: Tensor) -> Tensor:
         return derivative(self.log_partition, z)
 
@@ -136,6 +155,40 @@ class Family:
         """(..., classes), where the mean is a probability."""
         mean = self.mean(z)
         return torch.cat([1 - mean, mean], -1)
+
+    def probabilities_given(self, z: Tensor, y: Tensor) -> Tensor:
+        """The same, for a likelihood that is conditional on something in y."""
+        return self.probabilities(z)
+
+    def row_scores(self, z: Tensor, y: Tensor) -> dict[str, tuple[Tensor, Tensor | float]]:
+        """Its own metrics. Each is the weighted sum of the first over that of the second."""
+        return {}
+
+    def typical_curvature(self, mean: Tensor) -> float:
+        """Of a row, where the intercept alone is fitted to targets with this mean."""
+        y = mean[None, :1].long() if self.reads_indices else mean[None]
+        return float(self.curvature(self.link(mean[None]), y).diagonal().max())
+
+    # For a family with parameters of its own, which overrides these
+
+    def started(self, mean: Tensor, offset: Tensor) -> Self:
+        """A copy for a fit to change, given the targets' mean and the offset's."""
+        return self
+
+    def fixed(self) -> Self:
+        """With its parameters as they are now, and estimated no more."""
+        return self
+
+    def own_values(self, like: Tensor) -> Tensor:
+        return like.new_zeros(0)
+
+    def absorbing(self, intercept: Tensor) -> Self:
+        """The same model, for logits that are less by this much."""
+        return self
+
+    def describe(self, errors: Sequence[float] | None = None) -> dict[str, Any]:
+        """Its part of summary.json, given the errors of its own parameters."""
+        return {}
 
     @property
     def has_mean(self) -> bool:
@@ -170,10 +223,18 @@ class Family:
         """About the probability of the outcome that each margin is measured against."""
         return self.curvature(z, y).diagonal() + self.residual(z, y).abs()
 
+    def even_curvature(self, included: Tensor, y: Tensor) -> Curvature:
+        """One that sees each margin of a mask alike, and none of the others."""
+        return Curvature(included.double())
+
     def outcomes_shown(self, y: Tensor) -> Tensor:
         """For each row, whether it holds the logit down, and whether it holds it up."""
         up = torch.ones_like(y)
         return torch.cat([self.margins(z, y) < 0 for z in (up, -up)], 1)
+
+
+def _has_closed_forms(kind: type) -> bool:
+    return getattr(kind, "residual", Family.residual) is not Family.residual
 
 
 def derivative(function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:

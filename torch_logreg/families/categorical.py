@@ -20,7 +20,7 @@ class ManyClasses(Family):
     The loss has to stay the same when one number is added to all of a row's logits.
     """
 
-    takes_labels = is_shift_invariant = True
+    takes_labels = reads_indices = is_shift_invariant = True
     roles = ()
 
     def __init__(self, num_classes: int = 2) -> None:
@@ -60,6 +60,10 @@ class ManyClasses(Family):
     def rival_probabilities(self, z: Tensor, y: Tensor) -> Tensor:
         return self.probabilities(z).masked_fill(self.outcomes_shown(y) > 0, 1.0)
 
+    def even_curvature(self, included: Tensor, y: Tensor) -> Curvature:
+        count = included.sum(1, keepdim=True, dtype=torch.float64)
+        return SoftmaxCurvature(count, included / count)
+
     def outcomes_shown(self, y: Tensor) -> Tensor:
         return y > 0 if y.is_floating_point() else F.one_hot(y[:, 0], self.outputs)
 
@@ -71,6 +75,7 @@ class Categorical(ManyClasses):
     title = "Softmax regression"
     ratio_name = "odds ratio"
     kernel = "softmax"
+    link_name = "logit"
     is_canonical = takes_shares = True
 
     def log_partition(self, z: Tensor) -> Tensor:

@@ -1,7 +1,7 @@
 """Second derivatives of each row's loss with respect to its logits: a small matrix for each row."""
 
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import ClassVar, Self
 
 from torch import Tensor
 
@@ -11,6 +11,7 @@ class Curvature:
     """With one output or independent ones, the matrix is diagonal, and `scale` is that."""
 
     scale: Tensor  # (n, k); in a subclass, (n, 1)
+    is_diagonal: ClassVar[bool] = True  # whether nothing lies between one row and another
 
     def weighted(self, weight: Tensor | None) -> Self:
         if weight is None:

@@ -17,6 +17,7 @@ class Gaussian(Family):
     roles = ()
     has_units = has_dispersion = True
     kernel = "gaussian"
+    link_name = "identity"
     is_canonical = is_quadratic = True
 
     def log_partition(self, z: Tensor) -> Tensor:

@@ -20,6 +20,7 @@ class MultiLabel(Family):
     ratio_name = "odds ratio"
     takes_labels = takes_shares = is_canonical = True
     roles = ()
+    link_name = "logit"
 
     def __init__(self, num_labels: int = 2) -> None:
         self.outputs = num_labels

@@ -16,7 +16,9 @@ class Poisson(Family):
     ratio_name = "rate ratio"
     roles = ("exposure",)
     no_variation = "count is zero"
+    if_overdispersed = "--family negative-binomial, or --robust"
     kernel = "poisson"
+    link_name = "log"
     is_canonical = True
 
     def log_partition(self, z: Tensor) -> Tensor:

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torch_logreg.core.errors import InputError
 from torch_logreg.data.dataset import Dataset
+from torch_logreg.families.base import Family
 from torch_logreg.fitting.checkpoint import NO_CHECKPOINT, Checkpoint
 from torch_logreg.fitting.problem import Problems, build_problems
 from torch_logreg.fitting.separation.diagnosis import NoEstimate
@@ -52,6 +53,11 @@ class Estimate:
     outputs: list[list[int]]  # the rows of `coef` that each part gave
     absent: list[int]  # classes with no rows
     class_weights: Tensor | None
+    family: Family  # with any parameters of its own as they were fitted
+
+    @property
+    def own(self) -> Tensor:
+        return self.family.own_values(self.intercept)
 
 
 class Estimator:
@@ -73,7 +79,11 @@ class Estimator:
     ) -> Estimate:
         outcome, X = self.dataset.outcome, self.dataset.rows.like
         if settings.firth and not outcome.family.allows_firth:
-            raise InputError(f"Firth's method is for two classes, not the {outcome.name} family.")
+            raise InputError(
+                f"Firth's method is for two classes and the logit, not this {outcome.name} fit."
+            )
+        if settings.solver == "sgd" and outcome.has_strata:
+            raise InputError("Minibatches would break up the strata. Use any solver but sgd.")
         if settings.target_log_likelihood is not None and outcome.is_fitted_by_output:
             raise InputError(
                 f"A target log-likelihood needs one fit, and {outcome.name} makes one per class."
@@ -84,7 +94,12 @@ class Estimator:
 
         problems, outputs, parts = self.problems.each, self._outputs(), []
         # Without a ridge, each label needs its own test for separation or its own working set.
-        if self.problems.together and settings.alpha and settings.is_ridge:
+        if (
+            self.problems.together
+            and settings.alpha
+            and settings.is_ridge
+            and not settings.names_columns
+        ):
             problems, outputs = [self.problems.together], [sum(outputs, [])]
         for at, (problem, rows) in enumerate(zip(problems, outputs)):
             own = settings
@@ -103,9 +118,14 @@ class Estimator:
 
         coef, intercept = _joined_coefficients(parts, outputs, shape, X.device)
         absent = _place_absent_classes(intercept, self.problems, self.dataset.rows.count)
+        family = parts[0].family if outcome.family.own_names else outcome.family
+        if family.absorbs_intercept:  # which the centring left
+            family, intercept = family.absorbing(intercept), 0 * intercept + 0.0
         # Unlike processors may round differently, and every rank has to end with the same model.
         coef, intercept = self._as_on_the_first_rank(coef, intercept)
-        return Estimate(coef, intercept, parts, outputs, absent, self.problems.class_weights)
+        return Estimate(
+            coef, intercept, parts, outputs, absent, self.problems.class_weights, family
+        )
 
     def _as_on_the_first_rank(self, *tensors: Tensor) -> tuple[Tensor, ...]:
         ranks = self.dataset.rows.ranks

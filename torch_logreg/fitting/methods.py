@@ -24,7 +24,7 @@ from torch_logreg.solvers.lasso.lasso_newton import lasso_newton
 from torch_logreg.solvers.lbfgs import lbfgs, restarted_lbfgs
 from torch_logreg.solvers.newton import lagged_newton, newton
 from torch_logreg.solvers.newton_cg import newton_cg
-from torch_logreg.solvers.proximal import proximal_newton
+from torch_logreg.solvers.proximal import proximal_newton, sampled_proximal_newton
 from torch_logreg.solvers.subsampled import fit_a_sample, subsampled_newton
 
 
@@ -49,7 +49,8 @@ def begin(
         elif not start.is_near:
             start = replace(start, theta=sample.theta, point=None, guess=None)
 
-    point = start.point or objective.evaluate(start.theta)
+    theta = objective.penalty.feasible(start.theta)
+    point = (theta is start.theta and start.point) or objective.evaluate(theta)
     if not point.value < torch.inf:
         raise InputError("The loss is not finite at the starting point. Check init and the offset.")
     if not (problem.family.kernel or point.gradient.isfinite().all()):
@@ -58,7 +59,11 @@ def begin(
             "Define the family's link(mean), so that a fit starts near the targets' mean."
         )
     if start.guess is not None and method != "lasso-newton":
-        point = min(point, objective.evaluate(start.guess), key=lambda at: at.value)
+        point = min(
+            point,
+            objective.evaluate(objective.penalty.feasible(start.guess)),
+            key=lambda at: at.value,
+        )
 
     def handing_over(first: Handover, then: Method, on: Objective) -> Iterator[Iterate]:
         reached = yield from first
@@ -94,6 +99,9 @@ def begin(
             iterates = lasso_newton(objective, point, tolerance, start.warm, start.guess, way)
         case "proximal-newton":
             iterates = proximal_newton(objective, point, tolerance)
+        case "sampled-proximal-newton":
+            first = sampled_proximal_newton(objective, point, tolerance)
+            iterates = handing_over(first, "proximal-newton", objective)
         case "restarted-lbfgs":
             iterates = restarted_lbfgs(
                 objective, point, lambda theta: inverse_of(Hessian(objective, theta).dense())

@@ -16,8 +16,9 @@ from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.data.rows import Rows
 from torch_logreg.data.scaling import Scaling
 from torch_logreg.families.base import Family
+from torch_logreg.families.profiled import with_own_columns
 from torch_logreg.objective.objective import Meter, Objective
-from torch_logreg.objective.passes.plain import Passes
+from torch_logreg.objective.passes.choice import plain_passes
 from torch_logreg.objective.targets import TargetTotals
 from torch_logreg.penalties.base import ScaledPenalty
 from torch_logreg.solvers.driver import Driver
@@ -43,7 +44,7 @@ class NullModel:
         if largest(mean) <= _HARMLESS_OFFSET:
             return self._beside(mean)
         # The mean may be swayed by offsets such as -1e9, which rule an outcome out.
-        sample = self._objective().sample(_ROWS_TO_JUDGE_OFFSETS)
+        sample = self.objective().sample(_ROWS_TO_JUDGE_OFFSETS)
         offsets = next(sample.rows.chunks()).offset
         assert offsets is not None
         for_counts = offsets.logsumexp(0) - math.log(len(offsets))
@@ -59,7 +60,7 @@ class NullModel:
             z, totals = self.guess.T, self.totals
             loss = float(self.family.log_partition(z) - z @ totals.mean)
             return self.guess, loss - totals.saturated_loss
-        objective = self._objective()
+        objective = self.objective()
         iterates = newton(objective, objective.evaluate(self.guess))
         solution = Driver(Tolerance(settle=True)).run(objective, iterates, _MAX_STEPS)
         return solution.theta, solution.value
@@ -69,7 +70,10 @@ class NullModel:
         if self.family.is_shift_invariant:
             return torch.where(self.totals.mean > 0, self.totals.mean, self._half_a_row).log()
         is_known = self._is_guessed_exactly or self.is_degenerate
-        return (self.guess if is_known else self.fit[0])[:, 0]
+        if is_known:
+            return with_own_columns(self.guess[:, 0], self.family.own_values(self.guess))
+        z = self.fit[0][:, 0]
+        return with_own_columns(z, self.family.own_values(z))  # as that fit has just left them
 
     @cached_property
     def is_degenerate(self) -> bool:
@@ -91,16 +95,17 @@ class NullModel:
         intercepts = (self.family.link(mean) - offset)[:, None] * self.has_intercept
         return intercepts - intercepts.mean() if self.family.is_shift_invariant else intercepts
 
-    def _objective(self) -> Objective:
+    def objective(self) -> Objective:
         nothing = self.totals.mean_offset[:0]
         rows = self.rows.map_matrix(lambda X: DenseMatrix(nothing.new_empty(len(X), 0)))
         scaling = Scaling(nothing, nothing, nothing, self.has_intercept)
-        sums, reach = Passes(rows, self.family, scaling), nothing.new_ones(1)
+        sums, reach = plain_passes(rows, self.family, scaling), nothing.new_ones(1)
         return Objective(sums, ScaledPenalty(scaling.idle), self.totals, reach, Meter(1.0))
 
 
 def null_logits(dataset: Dataset, totals: TargetTotals | None = None) -> Tensor:
     """The baseline of the metrics. Class weights do not count, in `totals` or otherwise."""
     rows, family = dataset.rows, dataset.outcome.family
-    model = NullModel(rows, family, totals or TargetTotals.of(rows, family))
-    return model.logits()
+    totals = totals or TargetTotals.of(rows, family)
+    family = family.started(totals.mean, totals.mean_offset)
+    return NullModel(rows, family, totals, not family.absorbs_intercept).logits()

@@ -5,23 +5,49 @@ from math import inf
 from typing import Any
 
 import torch
+from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_logreg.core.errors import InputError
 from torch_logreg.data.convert import as_tensor
+from torch_logreg.fitting.checkpoint import NO_CHECKPOINT
 from torch_logreg.fitting.estimator import Estimator
 from torch_logreg.fitting.problem import Problem
 from torch_logreg.fitting.settings import FitSettings
+from torch_logreg.fitting.solve import solve
+from torch_logreg.penalties.base import ScaledPenalty
+from torch_logreg.penalties.bounds import Bounded
 
 
 def largest_alpha(problem: Problem, settings: FitSettings) -> float:
     """The least alpha at which the penalty holds every slope at zero, or inf."""
     theta = pad(problem.null.fit[0], (len(problem.reach) - 1, 0))
-    gradient = problem.objective().evaluate(theta).gradient[:, :-1]
+    if settings.bounds is None and (
+        settings.penalty_factor is None or settings.penalty_factor.all()
+    ):
+        gradient = problem.objective().evaluate(theta).gradient[:, :-1]
+    else:
+        gradient = _with_the_penalised_held(problem, settings)
     if not gradient.any():
         return 0.0
     units = problem.penalty_units(settings.standardize)
     return settings.chosen_penalty.largest_alpha(torch.where(units > 0, gradient / units, 0.0))
+
+
+def _with_the_penalised_held(problem: Problem, settings: FitSettings) -> Tensor:
+    """The pull on each slope, where those without a penalty are fitted. A bound takes its share."""
+    factors = settings.penalty_factor
+    is_free = (
+        torch.zeros(len(problem.constant), dtype=torch.bool) if factors is None else factors == 0
+    )
+    bounds = settings.bounds
+    bounds = (
+        torch.tensor([[-inf], [inf]]).double().expand(2, len(is_free)) if bounds is None else bounds
+    )
+    held = torch.where(is_free, bounds, bounds.new_zeros(len(is_free)).clamp(*bounds))
+    theta = solve(problem, FitSettings(bounds=held), None, None, NO_CHECKPOINT).solution.theta
+    limits = Bounded.of(ScaledPenalty(problem.scaling.idle), bounds, problem.scaling.multiplier)
+    return limits.kkt_violation(theta, problem.objective().evaluate(theta).gradient)[:, :-1]
 
 
 def alpha_grid(estimator: Estimator, alphas: Any, count: int, settings: FitSettings) -> list[float]:

@@ -25,7 +25,7 @@ def has_near_collinear_columns(objective: Objective) -> bool:
     """
     if not objective.penalty.is_smooth:
         return False
-    ridge = objective.penalty.l2[:-1] / _ordinary_curvature(objective)
+    ridge = objective.penalty.l2[:-1] / objective.family.typical_curvature(objective.totals.mean)
     weak = (ridge < _MIN_PIVOT).nonzero()[:, 0]
     if not 2 <= (count := len(weak)) <= min(_MAX_COLUMNS, objective.rows.count / 2):
         return False
@@ -51,10 +51,3 @@ def _sample_gram(
     gram.diagonal()[:-1].add_(ridge[columns] + is_missed)
     gram[-1, -1] = 1.0  # as it already is, unless there is no intercept
     return gram
-
-
-def _ordinary_curvature(objective: Objective) -> float:
-    """Of a row, where the intercept alone is fitted."""
-    family, mean = objective.family, objective.totals.mean[None]
-    y = mean[:, :1].long() if family.is_shift_invariant else mean
-    return float(family.curvature(family.link(mean), y).diagonal().max())

@@ -58,6 +58,7 @@ class Problem:
     copies: ColumnCopies | None
     dtype: torch.dtype  # that X came in
     row_space: KeptRowSpace = field(default_factory=KeptRowSpace)
+    diagnoses: dict[bytes, Any] = field(default_factory=dict)  # by the columns that were tested
 
     @cached_property
     def constant(self) -> Tensor:
@@ -77,7 +78,7 @@ class Problem:
 
     @cached_property
     def category(self) -> Category | None:
-        return largest_category(self.rows)
+        return largest_category(self.rows) if self.family.has_plain_hessian else None
 
     @property
     def fallback_alpha(self) -> float:
@@ -148,12 +149,12 @@ class Problem:
         """Zero slopes, and about the best intercept."""
         return pad(self.null.guess, (len(self.reach) - 1, 0))
 
-    def log_likelihood(self, loss: float) -> float:
-        """Given half the mean deviance. A dispersion is put at the mean deviance, as R does."""
+    def log_likelihood(self, loss: float, dispersion: float | None = None) -> float:
+        """Given half the mean deviance. By default a dispersion is the mean deviance, as in R."""
         totals, family = self.totals, self.family
         if not family.has_dispersion:
             return -totals.weight * (loss + totals.saturated_loss - totals.log_base_measure)
-        if not (dispersion := 2 * loss) > 0:
+        if not (dispersion := 2 * loss if dispersion is None else dispersion) > 0:
             return math.inf
         mean = family.log_normaliser(totals.mean[None], dispersion)
         if isinstance(mean, Tensor):  # it depends on y, so every row has its own
@@ -188,7 +189,10 @@ def build_problems(dataset: Dataset) -> Problems:
         rows = as_fitted(rows, family, dataset.label_smoothing, class_weights)
     moments = ColumnMoments(rows)
     totals = TargetTotals.of(rows, family, moments.chunks())
-    if outcome.classes is not None and not dataset.has_intercept:  # which an absent class needs
+    family = family.started(totals.mean, totals.mean_offset)
+    if family.absorbs_intercept:
+        pass  # the family sees to any absent class itself
+    elif outcome.classes is not None and not dataset.has_intercept:  # which an absent class needs
         present = torch.ones_like(_shares(totals), dtype=torch.bool)
     elif outcome.is_multilabel:
         present = (totals.mean > 0) & (totals.mean < 1 - 1e-12)
@@ -204,13 +208,16 @@ def build_problems(dataset: Dataset) -> Problems:
     except UnusableColumn as fault:
         raise fault.explained(dataset.names, dataset.source_rows) from None
     columns = columns.without_residue(rows.like.dtype)
-    scaling = scaling_for(columns, rows.count, dataset.has_intercept)
+    # Centring is free where an intercept would change nothing.
+    scaling = scaling_for(columns, rows.count, dataset.has_intercept or family.absorbs_intercept)
+    scaling = replace(scaling, has_intercept=dataset.has_intercept)
     meter, copies = Meter.after_first_look(rows), column_copies(rows, scaling)
     whole = Problem(rows, family, totals, columns, scaling, meter, copies, dataset.dtype)
 
     def recast(change: Any, family: Family) -> Problem:
         changed = rows.map(change)
-        return replace(whole, rows=changed, family=family, totals=TargetTotals.of(changed, family))
+        totals = TargetTotals.of(changed, family)
+        return replace(whole, rows=changed, family=family, totals=totals, diagnoses={})
 
     kept = [] if present is None else present.nonzero()[:, 0].tolist()
     joint = whole

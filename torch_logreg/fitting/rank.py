@@ -1,6 +1,7 @@
 """Columns that are linear combinations of the intercept and the columns before them."""
 
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import partial
 
 import torch
@@ -9,7 +10,6 @@ from torch import Tensor
 from torch_logreg.core.linalg import MIN_TRUSTED_PIVOT, is_well_conditioned
 from torch_logreg.data.indicators import MAX_DENSE_COLUMNS, Category
 from torch_logreg.data.rows import Block, Rows
-from torch_logreg.data.scaling import Scaling
 from torch_logreg.families.curvature import Curvature
 from torch_logreg.fitting.problem import Problem
 from torch_logreg.objective.gram import arrow_gram, rmatvec, standardised_gram
@@ -26,13 +26,14 @@ def find_redundant(problem: Problem) -> Tensor:
     if not is_rank_exact(problem):
         return problem.constant | _repeated(problem, precise)
 
-    gram = _gram(problem.rows, problem.scaling, problem.totals.weight)
-    if is_well_conditioned(gram, problem.rows.like.dtype):
+    gram = _gram(problem, problem.rows)
+    dtype = problem.rows.like.dtype
+    if is_well_conditioned(gram, dtype) and gram.diagonal().min() > MIN_TRUSTED_PIVOT[dtype]:
         return problem.constant
     if problem.rows.like.dtype != torch.float64:
-        gram = _gram(precise, problem.scaling, problem.totals.weight)
+        gram = _gram(problem, precise)
     unexplained, redundant = partial(_unexplained, problem, precise), problem.constant.clone()
-    room = precise.count + 1 - problem.scaling.has_intercept
+    room = precise.count + 1 - _has_a_constant(problem)
     redundant[[j for j, _ in _eliminate(gram, problem.constant, room, unexplained)]] = True
     return redundant
 
@@ -42,10 +43,23 @@ def is_rank_exact(problem: Problem) -> bool:
     return len(problem.constant) <= MAX_DENSE_COLUMNS or problem.category is not None
 
 
-def _gram(rows: Rows, scaling: Scaling, weight: float) -> Tensor:
+def _has_a_constant(problem: Problem) -> bool:
+    return problem.scaling.has_intercept or problem.family.absorbs_intercept
+
+
+def _even(problem: Problem, block: Block) -> Curvature:
+    """What the rows can tell apart. Strata tell nothing of a column that is constant in each."""
+    if block.stratum is None:
+        return Curvature(block.weights)
+    return problem.family.even_curvature(block.weights > 0, block.y).weighted(block.weight)
+
+
+def _gram(problem: Problem, rows: Rows) -> Tensor:
     """Of the standardised columns, with the intercept moved to the front."""
-    blocks = ((block.X, Curvature(block.weights)) for block in rows.blocks(1))
-    gram = standardised_gram(rows, scaling, blocks) / weight
+    # A family that absorbs the intercept still makes a constant combination redundant.
+    scaling = replace(problem.scaling, has_intercept=_has_a_constant(problem))
+    blocks = ((block.X, _even(problem, block)) for block in rows.blocks(1))
+    gram = standardised_gram(rows, scaling, blocks) / problem.totals.weight
     gram.diagonal()[:-1].masked_fill_(scaling.multiplier == 0, 1.0)
     gram[-1, -1] = 1.0  # as it already is, unless there is no intercept
     return gram.roll((1, 1), (0, 1))
@@ -114,8 +128,11 @@ def _last_columns(vanishing: Tensor) -> Tensor:
 
 def _unexplained(problem: Problem, rows: Rows, combination: Tensor) -> float:
     """The mean square of a combination of columns, from the rows; zero if it is only rounding."""
-    slopes, intercept = problem.scaling.unscale(combination[None])
-    parts = ((b.weighted_sum((b.X.product(slopes) + intercept) ** 2),) for b in rows.blocks(1))
+    scaling = replace(problem.scaling, has_intercept=_has_a_constant(problem))
+    slopes, intercept = scaling.unscale(combination[None])
+    values = ((b, b.X.product(slopes) + intercept) for b in rows.blocks(1))
+    # What the curvature leaves of them is squared, so that rounding is squared too.
+    parts = (((_even(problem, b).times(z) ** 2 / b.weights).sum(),) for b, z in values)
     square = float(rows.total(parts)[0]) / problem.totals.weight
     epsilon = min(torch.finfo(problem.dtype).eps, torch.finfo(torch.float32).eps)
     rounding = epsilon * float(slopes.abs() @ problem.columns.mean.hypot(problem.columns.std))

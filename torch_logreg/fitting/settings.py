@@ -10,6 +10,7 @@ from torch_logreg.fitting.problem import Problem
 from torch_logreg.fitting.strategy import Strategy
 from torch_logreg.penalties.base import Penalty, PenaltyKind, ScaledPenalty
 from torch_logreg.penalties.elastic_net import ElasticNet
+from torch_logreg.penalties.group_lasso import GroupLasso
 from torch_logreg.solvers.stopping import Tolerance
 
 SOLVERS = ("auto", "gd", "sgd", "lbfgs", "newton", "newton-autograd")
@@ -24,6 +25,10 @@ class FitSettings:
     alpha: float | None = None
     l1_ratio: float = 0.0
     penalty: Penalty | None = None
+    # As they were given, until `by_column.py` has made each a tensor with a value for each term.
+    penalty_factor: Any = None
+    bounds: Any = None
+    group_lasso: Any = False
     standardize: bool | Literal["range"] | None = None
     firth: bool = False
     solver: str = "auto"
@@ -55,6 +60,22 @@ class FitSettings:
         self._number("target_log_likelihood", float, -math.inf, math.inf, "finite")
         self._number("seed", int, 0, 2**63 - 1, "zero or more")
 
+        for name, is_given in (
+            ("penalty_factor", self.penalty_factor is not None),
+            ("group_lasso", self.has_groups),
+        ):
+            if is_given and self.alpha is None:
+                raise InputError(f"{name} shapes a penalty, so it needs an alpha: a number, or cv.")
+        if self.has_groups and not self.l1_ratio:
+            object.__setattr__(self, "l1_ratio", 1.0)
+        if self.names_columns and (self.penalty is not None or self.firth):
+            raise InputError(
+                "Firth's method and your own penalty take no factors, bounds or groups."
+            )
+        if self.has_groups and self.bounds is not None:
+            raise InputError("The group lasso takes no bounds.")
+        if self.bounds is not None and self.solver not in ("auto", "gd"):
+            raise InputError(f"Solver {self.solver} cannot keep to bounds. Use auto or gd.")
         if self.l1_ratio > 0 and self.alpha is None:
             raise InputError("l1_ratio divides a penalty between L1 and L2, so it needs an alpha.")
         if self.penalty is not None:
@@ -82,13 +103,33 @@ class FitSettings:
         return self.solver in ("gd", "sgd")
 
     @property
+    def has_groups(self) -> bool:
+        return self.group_lasso is not False and self.group_lasso is not None
+
+    @property
+    def names_columns(self) -> bool:
+        return self.has_groups or self.penalty_factor is not None or self.bounds is not None
+
+    def unpenalised(self) -> "FitSettings":
+        """Any bounds stay."""
+        return replace(
+            self, alpha=None, l1_ratio=0.0, penalty=None, penalty_factor=None, group_lasso=False
+        )
+
+    @property
     def is_ridge(self) -> bool:
         """Whether any penalty is a plain ridge, which every solver can fit."""
         return self.penalty is None and not self.l1_ratio
 
     @property
     def penalty_kind(self) -> PenaltyKind:
-        return "custom" if self.penalty else "built-in" if self.alpha or self.firth else "none"
+        return (
+            "custom"
+            if self.penalty or self.names_columns
+            else "built-in"
+            if self.alpha or self.firth
+            else "none"
+        )
 
     @property
     def takes_newton_steps(self) -> bool:
@@ -100,7 +141,9 @@ class FitSettings:
 
     @property
     def chosen_penalty(self) -> Penalty:
-        return self.penalty or ElasticNet(self.l1_ratio)
+        if self.has_groups:
+            return GroupLasso(self.l1_ratio, self.penalty_factor, group_of=self.group_lasso)
+        return self.penalty or ElasticNet(self.l1_ratio, self.penalty_factor)
 
     @property
     def asked_strategy(self) -> Strategy:

@@ -2,12 +2,21 @@
 
 import math
 from collections.abc import Callable
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torch_logreg.fitting.checkpoint import NO_CHECKPOINT, Checkpoint
+from torch_logreg.fitting.constrained import (
+    at_a_bound,
+    diagnose_among,
+    free_columns,
+    objective_for,
+    with_the_bounded_kept,
+)
 from torch_logreg.fitting.methods import Attempt, begin
 from torch_logreg.fitting.problem import Problem
 from torch_logreg.fitting.rank import find_redundant
@@ -42,6 +51,9 @@ def solve(
     start = first_start(problem, settings, saved)
     fit = _Fit(problem, settings, observer, checkpoint, start.done)
 
+    if settings.bounds is not None or settings.penalty_factor is not None:
+        return _solve_constrained(fit, start, None if saved else previous)
+
     # 1. Without a penalty there may be no minimum. The test for that watches the fit itself,
     #    unless the method's steps can tell it nothing.
     if "separation" in saved:
@@ -57,16 +69,27 @@ def solve(
         start = previous.warm_start(objective, settings)
 
     # 3. Minimise it, unless the watched fit has done so already.
-    if not settings.runs_for_a_budget:
-        if choose_precision(objective, settings.strategy) == "float64" and not objective.is_float64:
-            objective = objective.in_float64()
-    if not fit.has_minimised(objective):
-        fit.run(objective, start)
+    fit.minimise(objective, start)
+    return fit.solved(start.warm, previous)
 
-    # 4. If float32 could not finish, go on in float64.
-    solution = fit.solution
-    if solution.status in _UNFINISHED and fit.may_change_precision(solution.objective):
-        fit.run(objective.in_float64(), Start(solution.theta, is_near=True))
+
+def _solve_constrained(fit: "_Fit", start: Start, previous: Solved | None) -> Solved:
+    """With bounds, or with penalty factors, which may be zero. See `constrained.py`."""
+    problem, settings = fit.problem, fit.settings
+    free = free_columns(problem, settings)
+    found = diagnose_among(problem, free, diagnose) if free.any() or not settings.alpha else None
+    fit.diagnosis = found and with_the_bounded_kept(found, settings)
+    objective = objective_for(problem, settings, fit.diagnosis)
+    if previous is not None and settings.alpha and previous.diagnosis is fit.diagnosis:
+        start = previous.warm_start(objective, settings)
+    fit.minimise(objective, start)
+    if found and settings.bounds is not None and (found.is_separated or found.redundant.any()):
+        held = at_a_bound(fit.solution.objective, fit.solution.theta)
+        fit.diagnosis = diagnose_among(problem, free & ~held, diagnose)
+        start = Start(fit.solution.theta * pad(~fit.diagnosis.redundant, (0, 1), value=True))
+        fit.minimise(objective_for(problem, settings, fit.diagnosis), start)
+    if fit.diagnosis and fit.diagnosis.is_separated and settings.alpha == 0:
+        raise NoEstimate(fit.diagnosis)
     return fit.solved(start.warm, previous)
 
 
@@ -135,8 +158,16 @@ class _Fit:
             raise NoEstimate(diagnosis)
         return self._released or problem.objective(penalty, diagnosis.redundant)
 
-    def has_minimised(self, objective: Objective) -> bool:
-        return objective is self._released
+    def minimise(self, objective: Objective, start: Start) -> None:
+        """If float32 cannot finish, go on in float64."""
+        if not self.settings.runs_for_a_budget:
+            if choose_precision(objective, self.settings.strategy) == "float64":
+                objective = objective.in_float64()
+        if objective is not self._released:
+            self.run(objective, start)
+        solution = self.solution
+        if solution.status in _UNFINISHED and self.may_change_precision(solution.objective):
+            self.run(objective.in_float64(), Start(solution.theta, is_near=True))
 
     def may_change_precision(self, objective: Objective) -> bool:
         return self.settings.solver == "auto" and not objective.is_float64
@@ -160,23 +191,36 @@ class _Fit:
             status = status if self._has_a_minimum else Status.NO_MINIMUM
 
         alpha, trend = settings.alpha or 0.0, None
-        if diagnosis and (objective.penalty.l2 > objective.scaling.idle).any():
+        if diagnosis and not alpha and (objective.penalty.l2 > objective.scaling.idle).any():
             alpha = self.problem.fallback_alpha
         if previous and settings.alpha and abs(change := math.log(alpha / previous.alpha)) > 1e-3:
             trend = (solution.theta - previous.solution.theta) / change
         strategy = Strategy(self.attempt.method, "float64" if objective.is_float64 else "float32")
         loss = objective.loss(solution.theta, solution.value)
+        objective.sums.logits(solution.theta)  # which sets a family's own parameters
+        family = copy(objective.family) if objective.family.own_names else objective.family
         objective.sums.forget()
         if objective.category is not None:
             objective.category.forget()
-        about = self.driver.history, strategy, diagnosis, alpha, loss, trend, warm
+        about = (
+            self.driver.history,
+            strategy,
+            diagnosis,
+            alpha,
+            loss,
+            trend,
+            warm,
+            family,
+            settings.bounds,
+        )
         return Solved(self.problem, replace(solution, status=status), *about)
 
     @property
     def _has_a_minimum(self) -> bool:
         if self.diagnosis is None or self.settings.firth:
             return True
-        falls_back = self.diagnosis.is_separated and self.settings.alpha is None
+        has_a_ridge = self.settings.alpha is None or self.settings.names_columns
+        falls_back = self.diagnosis.is_separated and has_a_ridge
         return falls_back or self.diagnosis.separation == "none"
 
     @property

@@ -6,13 +6,14 @@ from typing import Literal
 from torch_logreg.fitting.precision import has_near_collinear_columns
 from torch_logreg.objective.costs import TRIVIAL_WORK, Costs
 from torch_logreg.objective.objective import Objective
-from torch_logreg.penalties.elastic_net import ScaledLasso
+from torch_logreg.solvers.lasso.inner import suits_the_lasso
 from torch_logreg.solvers.lasso.subproblem import LassoStep
 from torch_logreg.solvers.subsampled import sample_size
 
 Method = Literal[
     "gd", "sgd", "lbfgs", "newton", "newton-autograd", "lagged-newton", "subsampled-newton",
-    "newton-cg", "row-space-newton", "lasso-newton", "proximal-newton", "restarted-lbfgs",
+    "newton-cg", "row-space-newton", "lasso-newton", "proximal-newton", "sampled-proximal-newton",
+    "restarted-lbfgs",
 ]  # fmt: skip
 NEWTON_METHODS = "newton", "newton-autograd", "lagged-newton"  # whose steps come from a Hessian
 Precision = Literal["float32", "float64"]
@@ -45,9 +46,13 @@ def choose_method(objective: Objective, asked: Strategy, has_target: bool = Fals
     """A fit that `has_target` stops on its way, so it must not reach the minimum in one step."""
     if asked.method is not None:
         return asked.method
+    # A sample of rows would break up any strata.
+    may_sample = objective.rows.example.stratum is None and sampling_pays(objective.costs)
+    if suits_the_lasso(objective):
+        return "lasso-newton"
     if not objective.penalty.is_smooth:
-        return "lasso-newton" if isinstance(objective.penalty, ScaledLasso) else "proximal-newton"
-    if sampling_pays(objective.costs):
+        return "sampled-proximal-newton" if may_sample else "proximal-newton"
+    if may_sample:
         return "subsampled-newton"
     if _row_space_pays(objective) and not has_target:
         return "row-space-newton"
@@ -106,7 +111,13 @@ def sampling_pays(costs: Costs) -> bool:
 def _row_space_pays(objective: Objective) -> bool:
     X = objective.rows.like
     (n, d), room = X.shape, min(max(X.stored / 2, _FEW_SQUARE_VALUES), _MAX_SQUARE_VALUES)
-    is_wide = objective.rows.resident and d > 2 * n and n * n <= room
+    is_wide = (
+        objective.rows.resident
+        and objective.family.has_plain_hessian
+        and not objective.family.own_names
+        and d > 2 * n
+        and n * n <= room
+    )
     if not (is_wide and objective.costs.hessian_work > TRIVIAL_WORK):
         return False
     return objective.penalty.has_ridge_on_every_slope and bool(objective.scaling.in_use.any())

@@ -6,15 +6,19 @@ from typing import Any, Literal
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.linalg import cholesky, largest
 from torch_logreg.data.rows import Block
-from torch_logreg.data.scaling import Scaling, standardised_blocks
+from torch_logreg.data.scaling import standardised_blocks
+from torch_logreg.families.base import derivative
+from torch_logreg.families.curvature import Curvature
 from torch_logreg.objective.hessian import Hessian
 from torch_logreg.objective.objective import Objective
+from torch_logreg.objective.passes.profiled import ProfiledPasses
 
-Kind = Literal["observed", "hc0", "hc3", "cluster", "sampling"]
+Kind = Literal["observed", "expected", "hc0", "hc3", "cluster", "sampling"]
 
 # Forming X'WX squares the condition number. That costs digits worth having from these
 # variance inflation factors on.
@@ -32,6 +36,15 @@ class Covariance:
     blocks: list[tuple[list[int], Tensor]]  # some outputs, and the matrix of their coefficients
     unknown: Tensor  # a mask of the coefficients that are fixed, or held by a ridge
     n_clusters: list[int] = field(default_factory=list)
+    joint: Tensor | None = None  # of the one block, and after it the family's own parameters
+
+    @property
+    def whole(self) -> list[tuple[list[int], Tensor]]:
+        return self.blocks if self.joint is None else [([0], self.joint)]
+
+    def own_errors(self) -> list[float] | None:
+        own = None if self.joint is None else self.joint.diagonal()[self.unknown.shape[1] :]
+        return own.sqrt().tolist() if own is not None and (own > 0).all() else None
 
     def std_errors(self) -> Tensor:
         errors = torch.full(self.unknown.shape, math.nan, dtype=torch.float64, device="cpu")
@@ -40,8 +53,11 @@ class Covariance:
         return errors.masked_fill(self.unknown, math.nan)
 
     def delta_method(self, jacobian: Tensor) -> Tensor:
-        """The errors of smooth functions whose derivatives have shape (..., k, d + 1)."""
-        parts = ((jacobian[..., outputs, :].flatten(-2), matrix) for outputs, matrix in self.blocks)
+        """The errors of smooth functions whose derivatives have shape (..., k, d + 1).
+
+        Those in the family's own parameters, if it has any, come last.
+        """
+        parts = ((jacobian[..., outputs, :].flatten(-2), matrix) for outputs, matrix in self.whole)
         variances = torch.stack([((rows @ matrix) * rows).sum(-1) for rows, matrix in parts])
         return variances.sum(0).clamp_min(0).sqrt()
 
@@ -65,16 +81,45 @@ def checked_robust(robust: Any) -> Kind | None:
     return "hc0" if robust else None
 
 
-def in_data_units(matrix: Tensor, scaling: Scaling) -> Tensor:
-    """From the covariance of theta. Softmax is against its first class."""
+def in_data_units(matrix: Tensor, objective: Objective) -> Tensor:
+    """From the covariance of theta and any own parameters. Softmax is against its first class."""
+    scaling, k = objective.scaling, objective.family.outputs
 
     def convert(rows: Tensor) -> Tensor:
-        theta = rows.reshape(len(rows), -1, len(scaling.centre) + 1)
-        theta = theta if theta.shape[1] == 1 else theta - theta[:, :1]
-        slopes, intercept = scaling.to_coefficients(theta)
-        return torch.cat([intercept[..., None] * scaling.has_intercept, slopes], -1).flatten(1)
+        size = k * (len(scaling.centre) + 1)
+        theta, own = rows[:, :size].reshape(len(rows), k, -1) * (1 - scaling.idle), rows[:, size:]
+        slopes, intercept = scaling.to_coefficients(theta if k == 1 else theta - theta[:, :1])
+        own = own - intercept if objective.family.absorbs_intercept else own
+        coefficients = torch.cat([intercept[..., None] * scaling.has_intercept, slopes], -1)
+        return torch.cat([coefficients.flatten(1), own], 1)
 
     return convert(convert(matrix).T).cpu()
+
+
+def joint_inverse(objective: Objective, theta: Tensor) -> tuple[Objective, Tensor]:
+    """As `inverse_information`, with the family's own parameters after theta."""
+    if not objective.family.own_names:
+        return inverse_information(objective, theta)
+    objective, count = objective.in_float64(), len(objective.family.own_names)
+    sums = objective.sums
+    hessian = Hessian(objective, theta).dense(rule=sums.curvature) * objective.totals.weight
+    if not isinstance(sums, ProfiledPasses) or sums.family.is_at_a_limit:
+        return objective, pad(torch.cholesky_inverse(cholesky(hessian)), (0, count, 0, count))
+    coupling, own = sums.coupling(theta)
+    joint = torch.cat([torch.cat([hessian, coupling.T], 1), torch.cat([coupling, own], 1)])
+    return objective, torch.cholesky_inverse(cholesky(joint))
+
+
+def expected_inverse(objective: Objective, theta: Tensor) -> Tensor:
+    """Of Fisher's information, which R's `glm` uses. Own parameters count as known."""
+    family = objective.family
+
+    def expected(block: Block, z: Tensor) -> Curvature:
+        information = derivative(family.mean, z) ** 2 / family.variance(z)
+        return Curvature(information.nan_to_num(0.0, 0.0)).weighted(block.weight)
+
+    hessian = Hessian(objective.in_float64(), theta).dense(rule=expected)
+    return torch.cholesky_inverse(cholesky(hessian)) / objective.totals.weight
 
 
 def inverse_information(objective: Objective, theta: Tensor) -> tuple[Objective, Tensor]:
@@ -84,7 +129,7 @@ def inverse_information(objective: Objective, theta: Tensor) -> tuple[Objective,
     inflation = largest(inverse.diagonal() * hessian.diagonal())
     if not (objective.is_float64 or inflation < _MAX_INFLATION_IN_FLOAT32):
         return inverse_information(objective.in_float64(), theta)
-    if len(theta) == 1 and inflation > _ILL_CONDITIONED:
+    if len(theta) == 1 and objective.family.has_plain_hessian and inflation > _ILL_CONDITIONED:
         factor = factor @ cholesky(_whitened_hessian(objective, theta, factor))
         inverse = torch.cholesky_inverse(factor)
     return objective, inverse / objective.totals.weight

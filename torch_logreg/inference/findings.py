@@ -14,8 +14,15 @@ from torch_logreg.data.sources import CLUSTERS
 from torch_logreg.fitting.estimator import Estimate
 from torch_logreg.fitting.solved import Solved
 from torch_logreg.inference import sandwich
-from torch_logreg.inference.covariance import Covariance, Kind, in_data_units, inverse_information
+from torch_logreg.inference.covariance import (
+    Covariance,
+    Kind,
+    expected_inverse,
+    in_data_units,
+    joint_inverse,
+)
 from torch_logreg.inference.goodness import Goodness, count_parameters, goodness_of
+from torch_logreg.inference.leverage import require_leverages
 from torch_logreg.inference.residuals import residuals
 from torch_logreg.objective.objective import Objective
 
@@ -58,14 +65,15 @@ class Findings:
             require_the_same_rows(part)
         first, family = estimate.parts[0], estimate.parts[0].problem.family
         residual_df, pearson = first.problem.totals.frequency - sum(count_parameters(first)), None
-        if family.has_dispersion or (dataset.outcome.classes is None and family.has_mean):
+        is_counted = dataset.outcome.classes is None and family.has_mean and family.has_likelihood
+        if family.has_dispersion or is_counted:
             pearson = pearson_statistic(first) / residual_df if residual_df > 0 else math.nan
         # Class weights are not counts of rows, so the likelihood is then not the data's.
         is_likelihood = estimate.class_weights is None
         found = Findings(
             residual_df,
             pearson if family.has_dispersion and pearson is not None else 1.0,
-            None if family.has_dispersion else pearson,
+            None if family.has_dispersion or pearson is None else pearson / dataset.weight_unit,
             goodness_of(estimate.parts, kind_by_design(dataset)) if is_likelihood else None,
         )
         found.add(estimate, dataset, "observed", "hc0", kind)
@@ -76,33 +84,48 @@ class Findings:
         unknown = torch.ones(len(estimate.coef), estimate.coef.shape[1] + 1, dtype=torch.bool)
         blocks: dict[Kind, list[tuple[list[int], Tensor]]] = {kind: [] for kind in kinds}
         counts: dict[Kind, list[int]] = {}
+        joints: dict[Kind, Tensor | None] = {}
         dispersion = self.dispersion if estimate.class_weights is None else math.nan
         for part, outputs in zip(estimate.parts, estimate.outputs):
             theta, unknown[outputs] = part.solution.theta, _without_errors(part)
-            objective, bread = inverse_information(part.objective, theta)
+            objective, bread = joint_inverse(part.objective, theta)
+            size = theta.numel()
             for kind, own in blocks.items():
                 if kind == "observed":
                     matrix = bread * dispersion
+                elif kind == "expected":
+                    matrix = expected_inverse(objective, theta) * dispersion
                 else:
                     meat, counts[kind] = _meat(kind, objective, theta, bread, dataset)
                     matrix = bread @ meat @ bread
-                if (in_data_units(matrix, objective.scaling).diagonal() < 0).any():
-                    matrix = sandwich.without_negative_variances(matrix)
-                own.append((outputs, in_data_units(matrix, objective.scaling)))
+                converted = in_data_units(matrix, objective)
+                if len(counts.get(kind, ())) > 1 and (converted.diagonal() < 0).any():
+                    converted = in_data_units(
+                        sandwich.without_negative_variances(matrix), objective
+                    )
+                own.append((outputs, converted[:size, :size]))
+                joints[kind] = converted if len(converted) > size else None
             objective.sums.forget()
         for kind, own in blocks.items():
-            self.covariances[kind] = Covariance(kind, own, unknown, counts.get(kind, []))
+            self.covariances[kind] = Covariance(
+                kind, own, unknown, counts.get(kind, []), joints[kind]
+            )
 
 
 def _meat(
     kind: Kind, objective: Objective, theta: Tensor, bread: Tensor, dataset: Dataset
 ) -> tuple[Tensor, list[int]]:
+    ways = sum(name in dataset.given for name in CLUSTERS)
+    if kind == "hc3":
+        require_leverages(objective.family, "HC3 errors")
+        return sandwich.hc3_meat(objective, theta, bread), []
+    if (ways and kind != "hc0") or dataset.outcome.has_strata:  # whose rows have one score in all
+        meat, counts = sandwich.clustered_meat(objective, theta, max(ways, 1))
+        if ways and min(counts) < 2:
+            raise InputError("All rows are in one cluster, and clustered errors need several.")
+        return meat, counts
     if kind == "hc0":
         return sandwich.hc0_meat(objective, theta), []
-    if kind == "hc3":
-        return sandwich.hc3_meat(objective, theta, bread), []
-    if ways := sum(name in dataset.given for name in CLUSTERS):
-        return sandwich.clustered_meat(objective, theta, ways)
     count = dataset.rows.count  # each row of a survey is a cluster of its own
     return sandwich.hc0_meat(objective, theta) * count / max(count - 1, 1), [count]
 

@@ -1,11 +1,11 @@
 """Measures of a whole fit, against the null model."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
-from torch_logreg.fitting.solved import Solved
+from torch_logreg.fitting.solved import Solved, deviance_at
 
 
 @dataclass(frozen=True)
@@ -37,19 +37,25 @@ def chi_square_tail(statistic: float, df: float) -> float:
 
 def goodness_of(parts: list[Solved], design: str | None) -> Goodness:
     """Under a `design`, clustered or sampled, the likelihood-ratio test does not hold."""
-    totals, has_dispersion = parts[0].problem.totals, parts[0].problem.family.has_dispersion
-    null_losses = [part.problem.null.fit[1] for part in parts]
+    totals, family = parts[0].problem.totals, parts[0].family
+    has_dispersion, null_losses = family.has_dispersion, [p.problem.null.fit[1] for p in parts]
     fitted = sum(part.log_likelihood for part in parts)
     null = sum(part.problem.log_likelihood(loss) for part, loss in zip(parts, null_losses))
     slopes, intercepts = map(sum, zip(*map(count_parameters, parts)))
+    intercepts += len(family.own_names) * getattr(family, "is_estimated", False)
     counted = slopes + intercepts + has_dispersion
-    left, whole = (parts[0].loss, null_losses[0]) if has_dispersion else (fitted, null)
+    null_deviance = 2 * totals.weight * sum(null_losses)
+    if family.own_names and not family.absorbs_intercept:  # on the scale of the fit's deviance
+        same = replace(parts[0].problem.null, family=family.fixed())
+        null_deviance = deviance_at(same.objective(), same.fit[0], family)
+    by_deviance = has_dispersion or not family.has_likelihood
+    left, whole = (parts[0].loss, null_losses[0]) if by_deviance else (fitted, null)
     statistic = max(2 * (fitted - null), 0.0)
-    penalty = math.nan if design == "sampling" else counted
-    statistic = math.nan if design else statistic
+    penalty = math.nan if design == "sampling" or not family.has_likelihood else counted
+    statistic = math.nan if design or not family.has_likelihood else statistic
     return Goodness(
         parameters=slopes + intercepts,
-        null_deviance=2 * totals.weight * sum(null_losses),
+        null_deviance=null_deviance,
         aic=2 * penalty - 2 * fitted,
         bic=math.log(totals.frequency) * penalty - 2 * fitted,
         r_squared=1 - left / whole if whole else math.nan,

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -9,6 +10,7 @@ from torch import Tensor
 from torch_logreg.data.rows import Rows
 from torch_logreg.data.scaling import Scaling, standardised_blocks
 from torch_logreg.families.base import Family
+from torch_logreg.families.profiled import ProfiledFamily, with_own_columns
 from torch_logreg.objective import autograd
 from torch_logreg.objective.passes.choice import fastest_passes
 
@@ -79,7 +81,7 @@ def compare_derivatives(
     rows: Rows, family: Family, scaling: Scaling, fitted: Tensor | None, seed: int
 ) -> list[Comparison]:
     """At zero, random and extreme logits, and at the coefficients `fitted`."""
-    generator = torch.Generator().manual_seed(seed)
+    generator, family = torch.Generator().manual_seed(seed), family.fixed()
     shape = family.outputs, len(scaling.centre) + 1
     x = torch.cat([x for _, x in standardised_blocks(rows, scaling)])
 
@@ -91,6 +93,7 @@ def compare_derivatives(
     directions = [direction() for _ in range(_DIRECTIONS)]
     # A family's own derivatives should hold anywhere. Autograd's are only as good as torch's.
     is_analytic = type(family).residual is not Family.residual
+    is_analytic &= family.link_name != "probit"  # whose second derivative autograd gets too roughly
     far, extreme = 1000.0 if is_analytic else 30.0, direction()
     while far > 10 and not all(_is_tame(rows, family, x @ extreme.T * s) for s in (far, -far)):
         far /= 2
@@ -98,11 +101,34 @@ def compare_derivatives(
     places += [("extreme", far * extreme), ("extreme", -far * extreme)]
     if fitted is not None:
         places.append(("model", fitted))
-    return [
+    own = (
+        [_compare_own(rows, family, x @ places[1][1].T)]
+        if isinstance(family, ProfiledFamily)
+        else []
+    )
+    return own + [
         replace(comparison, where=where, largest_logit=float((x @ theta.T).abs().max()))
         for where, theta in places
         for comparison in _compare(rows, family, scaling, theta, directions)
     ]
+
+
+def _compare_own(rows: Rows, family: ProfiledFamily, z: Tensor) -> Comparison:
+    """The derivatives in the family's own parameters, and those between them and the logits."""
+    y, own = torch.cat([chunk.y for chunk in rows.chunks()]), family.own_values(z)
+    found = family.own_derivatives(z, y)
+
+    def loss(z: Tensor, own: Tensor) -> Tensor:
+        return family.loss(with_own_columns(z, own), y).sum()
+
+    def gradient(z: Tensor, own: Tensor) -> Tensor:
+        return torch.autograd.functional.jacobian(partial(loss, z), own, create_graph=True)
+
+    cross, hessian = torch.autograd.functional.jacobian(gradient, (z, own))
+    automatic = gradient(z, own).detach(), hessian, cross[..., 0].T
+    analytic = *found.summed(len(own)), found.in_full(found.cross, len(own))
+    error = max(relative_error(a, b, 1e-3) for a, b in zip(analytic, automatic))
+    return Comparison("random", "family", float(z.abs().max()), error, None)
 
 
 def _is_tame(rows: Rows, family: Family, z: Tensor) -> bool:

@@ -10,7 +10,7 @@ from torch_logreg.data.scaling import standardised_blocks
 from torch_logreg.families.curvature import Curvature
 from torch_logreg.fitting.solved import Solved
 from torch_logreg.inference.covariance import inverse_information
-from torch_logreg.inference.leverage import Leverage
+from torch_logreg.inference.leverage import Leverage, require_leverages
 from torch_logreg.inference.residuals import residuals
 from torch_logreg.objective.hessian import Hessian
 from torch_logreg.objective.objective import Objective
@@ -19,12 +19,14 @@ from torch_logreg.penalties.elastic_net import ScaledLasso
 # One Newton step flatters the rows that matter most. So many of those are refitted exactly as this
 # many multiply-adds allow for a step of each. Work on a row by itself is worth about a hundred.
 _REFITTING_WORK, _WORK_PER_ROW = 1e9, 100
-_REFITTED_VALUES, _MAX_STEPS, _SETTLED = 2**22, 20, 1e-9
+_MIN_REFITS = 30  # which also bounds the memory for the rows' outer products
+_REFITTED_VALUES, _MAX_STEPS, _SETTLED = 2**19, 10, 1e-6
 
 
 def influence_of(part: Solved, dispersion: float, is_firth: bool) -> dict[str, Tensor]:
     """For one copy of each row, on the CPU."""
     objective, theta, family = part.objective.in_float64(), part.solution.theta, part.problem.family
+    require_leverages(family, "Measures of influence")
     bread, is_free = _inverse_among_the_free(objective, theta)
     outputs = len(theta) - (family.is_shift_invariant and bool(is_free.all()))
     count = float((is_free * (1 - objective.scaling.idle)).sum()) * outputs / len(theta)
@@ -42,7 +44,12 @@ def influence_of(part: Solved, dispersion: float, is_firth: bool) -> dict[str, T
     blocks = standardised_blocks(objective.rows, objective.scaling, len(theta) ** 2)
     residual, hat, cooks, losses, distance = torch.cat([of_a_block(*b) for b in blocks], 1)
     most = int(_REFITTING_WORK / objective.rows.count / (theta.numel() ** 2 + _WORK_PER_ROW))
-    if most and objective.rows.resident and objective.penalty.is_smooth and not is_firth:
+    if (
+        most >= _MIN_REFITS
+        and objective.rows.resident
+        and objective.penalty.is_smooth
+        and not is_firth
+    ):
         chosen = distance.nan_to_num(0).topk(min(most, len(distance))).indices
         exact = _refitted_losses(objective, theta, chosen)
         losses[chosen] = torch.where(exact.isnan(), losses[chosen], exact)
@@ -66,10 +73,8 @@ def _inverse_among_the_free(objective: Objective, theta: Tensor) -> tuple[Tensor
 def _losses(objective: Objective, block: Block, z: Tensor) -> Tensor:
     """Log loss for classes, and otherwise deviance, as in the metrics."""
     family = objective.family
-    if family.takes_labels:
-        return family.loss(z, block.y)[:, 0]
-    least = family.saturated_loss(block.y, None)
-    return 2 * (family.loss(z, block.y) - (0 if least is None else least))[:, 0]
+    is_by_likelihood = family.takes_labels or "log_loss" in family.scores
+    return (family.loss if is_by_likelihood else family.deviance)(z, block.y)[:, 0]
 
 
 def _refitted_losses(objective: Objective, theta: Tensor, chosen: Tensor) -> Tensor:
@@ -80,6 +85,8 @@ def _refitted_losses(objective: Objective, theta: Tensor, chosen: Tensor) -> Ten
     ridge = Hessian(objective, theta).dense(rule=lambda _, z: Curvature(0 * z))
     ridge *= objective.totals.weight
 
+    outer = (x[:, :, None] * x[:, None]).flatten(1)
+
     def without(rows: Tensor) -> Tensor:
         m, each = len(rows), torch.arange(len(rows), device=rows.device)
         weight, y = block.weights.repeat(m, 1, 1), block.y.repeat(m, 1)
@@ -89,7 +96,7 @@ def _refitted_losses(objective: Objective, theta: Tensor, chosen: Tensor) -> Ten
             z = block.with_offset(x @ thetas.mT).flatten(0, 1)
             gradient = (family.residual(z, y).view(m, n, k) * weight).mT @ x
             curvature = family.curvature(z, y).entries().view(m, n, k * k) * weight
-            pairs = (curvature.mT[:, :, None] * x.T) @ x
+            pairs = (curvature.mT @ outer).unflatten(2, (x.shape[1], -1))
             hessian = pairs.unflatten(1, (k, k)).transpose(2, 3).reshape(m, *ridge.shape) + ridge
             gradient = gradient.flatten(1) + thetas.flatten(1) @ ridge
             step = torch.linalg.solve_ex(hessian, gradient).result
@@ -101,5 +108,5 @@ def _refitted_losses(objective: Objective, theta: Tensor, chosen: Tensor) -> Ten
         z = own.with_offset((thetas @ x[rows, :, None])[..., 0])
         return torch.where(is_settled, _losses(objective, own, z), torch.nan)
 
-    size = max(_REFITTED_VALUES // (n * k * theta.numel()), 1)
+    size = max(_REFITTED_VALUES // (n * k * k + theta.numel() ** 2), 1)
     return torch.cat([without(rows) for rows in chosen.split(size)])

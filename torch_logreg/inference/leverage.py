@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from torch_logreg.core.errors import InputError
 from torch_logreg.data.rows import Block
 from torch_logreg.families.base import Family
 
@@ -40,3 +41,8 @@ class Leverage:
             deleted = torch.linalg.solve_ex(rest, residual).result
         shift = (variance @ deleted)[..., 0] * weight
         return Leverage(weight, hat.diagonal(0, 1, 2).sum(1), deleted[..., 0], shift)
+
+
+def require_leverages(family: Family, what: str) -> None:
+    if not family.has_plain_hessian:
+        raise InputError(f"{what} need each row's leverage, which the {family.name} family lacks.")

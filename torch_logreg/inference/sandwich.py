@@ -10,14 +10,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_logreg.core.errors import InputError
 from torch_logreg.core.hashing import mixed
 from torch_logreg.data.matrix import Matrix
 from torch_logreg.data.rows import Block
 from torch_logreg.data.scaling import standardised_blocks
 from torch_logreg.families.curvature import Curvature
 from torch_logreg.inference.leverage import Leverage
-from torch_logreg.objective.gram import pulled_back
 from torch_logreg.objective.objective import Objective
 
 _MAX_HELD_SCORES = 2**25  # the clusters' sums that one pass over the rows gathers
@@ -25,7 +23,7 @@ _MAX_HELD_SCORES = 2**25  # the clusters' sums that one pass over the rows gathe
 
 def hc0_meat(objective: Objective, theta: Tensor) -> Tensor:
     family = objective.family
-    if len(theta) > 1:
+    if len(theta) > 1 or family.own_names:
         return _by_rows(objective, theta, lambda block, x, z: family.residual(z, block.y))
 
     def squared_scores(block: Block, z: Tensor) -> Curvature:
@@ -38,7 +36,8 @@ def hc3_meat(objective: Objective, theta: Tensor, bread: Tensor) -> Tensor:
     """Each residual is divided by one less its leverage."""
 
     def residual(block: Block, x: Tensor, z: Tensor) -> Tensor:
-        return Leverage.of(objective.family, block, x, z, bread).deleted_residual
+        own = bread[: theta.numel(), : theta.numel()].contiguous()
+        return Leverage.of(objective.family, block, x, z, own).deleted_residual
 
     return _by_rows(objective, theta, residual)
 
@@ -68,9 +67,10 @@ def _by_rows(
     objective: Objective, theta: Tensor, residual: Callable[[Block, Tensor, Tensor], Tensor]
 ) -> Tensor:
     def outer(block: Block, x: Tensor) -> tuple[Tensor]:
-        own = residual(block, x, block.with_offset(x @ theta.T)) * _squared_weight(block) ** 0.5
-        scores = (own[:, :, None] * x[:, None]).flatten(1)
-        return (scores.T @ scores,)
+        z = block.with_offset(x @ theta.T)
+        scores = (residual(block, x, z)[:, :, None] * x[:, None]).flatten(1)
+        scores = torch.cat([scores, _own_scores(objective, block, z)], 1)
+        return (scores.T @ (scores * _squared_weight(block)),)
 
     blocks = standardised_blocks(objective.rows, objective.scaling, len(theta) ** 2)
     return objective.rows.total(outer(block, x) for block, x in blocks)[0]
@@ -90,18 +90,28 @@ def _one_way(
         np.unique(keys_of(chunk).cpu().numpy(), return_counts=True)[0] for chunk in rows.chunks()
     )
     clusters = torch.from_numpy(rows.merge(each, np.union1d)).to(theta.device)
-    if (count := len(clusters)) < 2:
-        raise InputError("All rows are in one cluster, and clustered errors need several.")
-    meat = theta.new_zeros(theta.numel(), theta.numel())
+    count, size, n_own = len(clusters), theta.numel(), len(objective.family.own_names)
+    meat = theta.new_zeros(size + n_own, size + n_own)
     for some in clusters.split(max(_MAX_HELD_SCORES // theta.numel(), 1)):
-        sums = theta.new_zeros(len(some), *theta.shape)
+        sums, own_sums = theta.new_zeros(len(some), *theta.shape), theta.new_zeros(len(some), n_own)
         for block, z in rows.ranks.working(objective.sums.logits(theta)):
             place = torch.searchsorted(some, own := keys_of(block)).clamp_max(len(some) - 1)
             weight = block.weights * (some[place] == own)[:, None]
             _add_scores(sums, place, objective.family.residual(z, block.y) * weight, block.X)
-        scores = rows.total([(sums,)])[0].flatten(1)
+            own_sums.index_add_(0, place, _own_scores(objective, block, z) * weight)
+        sums, own_sums = rows.total([(sums, own_sums)])
+        scores = torch.cat([sums.flatten(1), own_sums], 1) if n_own else sums.flatten(1)
         meat.addmm_(scores.T, scores)
-    return pulled_back(meat, objective.scaling) * count / (count - 1), count
+    for _ in range(2):  # once for its columns, once for its rows
+        of_theta = objective.scaling.pull_back(meat[:, :size].unflatten(1, theta.shape)).flatten(1)
+        meat = torch.cat([of_theta, meat[:, size:]], 1).T
+    return meat * (count / (count - 1) if count > 1 else torch.nan), count
+
+
+def _own_scores(objective: Objective, block: Block, z: Tensor) -> Tensor:
+    """Zeros for parameters that were given, and not estimated."""
+    scores = objective.sums.own_scores(block, z)
+    return torch.nn.functional.pad(scores, (0, len(objective.family.own_names) - scores.shape[1]))
 
 
 def _add_scores(sums: Tensor, place: Tensor, residual: Tensor, X: Matrix) -> None:

@@ -14,8 +14,13 @@ from torch_logreg.fitting.solved import Solved
 from torch_logreg.inference.covariance import Covariance
 from torch_logreg.inference.goodness import count_parameters
 from torch_logreg.inference.wald import wald_statistic
+from torch_logreg.solvers.driver import Driver
+from torch_logreg.solvers.newton import newton
+from torch_logreg.solvers.stopping import Tolerance
 from torch_logreg.terms.design import Design
 from torch_logreg.terms.term import Term
+
+_STEPS_TO_THE_LIMIT = 25  # each leaves about a third of what was left
 
 
 @dataclass(frozen=True)
@@ -71,9 +76,18 @@ class LikelihoodRatios:
     def _without(self, columns: Tensor) -> tuple[int, float]:
         if (key := columns.numpy().tobytes()) not in self._fits:
             parts = [_refit(part, columns) if columns.any() else part for part in self._parts]
-            deviance = sum(2 * part.problem.totals.weight * part.loss for part in parts)
+            deviance = sum(2 * part.problem.totals.weight * _least_loss(part) for part in parts)
             self._fits[key] = sum(count_parameters(part)[0] for part in parts), deviance
         return self._fits[key]
+
+
+def _least_loss(part: Solved) -> float:
+    """Under separation it is only approached, and the fallback ridge keeps well above it."""
+    if part.diagnosis is None or not part.diagnosis.is_separated:
+        return part.loss
+    objective = part.problem.objective(left_out=part.diagnosis.redundant).in_float64()
+    iterates = newton(objective, objective.evaluate(part.solution.theta))
+    return Driver(Tolerance()).run(objective, iterates, _STEPS_TO_THE_LIMIT).value
 
 
 def _refit(part: Solved, left_out: Tensor) -> Solved:

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
@@ -29,6 +30,8 @@ class Variable:
     levels: list[str] | None = None
     reference: int = 0
     coded: np.ndarray | None = None  # the levels that a plain category has a column for
+    compares: tuple[str, ...] = ()  # of a comparison such as `I(age > 65)`, which is a flag itself
+    is_only_compared: bool = False  # so that its derivative is zero, and says nothing
 
     @property
     def has_a_slope(self) -> bool:
@@ -39,6 +42,14 @@ class Variable:
         """Of a category or a flag: every value that it can take."""
         return np.arange(len(self.levels)) if self.levels else np.array([0.0, 1.0])
 
+    def name_at(self, setting: Any) -> str:
+        return f"{self.name}[{self.levels[setting]}]" if self.levels else self.name
+
+    def columns_at(self, setting: Any) -> set[int]:
+        """Those of the model matrix that this setting may fill."""
+        is_one_level = self.is_plain and self.coded is not None
+        return set((self.columns[self.coded == setting] if is_one_level else self.columns).tolist())
+
     def as_a_row(self, settings: np.ndarray) -> Tensor:
         """What a plain variable's columns hold at each setting."""
         own = settings[:, None] if self.coded is None else settings[:, None] == self.coded
@@ -48,6 +59,7 @@ class Variable:
 def variables_of(inputs: Inputs, problem: Problem) -> list[Variable]:
     design, is_flag = inputs.design, problem.flags.tolist()
     low, high = problem.columns.low.tolist(), problem.columns.high.tolist()
+    comparisons = {part.label: part for part in design.computed if part.is_a_comparison}
     uses: dict[str | int, list[tuple[Term, slice]]] = {}
     for term, span in zip(design.terms, design.spans):
         if isinstance(term, Missing):
@@ -55,6 +67,8 @@ def variables_of(inputs: Inputs, problem: Problem) -> list[Variable]:
         elif not isinstance(term, Offset):
             for name in term.inputs:
                 uses.setdefault(name, []).append((term, span))
+            for label in (part.label for part in term.parts if part.label in comparisons):
+                uses.setdefault(label, []).append((term, span))
     ranges = {} if design.is_additive else _ranges(inputs)
     variables = []
     for key, terms in uses.items():
@@ -63,17 +77,24 @@ def variables_of(inputs: Inputs, problem: Problem) -> list[Variable]:
         parts = (part for term, _ in terms for part in term.parts)
         coding = next((p for p in parts if isinstance(p, Indicators) and p.column == key), None)
         is_plain = len(terms) == 1 and _is_plain(first, design)
-        if coding is not None:
+        if name in comparisons:
+            about = {"is_flag": True, "compares": tuple(comparisons[name].inputs)}
+            variables.append(Variable(name, columns, False, **about))  # type: ignore[arg-type]
+        elif coding is not None:
             levels, coded = coding.category(design.columns).levels, coding.coded(design.columns)
             about = {"levels": levels, "reference": coding.reference, "coded": coded}
             variables.append(Variable(name, columns, is_plain, **about))  # type: ignore[arg-type]
-        elif is_plain:
+        elif is_plain and not (isinstance(first, Linear) and name in ranges):
             variables += [
                 Variable(design.term_names[j], torch.tensor([j]), True, low[j], high[j], is_flag[j])
                 for j in range(span.start, span.stop)
             ]
         else:
-            variables.append(Variable(name, columns, False, *ranges[name]))
+            own = [part for term, _ in terms for part in term.parts if name in part.inputs]
+            is_idle = all(part.label in comparisons for part in own) and not ranges[name][2]
+            variables.append(
+                Variable(name, columns, is_plain, *ranges[name], is_only_compared=is_idle)
+            )
     return variables
 
 

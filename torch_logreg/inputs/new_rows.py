@@ -79,7 +79,8 @@ def labelled_rows(
         source = array_terms(design, X, in_order_of(outcome.classes, y), **columns)
     target = TargetSettings(outcome.family, as_shares=outcome.as_shares)
     if outcome.classes is not None:
-        positive = outcome.classes[-1] if outcome.family.outputs == 1 else None
+        is_of_one_class = outcome.family.outputs == 1 and not outcome.family.reads_indices
+        positive = outcome.classes[-1] if is_of_one_class else None
         family = ONE_VS_REST if outcome.one_vs_rest else outcome.family
         target = TargetSettings(family, classes=outcome.labels, positive=positive)
     dataset = dataset_of(source, ranks, target, device=device)

@@ -10,7 +10,7 @@ import torch
 from torch_logreg.core.errors import InputError
 from torch_logreg.data.outcome import TargetSettings
 from torch_logreg.data.sources import CLUSTERS
-from torch_logreg.families.registry import resolve_family
+from torch_logreg.families.registry import with_options
 
 _FOR_TABLES = (
     "features",
@@ -29,6 +29,8 @@ class DataSettings:
     """See `torch_logreg.fit`."""
 
     family: Any = "auto"
+    link: str | None = None
+    power: float | None = None
     class_weight: Any = None
     positive: Any = None
     classes: Sequence[Any] | None = None
@@ -47,6 +49,7 @@ class DataSettings:
     exposure: Any = None
     trials: Any = None
     groups: Any = None
+    strata: Any = None
 
     # For tables only.
     formula: str | None = None
@@ -83,8 +86,9 @@ class DataSettings:
         if self.formula is not None and (self.features is not None or self.degree > 1):
             raise InputError("A formula names the terms itself, so leave features and degree out.")
         object.__setattr__(self, "degree", int(self.degree))
-        object.__setattr__(self, "family", self.family or "auto")
-        resolve_family(self.family, ())  # an unknown one is named before any row is blamed
+        # An unknown family is named here, before any row is blamed.
+        family = with_options(self.family or "auto", self._given("strata"), self.link, self.power)
+        object.__setattr__(self, "family", family)
 
     @property
     def target(self) -> TargetSettings:
@@ -92,7 +96,7 @@ class DataSettings:
 
     @property
     def row_columns(self) -> dict[str, Any]:
-        columns = self._given("sample_weight", "offset", "exposure", "trials", "groups")
+        columns = self._given("sample_weight", "offset", "exposure", "trials", "groups", "strata")
         if not isinstance(self.sampling_weights, bool | None):
             columns["sample_weight"] = self.sampling_weights
         return columns | dict(zip(CLUSTERS, self.clusters))

@@ -11,7 +11,7 @@ import torch
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.ranks import ALONE, Ranks
 from torch_logreg.data.dataset import Dataset
-from torch_logreg.data.outcome import TargetSettings
+from torch_logreg.data.outcome import Outcome, TargetSettings
 from torch_logreg.data.rows import Rows
 from torch_logreg.data.scaling import find_non_finite
 from torch_logreg.data.sources import Source, source_of
@@ -19,7 +19,8 @@ from torch_logreg.data.sparse import SparseMatrix
 from torch_logreg.data.subsets import Selection, subset
 from torch_logreg.data.survey import dataset_of
 from torch_logreg.data.weights import as_sampled
-from torch_logreg.families.registry import reads_labels, resolve_family
+from torch_logreg.families.bernoulli import Bernoulli
+from torch_logreg.families.registry import AUTO, reads_labels, resolve_family
 from torch_logreg.inputs.label_matrix import LabelMatrix, column_names, in_order_of
 from torch_logreg.inputs.references import without_separating_references
 from torch_logreg.inputs.settings import DataSettings
@@ -62,6 +63,8 @@ class Inputs:
 def read_inputs(
     X: Any, y: Any, data: DataSettings, ranks: Ranks = ALONE, penalty: PenaltyKind = "built-in"
 ) -> Inputs:
+    if isinstance(X, str) and "~" in X[1:]:
+        raise InputError("The data comes first, and the formula second: fit(frame, formula).")
     if isinstance(X, str | PathLike):
         raise InputError("X is a path. Read the file into a frame, or use the train command.")
     if isinstance(X, Iterator | torch.utils.data.DataLoader):
@@ -86,6 +89,17 @@ def read_inputs(
         inputs, notices=[*inputs.notices, *_how_weights_were_read(inputs.dataset, data)]
     )
     outcome = inputs.dataset.outcome
+    if data.family == AUTO and inputs.design.table_columns and _may_be_ordered(outcome.classes):
+        notice = (
+            "The target's numbers were read as classes with no order. "
+            "For a rating set the family to ordinal, and for a count to poisson."
+        )
+        return replace(inputs, notices=[*inputs.notices, notice])
+    if outcome.has_strata:
+        return replace(inputs, notices=[*inputs.notices, *_idle_strata(inputs.dataset)])
+    if not (outcome.family.has_likelihood or outcome.family.has_dispersion):
+        notice = "The target lies between 0 and 1, so it was read as a proportion."
+        return replace(inputs, notices=[*inputs.notices, notice])
     if outcome.came_as_matrix and outcome.family.outputs == 1:
         notice = "The target lies between 0 and 1, so it was read as each row's probability of 1."
         return replace(inputs, notices=[*inputs.notices, notice])
@@ -110,6 +124,35 @@ def _how_weights_were_read(dataset: Dataset, data: DataSettings) -> list[str]:
     ]
 
 
+def _may_be_ordered(classes: list[Any] | None) -> bool:
+    return classes is not None and len(classes) > 3 and all(type(x) is int for x in classes)
+
+
+def _idle_strata(dataset: Dataset) -> list[str]:
+    event, stratum = dataset.rows.example.y.T
+    size, events = (torch.bincount(stratum.long(), weights) for weights in (None, event))
+    count, idle = (
+        int((size > 0).sum()),
+        int(((size > 0) & ((events == 0) | (events == size))).sum()),
+    )
+    if idle == count:
+        raise InputError(
+            "No stratum has both outcomes, so none tells anything. Is it the right column?"
+        )
+    return [f"{idle:,} of {count:,} strata have one outcome only, and tell nothing."] * bool(idle)
+
+
+def _as_a_proportion(dataset: Dataset, data: DataSettings) -> Dataset:
+    """A table's column of shares is a measurement, unless some option speaks of classes."""
+    family = dataset.outcome.family
+    of_classes = data.classes, data.class_weight, data.label_smoothing or None, data.positive
+    if not dataset.outcome.came_as_matrix or family.name != Bernoulli.name:
+        return dataset
+    if any(option is not None for option in of_classes):
+        return dataset
+    return replace(dataset, outcome=Outcome(Bernoulli(True).with_link(str(family.link_name))))
+
+
 def _dataset(source: Source, data: DataSettings, ranks: Ranks, target: TargetSettings) -> Dataset:
     layout: dict[str, Any] = {"device": data.device, "backend": data.backend or "auto"}
     dataset = dataset_of(source, ranks, target, feature_names=data.feature_names, **layout)
@@ -119,10 +162,12 @@ def _dataset(source: Source, data: DataSettings, ranks: Ranks, target: TargetSet
             f"label_smoothing needs class labels, and cannot serve this {outcome.name} fit."
         )
     if dataset.weights.total and (dataset.weights.has_fractions or data.has_sampling_weights):
-        scale = dataset.weights.total / dataset.rows.count if data.has_sampling_weights else 1.0
+        mean = dataset.weights.total / dataset.rows.count
+        scale = mean if data.has_sampling_weights else 1.0
         rows = dataset.rows.map(partial(as_sampled, scale))
-        dataset = replace(dataset, rows=rows, has_sampling_weights=True)
-    return replace(dataset, has_intercept=data.fit_intercept, label_smoothing=data.label_smoothing)
+        dataset = replace(dataset, rows=rows, has_sampling_weights=True, weight_unit=mean / scale)
+    has_intercept = data.fit_intercept and not outcome.family.absorbs_intercept
+    return replace(dataset, has_intercept=has_intercept, label_smoothing=data.label_smoothing)
 
 
 def _from_arrays(source: Source, data: DataSettings, ranks: Ranks, penalty: PenaltyKind) -> Inputs:
@@ -204,7 +249,8 @@ def _from_table(
     if "y" not in roles:
         raise InputError("y is missing: give the target column's name, or its values.")
     conventions = Conventions(data.decimal, data.date_order)
-    classify = reads_labels(resolve_family(data.family, roles), "trials" in roles) and not matrix
+    family = resolve_family(data.family, roles)
+    classify = reads_labels(family, "trials" in roles) and not matrix
     choices = Choices(
         roles.pop("y"),
         {role: name for role, name in roles.items() if role != "offset"},
@@ -214,6 +260,7 @@ def _from_table(
         weights_count_rows=not data.has_sampling_weights,
         formula_text=data.formula and data.formula + " - 1" * (not data.fit_intercept),
         degree=data.degree,
+        needs_references=getattr(family, "absorbs_intercept", False),
         conventions=conventions,
     )
     table = read_training_table(tables, choices, ranks)
@@ -226,6 +273,7 @@ def _from_table(
         named = replace(data, feature_names=design.term_names)
         source = matrix.restored(table.encode(design)) if matrix else table.encode(design)
         dataset = replace(_dataset(source, named, ranks, target), came_sparse=bool(design.texts))
+        dataset = dataset if matrix else _as_a_proportion(dataset, data)
         if not dataset.rows.resident:
             return dataset
         positions = torch.from_numpy(next(iter(table.pieces)).rows)

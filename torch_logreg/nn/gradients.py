@@ -17,10 +17,11 @@ from torch_logreg.data.outcome import TargetSettings
 from torch_logreg.data.rows import Block, Rows
 from torch_logreg.fitting.problem import Problem, build_problems
 from torch_logreg.inference.gradient_check import GradientCheck, compare_derivatives
-from torch_logreg.nn.head import as_rows
+from torch_logreg.nn.head import as_rows, with_strata
 from torch_logreg.nn.head_derivatives import coefficients_of
 from torch_logreg.nn.module import Classifier, GeneralizedLinearModel
 from torch_logreg.nn.network_check import Network
+from torch_logreg.nn.ordinal import OrdinalModel
 from torch_logreg.objective import autograd
 from torch_logreg.objective.passes.choice import fastest_passes
 from torch_logreg.results.text import counted, shortened, table
@@ -41,7 +42,7 @@ def check_gradients(
     """
     with fitting():
         if isinstance(model, GeneralizedLinearModel):
-            X, y, data = as_rows(X, y, data, IGNORE_INDEX)
+            X, y, data = _as_rows(model, X, y, data)
             dataset = _dataset(model, X, y, data)
             block, rows = _first_rows(dataset)
             stored = as_stored(X)
@@ -51,12 +52,20 @@ def check_gradients(
         else:
             network = Network(model, as_tensor(X, "X") if isinstance(X, np.ndarray) else X)
             head = network.head
-            dataset = _dataset(head, *as_rows(network.features, y, data, IGNORE_INDEX))
+            dataset = _dataset(head, *_as_rows(head, network.features, y, data))
             block, rows = _first_rows(dataset)
         check, where = check_dataset(dataset, head, seed), network.features.device
         with torch.enable_grad():
             through = list(network.comparisons(block.to(where), rows.to(where), seed))
         return replace(check, comparisons=check.comparisons + through)
+
+
+def _as_rows(
+    head: GeneralizedLinearModel, X: Any, y: Any, data: dict[str, Any]
+) -> tuple[Any, Any, dict[str, Any]]:
+    return as_rows(
+        X, y, with_strata(X, data) if "strata" in head.family.roles else data, IGNORE_INDEX
+    )
 
 
 def _dataset(head: GeneralizedLinearModel, X: Any, y: Any, data: dict[str, Any]) -> Dataset:
@@ -69,12 +78,13 @@ def _dataset(head: GeneralizedLinearModel, X: Any, y: Any, data: dict[str, Any])
         head.family_to_fit if isinstance(head, Classifier) else head.family, **named
     )
     dataset = prepare(X, y, target, **data)
-    if isinstance(head, Classifier) and dataset.outcome.classes:
+    if isinstance(head, Classifier | OrdinalModel) and dataset.outcome.classes:
         if len(dataset.outcome.classes) != head.num_classes:
             dataset = prepare(X, y, replace(target, classes=range(head.num_classes)), **data)
     if (width := dataset.rows.like.shape[1]) != head.linear.in_features:
         raise InputError(f"X has {width:,} columns; the model takes {head.in_features:,}.")
-    return replace(dataset, label_smoothing=smoothing)
+    has_intercept = not head.family.absorbs_intercept
+    return replace(dataset, label_smoothing=smoothing, has_intercept=has_intercept)
 
 
 def _rows_to_check(width: int) -> int:

@@ -14,10 +14,13 @@ from torch_logreg.data.convert import as_tensor
 from torch_logreg.data.dataset import Dataset, prepare
 from torch_logreg.data.labels import IGNORE_INDEX, as_ignored
 from torch_logreg.data.outcome import TargetSettings
+from torch_logreg.families.profiled import ProfiledFamily
 from torch_logreg.families.registry import AUTO, ONE_VS_REST
 from torch_logreg.inputs.tables import is_table
+from torch_logreg.nn.conditional import ConditionalModel, strata_of
 from torch_logreg.nn.head_derivatives import head_gradient, head_hessian
 from torch_logreg.nn.module import Classifier, GeneralizedLinearModel
+from torch_logreg.nn.ordinal import OrdinalModel
 from torch_logreg.options import Options, spelled_out
 from torch_logreg.results.predictor import Predictor
 from torch_logreg.results.result import FitResult
@@ -52,8 +55,6 @@ class LogisticRegression(Classifier):
         if family not in (AUTO, name := getattr(own, "name", own)):
             way = _WAYS.get(str(family), "use tl.fit")
             raise InputError(f"This head is {name}. For the family {family}, {way}.")
-        if options.get("degree", 1) != 1 or options.get("positive") is not None:
-            raise InputError("degree and positive change the model. Use torch_logreg.fit for them.")
 
         if self.bias is None:
             if options.setdefault("fit_intercept", False):
@@ -66,14 +67,7 @@ class LogisticRegression(Classifier):
         if options.get("trials") is None:
             options.setdefault("classes", range(self.num_classes))
 
-        result = fit(X, y, family=own, **options)
-        if result.coef.shape[1] != self.linear.in_features:
-            raise InputError(
-                f"X makes {result.coef.shape[1]} terms; this head takes {self.in_features}."
-            )
-        _adopt(self, result)
-        result.model = self
-        return result
+        return _fit_in_place(self, X, y, own, options)
 
     def gradient(
         self,
@@ -119,9 +113,73 @@ class LogisticRegression(Classifier):
             raise InputError(
                 f"X has shape {(*shape,)}; this head takes {self.in_features} columns."
             )
-        if self.polynomial is not None:
-            X = self.polynomial(torch.as_tensor(X, device=self.weight.device))
-        return X, y, options
+        return _expanded(self, X), y, options
+
+
+class OrdinalRegression(OrdinalModel):
+    """Proportional odds, as a head.
+
+    >>> head = OrdinalRegression(in_features=512, num_classes=5)
+    >>> head.loss(features, stars).backward()
+    """
+
+    @spelled_out(Options)
+    def fit(self, X: Any, y: Any = None, **keywords: Unpack[Options]) -> FitResult:
+        """Like `torch_logreg.fit`, and sets the parameters in place. Label i is class i."""
+        X, y, options = as_rows(
+            X, y, {"classes": range(self.num_classes), **keywords}, IGNORE_INDEX
+        )
+        return _fit_in_place(self, _expanded(self, X), y, self.family, options)
+
+
+class ConditionalLogit(ConditionalModel):
+    """Conditional logistic regression, as a head.
+
+    >>> head = ConditionalLogit(in_features=64)
+    >>> head.loss(features, chosen, strata=question).backward()
+    """
+
+    @spelled_out(Options)
+    def fit(self, X: Any, y: Any = None, **keywords: Unpack[Options]) -> FitResult:
+        """Like `torch_logreg.fit`, and sets the parameters in place."""
+        X, y, options = as_rows(X, y, with_strata(X, dict(keywords)), IGNORE_INDEX)
+        return _fit_in_place(self, _expanded(self, X), y, self.family, options)
+
+
+def with_strata(X: Any, options: dict[str, Any]) -> dict[str, Any]:
+    if not (isinstance(X, Tensor) and X.ndim > 2):
+        return options
+    return options | {"strata": strata_of(X, options.get("strata"))}
+
+
+def _expanded(head: GeneralizedLinearModel, X: Any) -> Any:
+    if head.polynomial is None:
+        return X
+    return head.polynomial(torch.as_tensor(X, device=head.weight.device))
+
+
+def _fit_in_place(
+    head: GeneralizedLinearModel, X: Any, y: Any, family: Any, options: dict[str, Any]
+) -> FitResult:
+    own_link = head.family.link_name
+    for name, own in (
+        ("degree", 1),
+        ("positive", None),
+        ("link", own_link),
+        ("family", head.family.name),
+    ):
+        if options.pop(name, None) not in (None, own):
+            raise InputError(f"{name} would change the model. Use torch_logreg.fit for that.")
+    result = fit(X, y, family=family, **options)
+    if result.coef.shape[1] != head.linear.in_features:
+        raise InputError(
+            f"X makes {result.coef.shape[1]} terms; this head takes {head.in_features}."
+        )
+    if len(result.own) != len(head.family.own_names):
+        raise InputError(f"y has {len(result.own) + 1} classes, and this head another number.")
+    _adopt(head, result)
+    result.model = head
+    return result
 
 
 def module_of(fitted: Predictor) -> GeneralizedLinearModel:
@@ -135,6 +193,11 @@ def module_of(fitted: Predictor) -> GeneralizedLinearModel:
         module: GeneralizedLinearModel
         if not outcome.family.takes_labels:
             module = GeneralizedLinearModel(width, outcome.family, polynomial=polynomial, **where)
+        elif outcome.has_strata:
+            module = ConditionalLogit(width, polynomial=polynomial, **where)
+        elif outcome.family.is_ordered:
+            module = OrdinalRegression(width, len(fitted.own) + 1, polynomial=polynomial, **where)
+            module.family = outcome.family
         else:
             count, ovr = len(outcome.classes or (0, 1)), outcome.one_vs_rest
             module = LogisticRegression(
@@ -164,6 +227,8 @@ def _adopt(module: GeneralizedLinearModel, fitted: Predictor) -> None:
             coef, intercept, l2 = coef.diff(dim=0), intercept.diff(), l2 / 2
     pairs = [(module.linear.weight, coef), (module.linear.bias, intercept)]
     pairs += [(module.l1, l1), (module.l2, l2)]
+    if isinstance(module.family, ProfiledFamily):
+        pairs.append((module.free, module.family.unconstrained(fitted.own)))
     if isinstance(module, Classifier):
         weights = coef.new_ones(()) if fitted.class_weights is None else fitted.class_weights
         pairs.append((module.class_weight, weights))

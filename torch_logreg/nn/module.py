@@ -12,6 +12,7 @@ from torch_logreg.families.base import Family
 from torch_logreg.families.bernoulli import Bernoulli
 from torch_logreg.families.categorical import Categorical
 from torch_logreg.families.multilabel import MultiLabel
+from torch_logreg.families.profiled import ProfiledFamily
 from torch_logreg.families.registry import ONE_VS_REST
 from torch_logreg.terms.polynomial import Polynomial
 
@@ -43,6 +44,11 @@ class GeneralizedLinearModel(nn.Module):
         shape = (outputs or 1, terms)
         self.register_buffer("l1", torch.zeros(shape, device=device, dtype=dtype))
         self.register_buffer("l2", torch.zeros(shape, device=device, dtype=dtype))
+        if isinstance(
+            family, ProfiledFamily
+        ):  # its parameters, in a form that any value is valid in
+            free = family.unconstrained(family.own_values(self.l1.new_empty(0, device="cpu")))
+            self.free = nn.Parameter(free.to(self.l1, copy=True), family.is_estimated)
 
     @property
     def weight(self) -> Tensor:
@@ -70,8 +76,15 @@ class GeneralizedLinearModel(nn.Module):
 
     def predict(self, x: Tensor, offset: Tensor | None = None) -> Tensor:
         """The mean of the target."""
-        z = self(x)
-        return self.family.mean(z if offset is None else z + offset)
+        z = self(x) if offset is None else self(x) + offset
+        return self.family.mean(z[..., None])[..., 0] if z.ndim < x.ndim else self.family.mean(z)
+
+    @property
+    def fitted_family(self) -> Family:
+        """With any parameters of its own as the module has them now."""
+        if not isinstance(self.family, ProfiledFamily):
+            return self.family
+        return self.family.with_own(self.family.constrained(self.free))
 
     def loss(
         self,
@@ -83,10 +96,10 @@ class GeneralizedLinearModel(nn.Module):
     ) -> Tensor:
         """The weighted mean negative log-likelihood. Add `penalty()` for the fitted objective."""
         z = self._flat_logits(x)
-        y = _as_column(y, len(z)).to(z.dtype)
-        losses, constant = self.family.loss(z, y), self.family.log_base_measure(y, None)
+        y = as_column(y, len(z)).to(z.dtype)
+        losses, constant = self.fitted_family.loss(z, y), self.family.log_base_measure(y, None)
         losses = losses if constant is None else losses - constant
-        return _reduced(losses, torch.ones_like(y), sample_weight, reduction, x.shape[:-1])
+        return reduced(losses, torch.ones_like(y), sample_weight, reduction, x.shape[:-1])
 
     def penalty(self) -> Tensor:
         """The penalty that the last fit used, at the present weights."""
@@ -126,6 +139,7 @@ class Classifier(GeneralizedLinearModel):
         multilabel: bool = False,
         one_vs_rest: bool = False,
         two_logits: bool = False,
+        link: str = "logit",
         polynomial: Polynomial | None = None,
         device: torch.device | str | None = None,
         dtype: torch.dtype | None = None,
@@ -140,6 +154,9 @@ class Classifier(GeneralizedLinearModel):
         family: Family = MultiLabel(num_classes) if multilabel else Categorical(num_classes)
         if one_vs_rest or (num_classes == 2 and not (multilabel or two_logits)):
             family = Bernoulli()
+        if one_vs_rest and link != "logit":
+            raise InputError(f"One-vs-rest has the logit link alone, not {link!r}.")
+        family = family.with_link(link)
         super().__init__(
             in_features,
             family,
@@ -201,7 +218,7 @@ class Classifier(GeneralizedLinearModel):
         is_matrix = y.ndim > 0 and y.shape[-1] == count and y.numel() == count * len(z)
         if self.multilabel and not is_matrix:
             raise InputError(f"y needs shape {(*shape, count)}, and has {(*y.shape,)}.")
-        y = y.reshape(-1, count) if is_matrix else _as_column(y, len(z))
+        y = y.reshape(-1, count) if is_matrix else as_column(y, len(z))
         # A probability is not taken for the index that is ignored.
         unwanted = IGNORE_INDEX if is_matrix and ignore_index in (0, 1) else ignore_index
         is_kept = y.to(torch.promote_types(y.dtype, torch.int16)) != unwanted
@@ -209,9 +226,13 @@ class Classifier(GeneralizedLinearModel):
 
         is_soft = is_matrix or (y.is_floating_point() and count == 2)
         if is_soft:
-            self._weights_of(torch.where((y >= 0) & (y <= 1), 0, -1))  # only to check them
+            looked_up(
+                self.class_weight, torch.where((y >= 0) & (y <= 1), 0, -1)
+            )  # only to check them
         else:
-            weight = self._weights_of(torch.where(y == y.long(), y.long(), -1))[:, None].to(z.dtype)
+            weight = looked_up(self.class_weight, torch.where(y == y.long(), y.long(), -1))[
+                :, None
+            ].to(z.dtype)
         if self.multilabel:
             y = y.to(z.dtype) * (1 - label_smoothing) + label_smoothing / 2
             losses, weight, shape = Bernoulli().loss(z, y), torch.ones_like(z), (*shape, count)
@@ -221,7 +242,7 @@ class Classifier(GeneralizedLinearModel):
         else:
             losses = self.family.loss(z, y.long() if self.out_features > 1 else y.to(z.dtype))
         losses = torch.where(is_kept, losses, 0.0)
-        return _reduced(losses, weight * is_kept, sample_weight, reduction, shape)
+        return reduced(losses, weight * is_kept, sample_weight, reduction, shape)
 
     def penalty(self) -> Tensor:
         return super().penalty() / (self.num_classes if self.multilabel else 1)
@@ -229,7 +250,8 @@ class Classifier(GeneralizedLinearModel):
     def extra_repr(self) -> str:
         kind = "multilabel" if self.multilabel else "one_vs_rest" if self.one_vs_rest else None
         kind = kind or ("two_logits" if self.out_features == 2 else None)
-        return f"num_classes={self.num_classes}" + (f", {kind}=True" if kind else "")
+        link = "" if self.family.link_name in ("logit", None) else f", link={self.family.link_name}"
+        return f"num_classes={self.num_classes}" + (f", {kind}=True" if kind else "") + link
 
     def _soft_losses(
         self, z: Tensor, y: Tensor, is_soft: bool, smoothing: float
@@ -247,25 +269,26 @@ class Classifier(GeneralizedLinearModel):
         losses = self.family.loss(z, shares).sum(1, keepdim=True) * total
         return losses, torch.where(total > 0, weight / total.clamp_min(1e-30), 1.0)
 
-    def _weights_of(self, labels: Tensor) -> Tensor:
-        """The look-up checks the labels too, with no branch that would stop compile or vmap."""
-        try:
-            return self.class_weight.gather(0, labels.reshape(-1))
-        except (IndexError, RuntimeError) as error:
-            if "out of bounds" not in str(error):
-                raise
-            raise InputError(
-                f"y must hold class indices from 0 to {self.num_classes - 1}, or probabilities."
-            ) from None
+
+def looked_up(by_class: Tensor, labels: Tensor) -> Tensor:
+    """The look-up checks the labels too, with no branch that would stop compile or vmap."""
+    try:
+        return by_class.gather(0, labels.reshape(-1))
+    except (IndexError, RuntimeError) as error:
+        if "out of bounds" not in str(error):
+            raise
+        raise InputError(
+            f"y must hold class indices from 0 to {len(by_class) - 1}, or probabilities."
+        ) from None
 
 
-def _as_column(y: Tensor, n_rows: int) -> Tensor:
+def as_column(y: Tensor, n_rows: int) -> Tensor:
     if y.numel() != n_rows:
         raise InputError(f"x has {n_rows:,} rows but y has {y.numel():,}.")
     return y.reshape(-1, 1)
 
 
-def _reduced(
+def reduced(
     losses: Tensor,
     weight: Tensor,
     sample_weight: Tensor | None,

@@ -41,8 +41,10 @@ class Network:
         head, generator = self.head.requires_grad_(), torch.Generator().manual_seed(seed)
 
         def loss(features: Tensor) -> Tensor:
-            y = block.y[:, 0] if block.y.shape[1] == 1 else block.y
-            return head.loss(features.reshape(-1, features.shape[-1])[rows], y, block.weight)
+            y = block.y[:, 0] if head.out_features == 1 or block.y.shape[1] == 1 else block.y
+            strata: Any = {} if block.stratum is None else {"strata": block.stratum}
+            x = features.reshape(-1, features.shape[-1])[rows]
+            return head.loss(x, y, block.weight, **strata)
 
         x, terms = self.features.detach().double().requires_grad_(), list[Tensor]()
         with head.linear.register_forward_pre_hook(lambda _, given: terms.append(given[0])):
@@ -125,7 +127,7 @@ def _residual(head: GeneralizedLinearModel, z: Tensor, block: Block) -> Tensor:
         weighted = weigh_classes(head.class_weight, block)
         y, weight = weighted.y, weighted.weights
         y = as_shares(y, head.num_classes) if head.one_vs_rest else y
-    return head.family.residual(z, y) * weight / weight.sum()
+    return head.fitted_family.residual(z, y).detach() * weight / weight.sum()
 
 
 def _gradients(value: Tensor, wanted: Sequence[Tensor]) -> list[Tensor]:

@@ -18,6 +18,7 @@ from torch_logreg.kernels.matmul import row_products
 
 _OUTER_PRODUCT_VALUES = {"cpu": 2**18, "cuda": 2**23}
 _MIN_ROWS = 512
+_STRIP_VALUES = 2**22
 
 
 def standardised_gram(
@@ -38,7 +39,7 @@ def standardised_gram(
     gram = rows.total(sums(*block) for block in blocks)[0]
     if shift is not None:
         scaling = replace(scaling, shift=scaling.shift + shift)
-    return pulled_back(gram, scaling)
+    return _pulled_back(gram, scaling)
 
 
 def arrow_gram(
@@ -57,10 +58,10 @@ def arrow_gram(
     own = products[..., -1] * multiplier[:, None, None] ** 2
     cross = others.pull_back(products[..., :-1]).flatten(2).mul_(multiplier[:, None, None])
     centres = scaling.remainder[run] * multiplier
-    return ArrowMatrix(run, category.others, centres, own, cross, pulled_back(rest, others))
+    return ArrowMatrix(run, category.others, centres, own, cross, _pulled_back(rest, others))
 
 
-def pulled_back(gram: Tensor, scaling: Scaling) -> Tensor:
+def _pulled_back(gram: Tensor, scaling: Scaling) -> Tensor:
     """From a matrix for the slopes and intercepts to that for theta."""
     for _ in range(2):  # once for its columns, once for its rows
         gram = scaling.pull_back(gram.view(len(gram), -1, len(scaling.centre) + 1)).flatten(1).T
@@ -73,12 +74,22 @@ def rmatvec(X: Matrix, per_row: Tensor) -> Tensor:
 
 
 def _block_gram(X: Matrix, curvature: Curvature) -> Tensor:
+    if not curvature.is_diagonal:
+        return _gram_by_products(X, curvature)
     if isinstance(curvature, SoftmaxCurvature):
         return _softmax_gram(X, curvature)
     if isinstance(curvature, MatrixCurvature):
         by_pair = (curvature.scale[..., None] * curvature.matrices).permute(1, 2, 0)[..., None]
         return torch.cat([torch.cat([X.bordered_gram(w) for w in row], 1) for row in by_pair])
     return torch.block_diag(*map(X.bordered_gram, curvature.scale.split(1, 1)))
+
+
+def _gram_by_products(X: Matrix, curvature: Curvature) -> Tensor:
+    """For a curvature that ties rows together, and has nothing in the intercept's direction."""
+    X, width = X.in_float64(), max(_STRIP_VALUES // len(X), 1)
+    strips = (X.strip(slice(at, at + width)).dense() for at in range(0, X.shape[1], width))
+    rows = [X.transposed_product(curvature.times(strip)) for strip in strips]
+    return pad(torch.cat(rows or [curvature.scale.new_zeros(0, 0)]), (0, 1, 0, 1))
 
 
 def _softmax_gram(X: Matrix, curvature: SoftmaxCurvature) -> Tensor:

@@ -69,8 +69,9 @@ class Hessian:
         self._require_memory()
         objective, theta = self.objective, self.theta
         objective.count_pass(theta.numel())
+        objective.sums.logits(theta)  # which sets a family's own parameters
         total = autograd.hessian(objective.rows, objective.family, objective.scaling, theta)
-        return self._with_ridge(total)
+        return self._with_ridge(total - objective.sums.profiled_out(theta))
 
     def part(self, among: Tensor, low_precision: bool = False) -> Tensor:
         """Its rows and columns for the coefficients of a mask; in float64, unless asked."""

@@ -10,6 +10,7 @@ from torch import Tensor
 
 from torch_logreg.data.rows import Block
 from torch_logreg.objective.objective import Objective
+from torch_logreg.objective.passes.choice import fastest_passes
 
 Gradient = Callable[[Tensor], Tensor]  # of the loss and the ridge, at theta
 
@@ -25,7 +26,9 @@ def minibatch_gradients(
     per_slab = _SLAB_VALUES // (size * (rows.like.shape[1] + 1))
     if rows.ranks.joined or not per_slab:
         for batch in rows.batches(size, generator):
-            own = objective.on_rows(batch, replace(objective.totals, weight=weight))
+            # A family's own parameters are set after each epoch, from all the rows.
+            sums = fastest_passes(batch, objective.family.fixed(), objective.scaling)
+            own = replace(objective, sums=sums, totals=replace(objective.totals, weight=weight))
             yield partial(_general_gradient, own)
         return
 

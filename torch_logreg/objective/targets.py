@@ -65,7 +65,8 @@ def _sums(chunk: Block, family: Family) -> tuple[Tensor, Tensor, Tensor]:
     if y.is_floating_point():
         target = (y if weight is None else y * weight).sum(0)
     else:
-        target = torch.bincount(y[:, 0], None if weight is None else weight[:, 0], family.outputs)
+        classes = family.outputs + len(family.own_names)
+        target = torch.bincount(y[:, 0], None if weight is None else weight[:, 0], classes)
     offset = scalars.new_zeros(family.outputs)
     if chunk.offset is not None:
         scalars[5] = 1

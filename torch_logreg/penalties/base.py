@@ -5,7 +5,7 @@ from abc import ABC, abstractmethod
 from dataclasses import dataclass, replace
 from functools import cached_property
 from math import inf
-from typing import ClassVar, Literal, Self
+from typing import ClassVar, Literal, NamedTuple, Self
 
 import torch
 from torch import Tensor
@@ -64,6 +64,12 @@ class Penalty(ABC):
         return ProximalPenalty(units.new_zeros(len(units) + 1), self, alpha, units)
 
 
+class Face(NamedTuple):
+    free: Tensor  # a mask of theta
+    gradient: Tensor  # of the nonsmooth part, in the shape of theta
+    hessian: Tensor | float = 0.0  # among the free coefficients
+
+
 @dataclass(frozen=True)
 class ScaledPenalty:
     """A function of theta, whose last column is the intercept. This class is the ridge alone.
@@ -75,6 +81,7 @@ class ScaledPenalty:
     l2: Tensor  # a strength for each column of theta
 
     is_smooth: ClassVar[bool] = True
+    has_faces: ClassVar[bool] = True  # whether `face` and `select` hold for it
 
     def __call__(self, theta: Tensor) -> float:
         return dot(self.l2 * theta, theta) / 2 + self.nonsmooth(theta)
@@ -96,6 +103,22 @@ class ScaledPenalty:
     def kkt_violation(self, theta: Tensor, gradient: Tensor) -> Tensor:
         """What stands in for the gradient at a kink. It is zero exactly at the minimum."""
         return gradient
+
+    def face(self, theta: Tensor) -> "Face":
+        """The coefficients that are at no kink, in which the penalty is smooth about theta."""
+        return Face(torch.ones_like(theta, dtype=torch.bool), torch.zeros_like(theta))
+
+    def onto_face(self, before: Tensor, after: Tensor) -> Tensor:
+        """A move that would pass a kink stops there."""
+        return after
+
+    def feasible(self, theta: Tensor) -> Tensor:
+        """The nearest point at which it is finite; theta itself, if that is one."""
+        return theta
+
+    def in_whole_groups(self, values: Tensor) -> Tensor:
+        """For each column, the greatest of these values in its group."""
+        return values
 
     @property
     def smooth_columns(self) -> Tensor:
@@ -125,7 +148,7 @@ class ProximalPenalty(ScaledPenalty):
     alpha: float
     units: Tensor  # zero for a column that is left out
 
-    is_smooth = False
+    is_smooth = has_faces = False
 
     def nonsmooth(self, theta: Tensor) -> float:
         # A change of units can round a slope to just outside a bound, where the value is inf.

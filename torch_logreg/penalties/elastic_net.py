@@ -9,19 +9,22 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from torch_logreg.core.linalg import largest
-from torch_logreg.penalties.base import Penalty, ScaledPenalty
+from torch_logreg.penalties.base import Face, Penalty, ScaledPenalty
 
 
 @dataclass(frozen=True)
 class ElasticNet(Penalty):
-    """`l1_ratio * |w|_1 + (1 - l1_ratio) / 2 * |w|^2`."""
+    """`l1_ratio * |w|_1 + (1 - l1_ratio) / 2 * |w|^2`, times any factor for each column."""
 
     l1_ratio: float = 0.0
+    factors: Tensor | None = None
 
     def value(self, w: Tensor) -> Tensor:
-        return (self.l1_ratio * w.abs() + (1 - self.l1_ratio) / 2 * w**2).sum()
+        each = self.l1_ratio * w.abs() + (1 - self.l1_ratio) / 2 * w**2
+        return (each * self._factors(w[0])).sum()
 
     def prox(self, w: Tensor, step: Tensor) -> Tensor:
+        step = step * self._factors(step)
         return soft_threshold(w, step * self.l1_ratio) / (1 + step * (1 - self.l1_ratio))
 
     def groups(self, width: int) -> Tensor:
@@ -33,12 +36,19 @@ class ElasticNet(Penalty):
 
     def largest_alpha(self, gradient: Tensor) -> float:
         # With next to no L1, that alpha would be far beyond those of any use.
+        factors = self._factors(gradient[0])
+        gradient = torch.where(factors > 0, gradient / factors, 0.0)
         return largest(gradient) / self.l1_ratio if self.l1_ratio >= 0.01 else inf
 
     def scaled(self, alpha: float, units: Tensor) -> ScaledPenalty:
         units = pad(units, (0, 1))
-        l2, l1 = alpha * (1 - self.l1_ratio) * units**2, alpha * self.l1_ratio
-        return ScaledLasso(l2, l1 * units) if l1 > 0 else ScaledPenalty(l2)
+        strength = alpha if self.factors is None else alpha * pad(self.factors.to(units), (0, 1))
+        l2 = strength * (1 - self.l1_ratio) * units**2
+        is_smooth = not (alpha and self.l1_ratio)
+        return ScaledPenalty(l2) if is_smooth else ScaledLasso(l2, strength * self.l1_ratio * units)
+
+    def _factors(self, like: Tensor) -> Tensor:
+        return torch.ones_like(like) if self.factors is None else self.factors.to(like)
 
 
 @dataclass(frozen=True)
@@ -64,6 +74,12 @@ class ScaledLasso(ScaledPenalty):
         slope = torch.addcmul(gradient, self.l1, sign)
         return soft_threshold(slope, self.l1 * (1 - sign.abs()))
 
+    def face(self, theta: Tensor) -> Face:
+        return Face((theta != 0) | (self.l1 == 0), self.l1 * theta.sign())
+
+    def onto_face(self, before: Tensor, after: Tensor) -> Tensor:
+        return after * ((before * after > 0) | (self.l1 == 0))
+
     @property
     def smooth_columns(self) -> Tensor:
         return self.l1 == 0
@@ -76,7 +92,11 @@ class ScaledLasso(ScaledPenalty):
         half, odd = divmod(len(slopes), 2)
         if odd:
             return slopes
-        return slopes - slopes.sort(0).values[half - 1 : half + 1].mean(0) * (self.l2[:-1] == 0)
+        return (
+            slopes
+            - slopes.sort(0).values[half - 1 : half + 1].mean(0)
+            * ((self.l2 == 0) & (self.l1 > 0))[:-1]
+        )
 
     def strengths(self, std: Tensor) -> tuple[Tensor, Tensor]:
         return self.l1[:-1] * std, self.l2[:-1] * std**2

@@ -1,6 +1,7 @@
 """A fit with its rows: the standard errors, and whatever else has to read the rows again."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -8,9 +9,11 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.runtime import fitting
 from torch_logreg.fitting.estimator import Estimate
 from torch_logreg.inference.covariance import Covariance, Kind, checked_robust
 from torch_logreg.inference.effects import Averages, Margins
+from torch_logreg.inference.estimable import null_directions
 from torch_logreg.inference.findings import Findings, is_routine, require_the_same_rows
 from torch_logreg.inference.variables import Variable, variables_of
 from torch_logreg.inputs.training import Inputs
@@ -24,7 +27,7 @@ ROWS_ARE_GONE = (
 _ROUTINE_EXTRAS, _WORK_PER_LOGIT = 2e8, 30
 _ROUTINELY_RANKED = 100_000  # rows
 
-Effects = tuple[list[str], list[str], Averages]
+Effects = tuple[list[tuple[Variable, int | None]], Averages]
 
 
 @dataclass(eq=False)
@@ -39,6 +42,7 @@ class Analysis:
     findings: Findings | None = None
     limits: dict[float, Tensor] = field(default_factory=dict)  # from the profile, by their level
     _effects: Effects | None = None
+    _null: Tensor | None = None
     _auc: tuple[float, float] | None = None
     _variables: list[Variable] | None = None
 
@@ -65,6 +69,7 @@ class Analysis:
         if self.findings is None:
             estimate, inputs = self.rows("standard errors")
             self.findings = Findings.of(estimate, inputs.dataset, kind)
+            self.null_directions()
         if kind not in self.findings.covariances:
             estimate, inputs = self.checked_rows(f"{kind.upper()} errors")
             self.findings.add(estimate, inputs.dataset, kind)
@@ -80,8 +85,11 @@ class Analysis:
     def extras_are_routine(self) -> bool:
         if self.estimate is None or self.inputs is None or not self.estimate.parts:
             return False
-        (k, d), rows = self.estimate.coef.shape, self.inputs.dataset.rows
+        rows, d = self.inputs.dataset.rows, self.estimate.coef.shape[1]
+        k = len(self.estimate.coef) + len(self.estimate.own)
         per_quantity = k * k * (rows.stored + _WORK_PER_LOGIT * rows.count)
+        if self.inputs.design.is_additive:  # then one pass serves every number
+            d = int(self.estimate.parts[0].problem.flags.sum())
         return (d + k) * per_quantity <= _ROUTINE_EXTRAS
 
     @property
@@ -98,28 +106,45 @@ class Analysis:
         from torch_logreg.tables.names import Index
 
         known = {variable.name: variable for variable in self._variables}
+        known |= {f"C({name})": own for name, own in known.items() if own.levels}
         names = [names] if isinstance(names, str) else dict.fromkeys(names)
         return [known[Index(known).find(str(name), "The model has no variable")] for name in names]
 
     def margins(self) -> Margins:
         estimate, inputs = self.checked_rows("effects")
         if not inputs.dataset.outcome.family.has_mean:
-            raise InputError("Effects are on the mean, and this family does not define one.")
-        return Margins(inputs, estimate.coef, estimate.intercept)
+            raise InputError(
+                f"Effects need a mean for each row, which the {estimate.family.name} family lacks."
+            )
+        return Margins(inputs, estimate.coef, estimate.intercept, estimate.own)
 
     def effects(self, names: Any = None) -> Effects:
         if names is not None:
-            return self.margins().effects(self.variables(names))
+            asked = {variable.name for variable in self.variables(names)}
+            every = self.variables()
+            return self.margins().effects([v for v in every if asked & {v.name, *v.compares}])
         self._effects = self._effects or self.margins().effects(self.variables())
         return self._effects
 
+    def null_directions(self) -> Tensor:
+        """As of an empty cell. In an additive model, a redundant column simply counts as 0."""
+        if self._null is None:
+            estimate, inputs = self.rows("effects")
+            part = estimate.parts[0]
+            has_any = part.diagnosis is not None and part.diagnosis.redundant.any()
+            none = torch.zeros(0, estimate.coef.shape[1] + 1, dtype=torch.float64)
+            self._null = (
+                null_directions(part) if has_any and not inputs.design.is_additive else none
+            )
+        return self._null
+
     def predictions(self) -> Predictions:
         estimate, inputs = self.checked_rows("predictions")
-        return Predictions.of(inputs.dataset, estimate.coef, estimate.intercept)
+        return Predictions.of(inputs.dataset, estimate.coef, estimate.intercept, estimate.own)
 
     def auc(self) -> tuple[float, float]:
         """And its error."""
-        self._auc = self._auc or self.predictions().rankings[1].auc_with_error()
+        self._auc = self._auc or self.predictions().auc_with_error()
         return self._auc
 
     def row_numbers(self) -> Tensor:
@@ -140,5 +165,8 @@ class Analysis:
         self.estimate = self.inputs = None
 
     def __getstate__(self) -> dict[str, Any]:
-        """The training rows stay out of pickles."""
+        """The training rows stay out of pickles. Where errors are known, so are quick effects."""
+        with fitting(), suppress(InputError):
+            if self.findings is not None and self.has_effects:
+                self.effects()
         return self.__dict__ | dict.fromkeys(["estimate", "inputs"])

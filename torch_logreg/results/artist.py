@@ -56,7 +56,7 @@ class Artist:
     def of_quality(self, calibration: np.ndarray | None) -> Drawings:
         """`calibration` has rows of what was predicted, what was seen, and its weight."""
         drawings: Drawings = {}
-        if any(ranking.has_both for ranking in self.rankings.values()):
+        if self.metrics.get("roc_auc") is not None and self.rankings:
             drawings["roc"] = self.roc
         if calibration is not None:
             drawings["calibration"] = lambda figure: self.calibration(figure, *calibration)

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from torch_logreg.core.errors import listed
 from torch_logreg.data.dataset import Dataset
+from torch_logreg.fitting.constrained import at_a_bound
 from torch_logreg.fitting.estimator import Estimate
 from torch_logreg.fitting.rank import is_rank_exact
 from torch_logreg.fitting.separation.diagnosis import worst
@@ -31,7 +32,8 @@ def result_of(
     null_logits: Tensor,
     robust: Any = False,
 ) -> FitResult:
-    parts, dataset, outcome = estimate.parts, inputs.dataset, inputs.dataset.outcome
+    outcome = replace(inputs.dataset.outcome, family=estimate.family)
+    parts, dataset = estimate.parts, replace(inputs.dataset, outcome=outcome)
     solutions = [part.solution for part in parts]
     diagnoses = [part.diagnosis for part in parts if part.diagnosis is not None]
     unfinished = [s.status for s in solutions if s.status is not Status.CONVERGED]
@@ -43,14 +45,17 @@ def result_of(
         and all(p.objective.costs.hessian_work <= _MAX_WORK_FOR_AN_IDLE_TEST for p in parts)
     )
 
-    notices = list(inputs.notices)
+    notices = [*inputs.notices, *outcome.family.notices]
     residue = _columns([part.problem.columns.residue for part in parts[:1]], torch.any)
     if residue:
         names = listed([dataset.name(j) for j in residue])
         notices.append(f"Only rounding residue beside the other columns; left at 0: {names}.")
     if named := [j for j in redundant if j not in residue]:
         names = listed([dataset.name(j) for j in named])
-        notices.append(f"Redundant, being constant or made of earlier columns; left at 0: {names}.")
+        constant = "constant" + " in each stratum" * outcome.has_strata
+        notices.append(
+            f"Redundant, being {constant} or made of earlier columns; left at 0: {names}."
+        )
     if estimate.absent and outcome.classes:
         names = listed([outcome.classes[k] for k in estimate.absent])
         notices.append(
@@ -70,12 +75,22 @@ def result_of(
             "There are too many columns for the exact test of redundancy. Only constant and "
             "repeated ones were looked for."
         )
+    bounded = _columns(
+        [at_a_bound(p.objective, p.solution.theta) for p in parts if p.bounds is not None],
+        torch.any,
+    )
+    if bounded:
+        notices.append(f"At a bound: {listed([dataset.name(j) for j in bounded])}.")
+    if options.alpha and any(diagnosis.is_separated for diagnosis in diagnoses):
+        notices.append(
+            "Some columns without a penalty separate the classes, so a mild ridge holds them."
+        )
     if rare := _likely_typos(estimate, dataset):
         notices.append(f"Classes with only one or two rows, which may be typos: {listed(rare)}.")
 
     about = kind_by_design(dataset), options.firth, dataset.given
-    analysis = Analysis(estimate, replace(inputs, relearn=None), *about)
-    if not (diagnoses or small):
+    analysis = Analysis(estimate, replace(inputs, dataset=dataset, relearn=None), *about)
+    if not (small or (diagnoses and not options.alpha)):
         analysis.release_rows()
     return FitResult(
         estimate.coef,
@@ -90,7 +105,7 @@ def result_of(
         gap=max((solution.gap for solution in solutions), default=0.0),
         objective=sum(part.objective.as_documented(part.solution.value) for part in parts),
         log_likelihood=sum(part.log_likelihood for part in parts),
-        deviance=sum(2 * part.problem.totals.weight * max(part.loss, 0.0) for part in parts),
+        deviance=sum(part.deviance for part in parts),
         has_intercept=dataset.has_intercept,
         n_rows=inputs.n_rows,
         left_out=inputs.left_out,
@@ -113,7 +128,7 @@ def result_of(
         robust=robust,
         label_smoothing=dataset.label_smoothing,
         has_soft_labels=any(part.problem.totals.saturated_loss for part in parts)
-        and outcome.classes is not None
+        and "trials" not in dataset.given
         and outcome.family.takes_shares,
         _gives_pandas=inputs.came_as_pandas,
         term_std=parts[0].problem.columns.std if parts else estimate.coef[0].abs(),
@@ -121,6 +136,7 @@ def result_of(
         strengths=_strengths(estimate, outcome.is_fitted_by_output),
         _separation=worst([d.separation for d in diagnoses]) if diagnoses else None,
         indicator_slopes=_columns([part.problem.flags for part in parts[:1]], torch.any),
+        bounded_slopes=bounded,
         roles=inputs.roles,
         analysis=analysis,
     )

@@ -48,19 +48,35 @@ def coefficient_columns(
     return columns
 
 
+def for_a_paper(report: Report, columns: Columns, exponentiate: bool) -> Columns:
+    """Narrow enough for a page, and with the terms marked that are no ordinary estimates."""
+    marks = {
+        term: mark
+        for mark, key in (
+            ("redundant", "redundant_terms"),
+            ("separated", "separated_terms"),
+            ("at a bound", "bounded_terms"),
+        )
+        for term in report.get(key, ())  # older runs have no bounds
+    }
+    left_out = ("std_error", "statistic") if exponentiate else ("statistic",)
+    kept = {name: values for name, values in columns.items() if name not in left_out}
+    return kept | {"note": np.array([*map(marks.get, columns["term"])], object)}
+
+
 def coefficient_headings(
     report: Report, exponentiate: bool = False, level: float | None = None
 ) -> dict[str, str]:
     """What a reader calls the columns of `coefficient_columns`."""
-    headings = _limit_headings(level or report["confidence_level"])
+    headings = limit_headings(level or report["confidence_level"])
     headings |= {"statistic": "z" if report["residual_df"] is None else "t", "p_value": "p"}
     if exponentiate:
         ratio = report["ratio_name"] or "exp(estimate)"
-        headings |= {"estimate": ratio, "std_error": "std error of log"}
+        headings |= {"estimate": ratio}
     return headings
 
 
-def _limit_headings(level: float | None) -> dict[str, str]:
+def limit_headings(level: float | None) -> dict[str, str]:
     return {} if level is None else {"lower": f"{100 * level:g}% from", "upper": "to"}
 
 
@@ -80,7 +96,7 @@ def asked_columns(report: Report, name: str) -> Columns:
 
 
 def asked_headings(report: Report) -> dict[str, str]:
-    return _limit_headings(report["confidence_level"]) | {"p_value": "p", "gvif": "GVIF"}
+    return limit_headings(report["confidence_level"]) | {"p_value": "p", "gvif": "GVIF"}
 
 
 def _column(values: list[Any]) -> np.ndarray:

@@ -11,8 +11,11 @@ from torch import Tensor
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.runtime import fitting
 from torch_logreg.inference.covariance import Covariance, Kind
+from torch_logreg.inference.effects import Averages
+from torch_logreg.inference.estimable import loads_on
 from torch_logreg.inference.findings import Findings
 from torch_logreg.inference.profile import profile_limits
+from torch_logreg.inference.variables import Variable
 from torch_logreg.inference.wald import Inference, Reference
 from torch_logreg.results.analysis import ROWS_ARE_GONE
 from torch_logreg.terms.design import Design
@@ -22,7 +25,9 @@ if TYPE_CHECKING:
 
 
 def kind_of(result: "FitResult", robust: Any) -> Kind:
-    return result.analysis.kind(result.robust if robust is None else robust)
+    # A share has less variance than a draw of a class has, so the likelihood would overstate it.
+    is_a_share = result.has_soft_labels and len(result.slopes) == 1 and not result.label_smoothing
+    return result.analysis.kind((result.robust if robust is None else robust) or is_a_share)
 
 
 def why_none(result: "FitResult", robust: Any) -> str | None:
@@ -34,6 +39,8 @@ def why_none(result: "FitResult", robust: Any) -> str | None:
         )
     if result.options.alpha:
         return "a penalty shrinks the estimates, so the usual errors do not apply."
+    if result.bounded_slopes:
+        return "an estimate is at a bound, so the usual errors do not apply."
     if result.fallback and result.separation == "complete":
         advice = " Firth's method (--firth) has them." * result.outcome.family.allows_firth
         return f"the classes are separated, so every slope is penalised.{advice}"
@@ -54,8 +61,8 @@ def errors_of(result: "FitResult", robust: Any = None) -> tuple[Findings, Covari
     if reason := why_none(result, robust):
         raise InputError(f"No standard errors: {reason}")
     findings, covariance = result.analysis.covariance(kind_of(result, robust))
-    has_dispersion = result.outcome.family.has_dispersion
-    return findings, covariance, Reference(findings.residual_df if has_dispersion else None)
+    df = min([findings.residual_df, *(count - 1 for count in covariance.n_clusters)])
+    return findings, covariance, Reference(df if result.outcome.family.has_dispersion else None)
 
 
 def infer(result: "FitResult", robust: Any, level: float, intervals: str | None) -> Inference:
@@ -108,34 +115,44 @@ def with_every_column(found: Inference, design: Design) -> Inference:
     return replace(found, **own, find_effects=lambda: wide(found.find_effects()))  # type: ignore[arg-type]
 
 
-def errors_of_averages(
-    result: "FitResult", jacobian: Tensor, robust: Any = None
+def with_errors(
+    result: "FitResult", settings: list[tuple[Variable, Any]], found: Averages, robust: Any = None
 ) -> tuple[Tensor, Reference]:
-    """By the delta method; NaN where the fit has no errors."""
-    if why_none(result, robust):
-        return jacobian.new_full(jacobian.shape[:2], math.nan), Reference()
-    _, covariance, reference = errors_of(result, robust)
-    return covariance.delta_method(jacobian), reference
+    """The averages stacked on their errors, (2, m, means). Each sets or moves one variable.
+
+    The rows say nothing of a redundant term or an empty cell, and of a separated one only that it
+    is infinite.
+    """
+    both, reference = torch.stack([found.values, math.nan * found.values]), Reference()
+    if not why_none(result, robust):
+        _, covariance, reference = errors_of(result, robust)
+        both[1] = covariance.delta_method(found.jacobian)
+    redundant, separated = set(result.redundant_slopes), set(result.separated_slopes)
+    is_blind = loads_on(found.jacobian, result.analysis.null_directions()).flatten(1).any(1)
+    for at, (variable, setting) in enumerate(settings):
+        own = variable.columns_at(setting)
+        if redundant & own if variable.is_plain else is_blind[at]:
+            both[:, at] = math.nan
+        elif separated & own:
+            both[1, at] = math.nan
+    return both, reference
 
 
 def effects_of(
     result: "FitResult", variables: Any, robust: Any
 ) -> tuple[list[str], list[str], Tensor, Reference]:
     """Names and kinds; and the effects stacked on their errors, of shape (2, means, names)."""
-    names, kinds, found = result.analysis.effects(variables)
-    errors, reference = errors_of_averages(result, found.jacobian, robust)
-    both = torch.stack([found.values.T, errors.T])
-    # The data says nothing of a redundant term, and of a separated one only that it is infinite.
-    for slopes, lacking in (result.redundant_slopes, both), (result.separated_slopes, both[1]):
-        stuck = {result.design.term_names[j] for j in slopes}
-        lacking[..., [at for at, name in enumerate(names) if name in stuck]] = math.nan
-    return names, kinds, both, reference
+    settings, found = result.analysis.effects(variables)
+    both, reference = with_errors(result, settings, found, robust)
+    names = [variable.name_at(setting) for variable, setting in settings]
+    kinds = ["derivative" if variable.has_a_slope else "change" for variable, _ in settings]
+    return names, kinds, both.mT, reference
 
 
 @fitting()
 def _effects_by_term(result: "FitResult", robust: Any) -> Tensor:
     place = {name: at for at, name in enumerate(result.design.term_names, 1)}
-    if not result.outcome.family.has_mean:
+    if not result.outcome.family.has_mean or result.mean_names != result.output_names:
         return torch.full((2, *result.estimates.shape), math.nan, dtype=torch.float64)
     names, _, both, _ = effects_of(result, None, robust)
     own = [at for at, name in enumerate(names) if name in place]

@@ -32,7 +32,9 @@ class HeldOutRows:
             return sums / torch.bincount(index, piece.weight[:, 0])[:, None]
 
         z, y = piece.logits, piece.y
-        means = outcome.probabilities(z) if predictions.has_classes else outcome.family.mean(z)
+        means = (
+            outcome.probabilities_given(z, y) if predictions.has_classes else outcome.family.mean(z)
+        )
         # Only trials are shared out unevenly, and a label must not be rounded.
         last = torch.empty_like(rows).scatter_(0, index, torch.arange(len(index)))
         targets = mean(y) if outcome.classes is None else y[last]

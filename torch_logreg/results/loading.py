@@ -10,7 +10,7 @@ from torch import Tensor
 from torch_logreg.core.errors import InputError
 from torch_logreg.data.outcome import Outcome
 from torch_logreg.families.categorical import Categorical
-from torch_logreg.families.registry import FAMILIES, ONE_VS_REST
+from torch_logreg.families.registry import FAMILIES, ONE_VS_REST, family_from_json
 from torch_logreg.results.intervals import Uncertainty
 from torch_logreg.results.predictor import Predictor
 from torch_logreg.results.saving import (
@@ -37,12 +37,14 @@ def load(path: str | PathLike[str]) -> Predictor:
         raise InputError(f"{path} has a {unknown[0]} term, from a newer torch_logreg: upgrade it.")
 
     name, classes = about["family"], about["classes"]
-    if (kind := Categorical if name == ONE_VS_REST else FAMILIES.get(name)) is None:
+    if name not in (*FAMILIES, ONE_VS_REST):
         raise InputError(
             f"{path} has the family {name!r}. If that is your own, give its class to "
             "tl.register_family first. Otherwise upgrade torch_logreg."
         )
-    family: Any = kind(**about.get("family_arguments", {}))
+    family: Any = family_from_json(
+        Categorical.name if name == ONE_VS_REST else name, about.get("family_arguments", {})
+    )
     family = family.for_classes(len(classes)) if classes else family
     terms: list[Any] = [*map(term_from_json, about["terms"])]
     powers = terms.pop() if terms and isinstance(terms[-1], Powers) else None

@@ -35,7 +35,8 @@ def plot(
     try:
         named = [variables] if isinstance(variables, str) else variables
         chosen = _strongest_variables(result, report) if named is None else list(named)
-        curves = result.curves(chosen, level) if chosen else {}
+        has_curves = chosen and (named or result.outcome.family.has_mean)
+        curves = result.curves(chosen, level) if has_curves else {}
         predictions = result.analysis.predictions()
     except InputError as error:
         if variables is not None:
@@ -47,7 +48,7 @@ def plot(
             predictions, result.null_logits, result.threshold, "the training rows", False
         )
         rankings = predictions.rankings if predictions.has_classes else {}
-        calibration = predictions.calibration() if predictions.outcome.family.has_mean else None
+        calibration = predictions.calibration() if predictions.has_means else None
         artist = Artist(report | {"metrics": scored}, rankings)
 
     # Profile limits are known at the fit's own level alone, which the title gives.
@@ -89,7 +90,9 @@ def _effect(
     target = lettering.label(report["target"], "the target", 24)
     quantity, notes = f"predicted {target}", []
     if report["classes"]:
-        quantity = f"probability of {labels[0]}" if len(curve.outputs) == 1 else "probability"
+        quantity = (
+            f"probability of {target} = {labels[0]}" if len(curve.outputs) == 1 else "probability"
+        )
     if np.isfinite(curve.lower).any():
         notes.append(f"with {100 * level:g}% intervals")
     if len(outputs) < len(curve.outputs):

@@ -12,7 +12,8 @@ from torch_logreg.core.errors import InputError
 from torch_logreg.core.runtime import require_memory
 
 if TYPE_CHECKING:
-    from torch_logreg.results.predictor import Predictor, Scored
+    from torch_logreg.results.predictor import Predictor
+    from torch_logreg.results.scored import Scored
 
 BASELINE_SHARE = "share_(baseline)"
 
@@ -25,7 +26,7 @@ def prediction_table(
         raise InputError("Columns can be kept from a table only, and this is an array.")
     kept = {name: table.columns[name] for name in (table.find(str(name)) for name in keep)}
 
-    predicted = model.outcome.predict(scored.logits).cpu()
+    predicted, decided = model.predicted(scored)
     columns = {"prediction": _numbers(predicted[:, 0])}
     if model.classes is not None:
         uniform = len(set(map(type, model.classes))) == 1
@@ -34,7 +35,6 @@ def prediction_table(
             model.classes if uniform else list(map(str, model.classes)), strict=False
         )
         unscored = np.flatnonzero(predicted[:, 0].isnan())
-        decided = model.decide(predicted)
         if model.outcome.is_multilabel:
             labels = pl.Series(model.named(decided).tolist(), dtype=pl.String)
         else:
@@ -69,9 +69,8 @@ def _shares(model: "Predictor", scored: "Scored") -> Tensor:
     coef = model.design.scoring_slopes(model.slopes)
     means = torch.nn.functional.pad(model.term_means, (0, coef.shape[1] - len(model.term_means)))
     require_memory(24.0 * len(z) * width, z.device, "Explaining every row", "Use fewer rows.")
-    term, column, part = (
-        torch.as_tensor(np.array(a), device=z.device) for a in model.design.sources()
-    )
+    kinds = zip(model.design.sources(), (int, int, float))
+    term, column, part = (torch.as_tensor(np.array(*each), device=z.device) for each in kinds)
     shares = z.new_zeros(len(z), 1 + width)
     size = max(2**21 // max(coef.shape[1], 1), 1)
     for start in range(0, len(z), size):

@@ -1,6 +1,6 @@
 """A fitted model that predicts from arrays and from raw tables."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import compress
@@ -14,15 +14,18 @@ from torch import Tensor
 from torch_logreg.core.errors import InputError, warn
 from torch_logreg.core.runtime import fitting
 from torch_logreg.data.convert import as_column, as_matrix, require_aligned
+from torch_logreg.data.labels import as_numbers
 from torch_logreg.data.matrix import Matrix
 from torch_logreg.data.outcome import Outcome
 from torch_logreg.data.sources import Batches
+from torch_logreg.families.conditional import Conditional
 from torch_logreg.fitting.null import null_logits
 from torch_logreg.inputs.new_rows import array_terms, is_new_table, labelled_rows
 from torch_logreg.inputs.tables import as_tables
 from torch_logreg.kernels.backend import FOR_ONE_PRODUCT
 from torch_logreg.results.intervals import Uncertainty
 from torch_logreg.results.saving import save
+from torch_logreg.results.scored import AVERAGED, Scored, with_warnings, within_strata
 from torch_logreg.selection.metrics import quality
 from torch_logreg.selection.predictions import Predictions
 from torch_logreg.tables.reading import Conventions
@@ -32,41 +35,6 @@ if TYPE_CHECKING:
     import polars as pl
 
     from torch_logreg.nn.module import GeneralizedLinearModel
-
-_AVERAGED = "have a missing value or an unseen level, which counts at its training average"
-
-
-@dataclass(frozen=True)
-class Scored:
-    X: Matrix  # the terms, for `Design.scoring_slopes`
-    logits: Tensor  # NaN in a row that could not be scored
-    notes: np.ndarray | None = None  # for a table: what was amiss in each row, or None
-    table: Any = None  # the piece that they came from, unless that was an array
-
-
-class NoteCounter:
-    """Counts the rows with a note, as pieces go by."""
-
-    def __init__(self) -> None:
-        self._rows = 0
-        self._noted: dict[str, tuple[int, str]] = {}  # by what befell them: how many, and the first
-
-    def watch(self, pieces: Iterable[Scored]) -> Iterator[Scored]:
-        for piece in pieces:
-            self._rows += len(piece.logits)
-            if piece.notes is not None:
-                unscored = piece.logits[:, 0].isnan().cpu().numpy()
-                for fate, rows in ("could not be scored", unscored), (_AVERAGED, ~unscored):
-                    if len(notes := piece.notes[rows & (piece.notes != None)]):  # noqa: E711
-                        count, first = self._noted.get(fate, (0, notes[0]))
-                        self._noted[fate] = count + len(notes), first
-            yield piece
-
-    def messages(self) -> list[str]:
-        return [
-            f"{count:,} of {self._rows:,} rows {fate}. The first: {first}."
-            for fate, (count, first) in self._noted.items()
-        ]
 
 
 @dataclass(eq=False, repr=False)
@@ -108,12 +76,30 @@ class Predictor:
     def output_names(self) -> list[str]:
         """For each row of `coef`: its class, or the target's name."""
         names = [str(label) for label in self.classes or [self.design.target]]
+        if self.outcome.family.is_ordered:
+            return [self.design.target]
         return names if len(self.slopes) > 1 else names[-1:]
 
     @property
     def mean_names(self) -> list[str]:
         """For each mean that is predicted."""
-        return self.output_names
+        is_by_class = self.outcome.family.reads_indices
+        return [*map(str, self.classes or ())] if is_by_class else self.output_names
+
+    @property
+    def own(self) -> Tensor:
+        """The family's own parameters, if it has any."""
+        return self.outcome.family.own_values(self.intercept)
+
+    @property
+    def cutpoints(self) -> Tensor | None:
+        """Of an ordinal model."""
+        return self.own if self.outcome.family.is_ordered else None
+
+    @property
+    def theta(self) -> float | None:
+        """Of a negative binomial model."""
+        return getattr(self.outcome.family, "theta", None)
 
     def uncertainty(self, only_if_routine: bool = False) -> Uncertainty:
         """What intervals on predictions need."""
@@ -143,29 +129,48 @@ class Predictor:
         self, X: Any, offset: Any = None, exposure: Any = None, *, strict: bool = False
     ) -> Tensor:
         """(n, k), in float64."""
-        pieces = _with_warnings(self.score_pieces(X, offset, exposure, strict=strict), strict)
-        parts = [piece.logits for piece in pieces]
-        return parts[0] if len(parts) == 1 else torch.cat(parts)
+        pieces = self._each_row(X, offset, exposure, Conventions(), strict, None)
+        return _joined([piece.logits for piece in with_warnings(pieces, strict)])
 
-    def predict_proba(self, X: Any, offset: Any = None, *, strict: bool = False) -> Tensor:
+    def predict_proba(
+        self, X: Any, offset: Any = None, *, strict: bool = False, strata: Any = None
+    ) -> Tensor:
         """(n, K) probabilities, in the order of `classes`."""
         if not self.outcome.family.has_probabilities:
             raise InputError(f"A {self.family} model has no probabilities. Use predict.")
-        return self.outcome.probabilities(self.logits(X, offset, strict=strict))
+        pieces = with_warnings(self.score_pieces(X, offset, strict=strict, strata=strata), strict)
+        of = self.outcome.probabilities
+        return _joined(
+            [of(p.logits) if p.probabilities is None else p.probabilities for p in pieces]
+        )
 
     def predict(
-        self, X: Any, offset: Any = None, exposure: Any = None, *, strict: bool = False
+        self,
+        X: Any,
+        offset: Any = None,
+        exposure: Any = None,
+        *,
+        strict: bool = False,
+        strata: Any = None,
     ) -> np.ndarray:
         """Each row's class label; its 0 or 1 for each of several labels; or else its mean."""
-        predicted = self.outcome.predict(self.logits(X, offset, exposure, strict=strict)).cpu()
+        pieces = self.score_pieces(X, offset, exposure, strict=strict, strata=strata)
+        each = [self.predicted(piece) for piece in with_warnings(pieces, strict)]
+        predicted, decided = (_joined(list(parts)) for parts in zip(*each))
         if self.classes is None:
             return predicted[:, 0].numpy()
-        unscored, decided = predicted[:, 0].isnan().numpy(), self.decide(predicted)
         labels = decided.long().numpy() if self.outcome.is_multilabel else self.named(decided)
-        if unscored.any():
+        if (unscored := predicted[:, 0].isnan().numpy()).any():
             labels = labels.astype(object)
             labels[unscored] = None
         return labels
+
+    def predicted(self, piece: Scored) -> tuple[Tensor, Tensor]:
+        """On the CPU: the probabilities or the means; and what `decide` makes of the former."""
+        if piece.probabilities is not None and piece.decided is not None:
+            return piece.probabilities, piece.decided
+        predicted = self.outcome.predict(piece.logits).cpu()
+        return predicted, predicted if self.classes is None else self.decide(predicted)
 
     def predict_table(
         self,
@@ -190,7 +195,7 @@ class Predictor:
         with fitting():
             tables = [
                 prediction_table(self, p, keep, explain, interval)
-                for p in _with_warnings(pieces, strict)
+                for p in with_warnings(pieces, strict)
             ]
         return pl.concat(tables, how="vertical_relaxed")
 
@@ -211,11 +216,11 @@ class Predictor:
             rows, counts = labelled_rows(
                 design, self.outcome, X, y, device, conventions, strict=strict, **columns
             )
-            predictions = Predictions.of(rows, self.slopes, self.intercept)
+            predictions = Predictions.of(rows, self.slopes, self.intercept, self.own)
             null = null_logits(rows) if self.null_logits is None else self.null_logits
             found = quality(predictions, null, self.threshold, "the rows given", None)
         if counts["n_averaged"]:
-            warn(f"{counts['n_averaged']:,} of {found['n_rows']:,} rows {_AVERAGED}.")
+            warn(f"{counts['n_averaged']:,} of {found['n_rows']:,} rows {AVERAGED}.")
         return found | counts
 
     def save(self, path: str | PathLike[str]) -> None:
@@ -249,22 +254,46 @@ class Predictor:
         exposure: Any = None,
         conventions: Conventions = Conventions(),  # noqa: B008 (it is frozen)
         strict: bool = False,
+        strata: Any = None,
     ) -> Iterator[Scored]:
         """All the rows in order: in one piece, or in as many as a file or a stream comes in."""
+        if not isinstance(family := self.outcome.family, Conditional):
+            if strata is not None:
+                raise InputError(f"Strata are for the conditional family, not {self.family}.")
+            return self._each_row(X, offset, exposure, conventions, strict, None)
+        if (strata := self.design.roles.get("strata") if strata is None else strata) is None:
+            raise InputError("This model compares the rows of a stratum, so it needs strata.")
+        return within_strata(
+            family, [*self._each_row(X, offset, None, conventions, strict, strata)]
+        )
+
+    def _each_row(
+        self,
+        X: Any,
+        offset: Any,
+        exposure: Any,
+        conventions: Conventions,
+        strict: bool,
+        strata: Any,
+    ) -> Iterator[Scored]:
         found, source = False, "X"
         if "offset" in self.design.roles and offset is None and not isinstance(X, Batches):
             warn("This model was fitted with an offset. None is given, so it is taken as zero.")
         if is_new_table(X, self.design):
-            from torch_logreg.tables.scoring import encode_new_rows
+            from torch_logreg.tables.scoring import encode_new_rows, read_strata
 
             require_aligned({"X": X, "offset": offset, "exposure": exposure})
-            design, (tables, named) = self._design_for(X), as_tables(X, None, {})
+            design, (tables, named) = self._design_for(X), as_tables(X, None, {"strata": strata})
             for table in tables.pieces():
                 source = table.source
                 if len(table):
                     found, own = True, named.get("exposure", design.roles.get("exposure"))
                     own = own if exposure is None else None
                     rows = encode_new_rows(table, design, conventions, strict, own)
+                    sets = None
+                    if strata is not None:
+                        about = design.target, self.outcome, conventions
+                        sets = torch.from_numpy(read_strata(table, rows, named["strata"], *about))
                     terms, z = self._logits(
                         rows.X,
                         table.offset if offset is None else offset,
@@ -275,16 +304,25 @@ class Predictor:
                     too_large = (~z.isfinite()).any(1).cpu().numpy() & rows.usable
                     rows.notes[too_large] = "a value is too large"
                     z[torch.from_numpy(~rows.usable | too_large)] = torch.nan
-                    yield Scored(terms, z, rows.notes, table)
+                    yield Scored(terms, z, rows.notes, table, sets)
         else:
             start = 0
-            for chunk in array_terms(self.design, X, offset=offset, exposure=exposure).chunks():
+            if isinstance(strata, str):
+                raise InputError(f"This model's strata are the column {strata}. Give their values.")
+            beside = {"offset": offset, "exposure": exposure, "strata": strata}
+            for chunk in array_terms(self.design, X, **beside).chunks():
                 terms, z = self._logits(chunk.X, *map(chunk.columns.get, ("offset", "exposure")))
                 if not z.sum().isfinite() and len(broken := (~z.isfinite()).nonzero()):
                     row = start + int(broken[0, 0])
                     raise InputError(f"Row {row} of X holds a value that is not finite.")
                 found, start = True, start + len(z)
-                yield Scored(terms, z)
+                sets = None
+                if strata is not None:
+                    sets = as_column(
+                        as_numbers(chunk.columns["strata"]), "strata", len(z), torch.device("cpu")
+                    )
+                    sets = torch.nn.functional.pad(sets, (1, 0), value=torch.nan)
+                yield Scored(terms, z, strata=sets)
         if not found:
             raise InputError(f"{source} has no rows.")
 
@@ -313,8 +351,5 @@ class Predictor:
         return len(self.slopes), self.slopes.shape[1] if is_whole else self.design.width
 
 
-def _with_warnings(pieces: Iterable[Scored], strict: bool) -> Iterator[Scored]:
-    counter = NoteCounter()
-    yield from counter.watch(pieces)
-    for message in () if strict else counter.messages():
-        warn(message)
+def _joined(parts: list[Tensor]) -> Tensor:
+    return parts[0] if len(parts) == 1 else torch.cat(parts)

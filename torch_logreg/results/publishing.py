@@ -11,7 +11,7 @@ from torch_logreg.results.coefficients import Columns
 from torch_logreg.results.csv import write_csv
 from torch_logreg.results.frames import as_frame
 from torch_logreg.results.sections import Table
-from torch_logreg.results.text import number, padded, printable
+from torch_logreg.results.text import number, p_in_full, padded, printable
 
 _COUNTS = "df", "row"
 # Brackets and underscores are in most names, so they are escaped only where they would be markup.
@@ -49,7 +49,7 @@ def published(columns: Columns, to: str, headings: Mapping[str, str] | None = No
 def readable(
     columns: Columns,
     headings: Mapping[str, str] | None = None,
-    p_value: Callable[[float], str] = lambda p: number(p, 2),
+    p_value: Callable[[float], str] = p_in_full,
 ) -> Table:
     """Rounded, and without the columns that say nothing: an empty one, or a single output."""
     header: list[str] = []

@@ -18,6 +18,10 @@ TITLES = {
     "micro_f1": "F1 of all labels pooled",
     "hamming_loss": "Hamming loss",
     "brier": "Brier score",
+    "ranked_probability": "Ranked probability score",
+    "rank_error": "Mean error in ranks",
+    "hit_rate": "Events ranked first",
+    "concordance": "Concordance within strata",
     "deviance": "Mean deviance",
     "rmse": "RMSE",
 }
@@ -25,6 +29,7 @@ _AVERAGED = ("precision", "recall", "f1", "roc_auc", "average_precision")
 _OF_SEVERAL_LABELS = {"accuracy": " (every label right)", "micro_f1": "", "hamming_loss": ""}
 _HEADLINE = {
     "roc_auc": "AUC",
+    "concordance": "concordance",
     "accuracy": "accuracy",
     "log_loss": "log loss",
     "deviance": "mean deviance",

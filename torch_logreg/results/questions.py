@@ -24,8 +24,8 @@ from torch_logreg.results.coefficients import INTERCEPT, Columns
 from torch_logreg.results.errors import (
     effects_of,
     errors_of,
-    errors_of_averages,
     require_a_likelihood,
+    with_errors,
 )
 from torch_logreg.selection.ranking import auc_interval
 
@@ -131,7 +131,7 @@ def curves(result: "FitResult", names: Any, level: float) -> dict[str, Curve]:
     ]
     found, margins = {}, result.analysis.margins().at([*zip(variables, grids)], _CURVE_ROWS)
     for variable, grid, averages in zip(variables, grids, margins):
-        mean, (errors, reference) = averages.values, errors_of_averages(result, averages.jacobian)
+        (mean, errors), reference = with_errors(result, [(variable, x) for x in grid], averages)
         reach = torch.tensor([-1.0, 1.0])[:, None, None] * reference.critical(level) * errors
         limits = mean + reach
         if result.outcome.family.has_probabilities:  # on the logit scale, to stay within 0 and 1
@@ -142,7 +142,8 @@ def curves(result: "FitResult", names: Any, level: float) -> dict[str, Curve]:
 
 
 def influence(result: "FitResult") -> Columns:
-    part, dispersion = _only_part(result, "influence"), 1.0
+    part = _only_part(result, "influence")
+    dispersion = result.analysis.rows("influence")[1].dataset.weight_unit
     if part.problem.family.has_dispersion:
         free = int((result.slopes != 0).sum()) + result.has_intercept
         dispersion = pearson_statistic(part) / max(part.problem.totals.frequency - free, 1)
@@ -163,7 +164,11 @@ def residuals(result: "FitResult", kind: str) -> Tensor:
 
 
 def vif(result: "FitResult") -> Columns:
-    rows = inflation_factors(result.design, errors_of(result)[1])
+    # It is about the columns, and a few clusters would leave the fit's own matrix singular.
+    covariances = errors_of(result)[0].covariances
+    rows = inflation_factors(
+        result.design, covariances["observed" if result.class_weights is None else "hc0"]
+    )
     return _columns(rows, term=object, gvif=float, df=int)
 
 

@@ -1,13 +1,17 @@
 """A result as plain data: what summary.json holds. `docs/runs.md` lists the keys."""
 
 import math
+from contextlib import suppress
 from dataclasses import asdict, fields
+from itertools import pairwise
 from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
 
+from torch_logreg.core.errors import InputError
 from torch_logreg.data.sources import CLUSTERS
+from torch_logreg.families.base import Family
 from torch_logreg.inference.covariance import Covariance
 from torch_logreg.inference.findings import Findings
 from torch_logreg.inference.goodness import Goodness, chi_square_tail
@@ -40,7 +44,7 @@ def report_of(
     outcome, options, described = result.outcome, result.options, result.design.describe()
     terms = [INTERCEPT, *result.design.term_names]
     classes = [str(label) for label in outcome.classes or [described["target"]]]
-    outputs = dict(enumerate(classes)) if len(result.slopes) > 1 else {0: classes[-1]}
+    outputs, family = dict(enumerate(result.output_names)), outcome.family
     compared = {k: name for k, name in outputs.items() if k != result.baseline}
 
     def by_term(values: Tensor, outputs: dict[int, str] = compared) -> dict[str, Any] | None:
@@ -59,6 +63,8 @@ def report_of(
     penalty = {k: getattr(options, k) for k in ("alpha", "l1_ratio", "standardize")}
     penalty |= {"name": options.chosen_penalty.describe(), "alpha_from": result.alpha_from}
 
+    factors = [] if options.penalty_factor is None else options.penalty_factor.tolist()
+    penalty["factors"] = {term: f for term, f in zip(terms[1:], factors) if f != 1} or None
     reason = result.why_no_errors(robust)
     if reason is None and not (result.analysis.errors_are_routine if wanted is None else wanted):
         reason = _TOO_LARGE if wanted is None else "they were not asked for."
@@ -70,6 +76,9 @@ def report_of(
     report = {
         "family": outcome.name,
         "title": "One-vs-rest logistic regression" if outcome.one_vs_rest else outcome.family.title,
+        "link": family.link_name,
+        "strata": result.roles.get("strata"),
+        **_own_parameters(family, classes, covariance),
         "method": "firth" if options.firth else "penalized" if result.alpha else "mle",
         **described,
         "sampling_weights": result.roles.get("weights")
@@ -82,12 +91,15 @@ def report_of(
         "left_out": result.left_out,
         "n_used": result.n_used,
         "classes": outcome.labels and [str(label) for label in outcome.labels],
-        "positive_class": classes[-1] if outcome.classes and len(result.slopes) == 1 else None,
+        "positive_class": classes[-1]
+        if outcome.classes and not (family.reads_indices or outcome.is_multilabel)
+        else None,
         "baseline_class": None if result.baseline is None else classes[result.baseline],
         "parameterization": _parameterization(result),
         "separation": result.separation,
         "separated_terms": [terms[j + 1] for j in result.separated_slopes],
         "redundant_terms": [terms[j + 1] for j in result.redundant_slopes],
+        "bounded_terms": [terms[j + 1] for j in result.bounded_slopes],
         "fallback": result.fallback,
         "alpha": result.alpha,
         "penalty": penalty if penalised else None,
@@ -129,7 +141,9 @@ def report_of(
         "confidence_level": found and found.level,
         "intervals": found and found.intervals,
         **{key: found and by_term(getattr(found, name)) for key, name in _BY_TERM.items()},
-        "threshold": result.threshold if outcome.is_binary or outcome.is_multilabel else None,
+        "threshold": result.threshold
+        if (outcome.is_binary and not outcome.has_strata) or outcome.is_multilabel
+        else None,
         "metrics": result.metrics,
         "cv": result.cv and _curve(result.cv),
         "ratio_name": ratio_name,
@@ -142,9 +156,33 @@ def report_of(
     return {key: _finite(v) if isinstance(v, float) else v for key, v in report.items()}
 
 
-def effects_in_a_report(
-    result: "FitResult", report: Report, robust: Any, wanted: bool | None
-) -> Report:
+def _own_parameters(family: Family, classes: list[str], covariance: Covariance | None) -> Report:
+    keys = "power", "theta", "theta_std_error", "cutpoints", "cutpoint_std_errors"
+    found = dict.fromkeys(keys) | family.describe(covariance.own_errors() if covariance else None)
+    between = [f"{low}|{high}" for low, high in pairwise(classes)]
+    return {k: dict(zip(between, v)) if isinstance(v, list) else v for k, v in found.items()}
+
+
+def extras_of(result: "FitResult", report: Report, robust: Any, wanted: bool | None) -> Report:
+    """What `to_dict` has and a summary does not show. Each would take another pass."""
+    extras = dict.fromkeys(["std_errors_expected", "log_likelihood_pearson"])
+    family, estimate = result.outcome.family, result.analysis.estimate
+    if report["covariance"] and family.has_dispersion and estimate is not None:
+        part = estimate.parts[0]
+        extras["log_likelihood_pearson"] = _finite(
+            part.problem.log_likelihood(part.loss, report["dispersion"])
+        )
+    is_a_glm = family.outputs == 1 and family.has_mean and family.has_plain_hessian
+    if report["covariance"] and is_a_glm and not family.is_canonical:
+        with suppress(InputError):  # the rows are gone
+            values = result.analysis.covariance("expected")[1].std_errors()[0].tolist()
+            extras["std_errors_expected"] = {
+                result.output_names[0]: dict(zip(report["terms"], map(_finite, values)))
+            }
+    return extras | _effects(result, report, robust, wanted)
+
+
+def _effects(result: "FitResult", report: Report, robust: Any, wanted: bool | None) -> Report:
     """By variable. Every class has them, the baseline too."""
     keys = "marginal_effects", "marginal_effect_std_errors"
     is_due = result.analysis.has_effects or (wanted and result.analysis.estimate is not None)
@@ -164,7 +202,10 @@ def _notices_on_errors(
     if findings is None or covariance is None:
         return []
     if "cluster" in result.analysis.given and (count := min(covariance.n_clusters)) < _FEW_CLUSTERS:
-        return [f"With only {count} clusters, clustered errors tend to be too small."]
+        return [
+            f"With only {count} clusters, errors tend to be too small, and those of terms that "
+            f"name a cluster mean nothing. No test can cover more than {count - 1} coefficients."
+        ]
     dispersion, df = findings.pearson_dispersion or 0.0, findings.residual_df
     if covariance.kind != "observed" or not dispersion > _HIGH_DISPERSION:
         return []

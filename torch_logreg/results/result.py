@@ -18,13 +18,19 @@ from torch_logreg.fitting.strategy import Strategy
 from torch_logreg.inference.wald import Inference
 from torch_logreg.results import errors, questions
 from torch_logreg.results.analysis import Analysis
-from torch_logreg.results.coefficients import Columns, coefficient_columns, coefficient_headings
+from torch_logreg.results.coefficients import (
+    Columns,
+    coefficient_columns,
+    coefficient_headings,
+    for_a_paper,
+    limit_headings,
+)
 from torch_logreg.results.frames import as_frame
 from torch_logreg.results.held_out import HeldOutRows
 from torch_logreg.results.intervals import Uncertainty
 from torch_logreg.results.predictor import Predictor
 from torch_logreg.results.publishing import published
-from torch_logreg.results.report import effects_in_a_report, report_of
+from torch_logreg.results.report import extras_of, report_of
 from torch_logreg.results.sections import Summary
 from torch_logreg.results.summary import render
 from torch_logreg.selection.validation import CrossValidation
@@ -64,6 +70,7 @@ class FitResult(Predictor):
     label_smoothing: float
     has_soft_labels: bool  # as smoothed ones are too
     term_std: Tensor
+    bounded_slopes: list[int]  # those that are at a bound
     indicator_slopes: list[int]  # those whose columns hold only 0 and 1
     roles: dict[str, str]  # the columns of weights, clusters and the like
     analysis: Analysis
@@ -172,6 +179,7 @@ class FitResult(Predictor):
         """
         report = report_of(self, robust, True, level, intervals)
         columns = coefficient_columns(report, exponentiate)
+        columns = columns if to in (None, "csv") else for_a_paper(report, columns, exponentiate)
         return self._answer(columns, to, coefficient_headings(report, exponentiate))
 
     @fitting()
@@ -191,7 +199,7 @@ class FitResult(Predictor):
         A number's is a derivative. That of a category or a 0/1 column is the change from its
         reference level.
         """
-        return self._answer(questions.effects(self, variables, level), to)
+        return self._answer(questions.effects(self, variables, level), to, limit_headings(level))
 
     @fitting()
     def influence(self, *, to: Format = None) -> Any:
@@ -244,7 +252,7 @@ class FitResult(Predictor):
     ) -> dict[str, Any]:
         """The summary as plain data, as in summary.json."""
         report = report_of(self, robust, inference, level, intervals)
-        return report | effects_in_a_report(self, report, robust, inference)
+        return report | extras_of(self, report, robust, inference)
 
     @fitting()
     def summary(
@@ -266,7 +274,11 @@ class FitResult(Predictor):
             return Uncertainty(why_none="the problem is large. Fit it with --inference.")
         if reason := self.why_no_errors():
             return Uncertainty(why_none=reason)
-        return Uncertainty(*errors.errors_of(self)[1:])
+        _, covariance, reference = errors.errors_of(self)
+        blind = self.analysis.null_directions()
+        separated = torch.tensor(self.separated_slopes, dtype=torch.int64) + 1
+        blind = torch.cat([blind, torch.nn.functional.one_hot(separated, blind.shape[1])])
+        return Uncertainty(covariance, reference, blind if len(blind) else None)
 
     def release_rows(self) -> None:
         """Let go of the training rows, after taking from them what a summary would."""

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from torch_logreg.core.errors import InputError
 from torch_logreg.families.base import Family
-from torch_logreg.families.registry import FAMILIES
+from torch_logreg.families.registry import FAMILIES, family_from_json
 from torch_logreg.results.intervals import Uncertainty
 from torch_logreg.results.tensor_file import write_tensor_file
 
@@ -63,16 +63,18 @@ def model_file(path: str | PathLike[str]) -> Path:
 
 
 def _family_arguments(family: Family) -> dict[str, Any]:
-    if FAMILIES.get(family.name) is not type(family):
+    if not isinstance(family, FAMILIES.get(family.name, ())):
         raise InputError(
             f"A model file holds no code, so it cannot hold the family {family.name}. Give its "
             "class to tl.register_family, or save result.model.state_dict() instead."
         )
     try:
         arguments = json.loads(json.dumps(family.to_json(), allow_nan=False))
-        type(family)(**arguments)
+        rebuilt = family_from_json(family.name, arguments)
     except (TypeError, ValueError) as error:
         raise InputError(
             f"{type(family).__name__}.to_json() must give its constructor's arguments: {error}."
         ) from None
+    if type(rebuilt) is not type(family):
+        raise InputError(f"Another class has the name {family.name!r}. Give this family its own.")
     return arguments

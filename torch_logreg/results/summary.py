@@ -4,10 +4,15 @@ from torch_logreg.core.errors import listed
 from torch_logreg.results.coefficients import Report
 from torch_logreg.results.quality import headline, interval, quality_tables
 from torch_logreg.results.sections import Facts, Summary
-from torch_logreg.results.term_tables import asked_tables, coefficient_tables, strongest_words
-from torch_logreg.results.text import counted, number
+from torch_logreg.results.term_tables import (
+    asked_tables,
+    coefficient_tables,
+    cutpoint_tables,
+    strongest_words,
+)
+from torch_logreg.results.text import counted, number, p_in_full
 
-_ROLES = "weights", "trials", "exposure", "offset"
+_ROLES = "weights", "trials", "exposure", "offset", "strata"
 
 
 def render(report: Report) -> Summary:
@@ -17,6 +22,7 @@ def render(report: Report) -> Summary:
             Facts(opening, f"{report['title']} of {report['target']}"),
             *strongest_words(report),
             *coefficient_tables(report),
+            *cutpoint_tables(report),
             *asked_tables(report),
             Facts(_whole_fit(report)),
             *(quality_tables(report["metrics"]) if report["metrics"] else ()),
@@ -35,6 +41,10 @@ def _what_was_modelled(report: Report) -> list[tuple[str, str]]:
     if positive is not None:
         others = [label for label in classes if label != positive]
         items.append(("Positive class", f"{positive} (against {listed(others)})"))
+    elif report["cutpoints"]:
+        items.append(
+            ("Classes", f"{len(classes):,}, from lowest to highest: {listed(classes, 12)}")
+        )
     elif classes is not None:
         baseline = report["baseline_class"]
         against = "" if baseline is None else f"; coefficients are against {baseline}"
@@ -43,7 +53,7 @@ def _what_was_modelled(report: Report) -> list[tuple[str, str]]:
     levels = ((column, each["reference"]) for column, each in report["categorical"].items())
     if references := [f"{column} = {level}" for column, level in levels if level is not None]:
         items.append(("Reference", listed(references, 20)))
-    if not report["has_intercept"]:
+    if not (report["has_intercept"] or report["cutpoints"] or report["family"] == "conditional"):
         items.append(
             (
                 "Intercept",
@@ -147,6 +157,8 @@ def _penalty(report: Report) -> str:
     text = (
         f"{penalty['name']}, alpha = {penalty['alpha']:.4g}, on {columns[penalty['standardize']]}"
     )
+    if factors := penalty["factors"]:
+        text += f"; times {listed([f'{factor:g} for {term}' for term, factor in factors.items()])}"
     if penalty["alpha_from"] in ("wide", "auto"):
         text += "; chosen on held-out rows"
     if penalty["alpha_from"] == "wide":
@@ -173,7 +185,11 @@ def _whole_fit(report: Report) -> list[tuple[str, str]]:
         found = [(name, number(report[key], 6)) for key, name in named.items()]
         return ", ".join(f"{name} {value}".strip() for name, value in found if value)
 
-    r_squared = "R2" if report["residual_df"] is not None else "McFadden's R2"
+    r_squared = (
+        "R2"
+        if report["residual_df"] is not None or report["aic"] is None and not report["classes"]
+        else "McFadden's R2"
+    )
     items = [
         ("Log-likelihood", figures(log_likelihood="", aic="AIC", bic="BIC")),
         ("Deviance", figures(deviance="", null_deviance="null model", r_squared=r_squared)),
@@ -182,7 +198,11 @@ def _whole_fit(report: Report) -> list[tuple[str, str]]:
         items.append(("Dispersion", f"{figures(dispersion='')} on {report['residual_df']:g} df"))
     elif report["pearson_dispersion"] is not None:
         items.append(("Dispersion", f"{number(report['pearson_dispersion'])} (Pearson's)"))
+    if report["theta"] is not None:
+        items.append(("Theta", f"{figures(theta='', theta_std_error='std error')}"))
     if report["lr_p_value"] is not None:
         test = f"{figures(lr_statistic='chi2')} on {report['lr_df']:,} df"
-        items.append(("Against null", f"{test}, p = {number(report['lr_p_value'], 2)}"))
+        items.append(
+            ("Against null", f"{test}, p = {p_in_full(report['lr_p_value'])}".replace("= <", "< "))
+        )
     return items

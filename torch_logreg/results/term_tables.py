@@ -153,13 +153,36 @@ def _table(report: Report, output: str, slopes: list[str], units: dict[str, floa
         if report["coefficients"][output][term] is None:
             return "redundant"
         unit = [f"per SD {number(units[term], 3)}"] if units.get(term, 1) != 1 else []
-        return ", ".join(unit + ["separated"] * (term in separated))
+        return ", ".join(
+            unit
+            + ["separated"] * (term in separated)
+            + ["at a bound"] * (term in report["bounded_terms"])
+        )
 
     headings = coefficient_headings(report) | {"ratio": report["ratio_name"], "remark": ""}
     if (covariance := report["covariance"]) in ("hc0", "hc3"):
         headings["std_error"] = f"{covariance.upper()} error"
     remarks = np.array(list(map(remark, terms)), object)
     return readable(columns | limits | {"remark": remarks}, headings)
+
+
+def cutpoint_tables(report: Report) -> list[Section]:
+    if not (cutpoints := report["cutpoints"]):
+        return []
+    errors = (report["cutpoint_std_errors"] or {}).get
+    shown = [*cutpoints][:_MAX_TERMS]
+    columns = {
+        "cutpoint": np.array(shown, object),
+        "estimate": np.array([cutpoints[name] for name in shown]),
+        "std_error": np.array([errors(name) for name in shown], float),
+    }
+    first = f" The first {len(shown)} of {len(cutpoints)} are shown." * (
+        len(shown) < len(cutpoints)
+    )
+    return [
+        readable(columns),
+        Notes([f"A positive estimate of a term favours the higher classes.{first}"]),
+    ]
 
 
 def asked_tables(report: Report) -> list[Section]:

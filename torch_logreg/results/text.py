@@ -72,3 +72,7 @@ def _width(text: str) -> int:
     from rich.cells import cell_len  # Chinese characters take two cells
 
     return cell_len(text)
+
+
+def p_in_full(p: float) -> str:
+    return "<1e-300" if p < 1e-300 else number(p, 2)

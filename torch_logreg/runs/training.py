@@ -13,6 +13,7 @@ from torch_logreg.core.errors import InputError
 from torch_logreg.data.dataset import Dataset
 from torch_logreg.data.sources import Batches
 from torch_logreg.data.subsets import SharedSelection
+from torch_logreg.fitting.by_column import for_the_columns
 from torch_logreg.fitting.checkpoint import Checkpoint
 from torch_logreg.fitting.estimator import Callback, Estimator
 from torch_logreg.fitting.null import null_logits
@@ -28,7 +29,7 @@ from torch_logreg.results.result import FitResult
 from torch_logreg.runs.specification import Specification
 from torch_logreg.runs.watchers import combined, show_result, validation_watcher, with_every_column
 from torch_logreg.selection.folds import make_folds
-from torch_logreg.selection.metrics import CLASS_SCORES, LABEL_SCORES, OTHER_SCORES, quality
+from torch_logreg.selection.metrics import quality, score_names
 from torch_logreg.selection.predictions import Predictions
 from torch_logreg.selection.ridge import (
     MANY_COLUMNS,
@@ -70,7 +71,7 @@ def train(
     scoring = _checked_scoring(judging, inputs)
     valid, counts = _validation_rows(inputs, judging.valid)
     splits, count, source, shares_rows = _splits(inputs, judging, valid, settings.seed)
-    settings = replace(settings, init=narrowed_init(settings.init, inputs.design))
+    settings = _for_these_columns(settings, inputs)
     is_chosen = judging.ridge == "always" or (judging.ridge == "if wide" and is_wide(estimator))
     settings = _with_scaling(settings, inputs, is_chosen or judging.tune)
     start = settings.init
@@ -135,10 +136,12 @@ def train(
         if folds:
             predictions = pooled_predictions(folds, at, result.term_means, not shares_rows)
             positions = [fold.held_out.source_rows for fold in folds]
-            if valid is None and dataset.rows.resident and dataset.outcome.family.has_mean:
+            if valid is None and dataset.rows.resident and predictions.has_means:
                 result._held_out = HeldOutRows.of(predictions, cast(list[torch.Tensor], positions))
         else:
-            predictions = Predictions.of(valid or dataset, result.slopes, result.intercept)
+            predictions = Predictions.of(
+                valid or dataset, result.slopes, result.intercept, result.own
+            )
         if judging.tunes_threshold:
             result.threshold = predictions.rankings[1].best_threshold(str(judging.threshold))
         chose = ["alpha"] if judging.tune or (is_chosen and folds) else []
@@ -158,7 +161,7 @@ def train(
 
 def train_along_a_path(inputs: Inputs, specification: Specification) -> list[FitResult]:
     estimator, grid, results = Estimator(inputs.dataset), specification.held_out, []
-    settings = replace(specification.fit, init=narrowed_init(specification.fit.init, inputs.design))
+    settings = _for_these_columns(specification.fit, inputs)
     settings = _with_scaling(settings, inputs, chooses_alpha=False)
     null = null_logits(inputs.dataset, estimator.problems.totals)
     callback = with_every_column(specification.run.callback, inputs.design)
@@ -168,6 +171,11 @@ def train_along_a_path(inputs: Inputs, specification: Specification) -> list[Fit
         if inputs.dataset.rows.ranks.joined:
             results[-1].release_rows()
     return results
+
+
+def _for_these_columns(settings: FitSettings, inputs: Inputs) -> FitSettings:
+    settings = replace(settings, init=narrowed_init(settings.init, inputs.design))
+    return for_the_columns(settings, inputs.design, inputs.dataset.outcome)
 
 
 def _with_scaling(settings: FitSettings, inputs: Inputs, chooses_alpha: bool) -> FitSettings:
@@ -202,10 +210,11 @@ def _chosen_ridge(
 
 def _checked_scoring(judging: HeldOutSettings, inputs: Inputs) -> str:
     outcome = inputs.dataset.outcome
-    scores: tuple[str, ...] = CLASS_SCORES if outcome.family.takes_labels else OTHER_SCORES
-    scores = LABEL_SCORES if outcome.is_multilabel else scores
-    if judging.threshold != 0.5 and not (outcome.is_binary or outcome.is_multilabel):
-        raise InputError("A threshold is for a target with two classes.")
+    scores = score_names(outcome)
+    if judging.threshold != 0.5 and (
+        outcome.has_strata or not (outcome.is_binary or outcome.is_multilabel)
+    ):
+        raise InputError("A threshold is for a target with two classes, and no strata.")
     if judging.tunes_threshold and outcome.is_multilabel:
         raise InputError("Several labels share one threshold, which has to be a number.")
     if judging.scoring not in (None, *scores):

@@ -60,7 +60,9 @@ def validation_watcher(dashboard: "Dashboard | None", held_out: Dataset | None) 
     """Logs the loss on held-out rows, on the scale of the training loss; and the accuracy."""
     if dashboard is None or held_out is None:
         return None
-    rows = held_out.rows.sample(_VALIDATION_CURVE_ROWS)
+    rows = held_out.rows.sample(
+        held_out.rows.count if held_out.outcome.has_strata else _VALIDATION_CURVE_ROWS
+    )
 
     def scores(progress: Progress) -> dict[str, float]:
         (coef, intercept), family = progress.coefficients(), progress.objective.family
@@ -73,9 +75,9 @@ def validation_watcher(dashboard: "Dashboard | None", held_out: Dataset | None) 
         z, y, weight = block.with_offset(z), block.y, block.weights
         least = family.saturated_loss(y, block.trials)
         found = {"loss": family.loss(z, y) - (0 if least is None else least)}
-        if family.is_shift_invariant:
-            found["accuracy"] = (z.argmax(1) == held_out.outcome.likeliest(y))[:, None]
-        elif family.takes_labels:
+        if family.reads_indices:
+            found["accuracy"] = (family.mean(z).argmax(1) == held_out.outcome.likeliest(y))[:, None]
+        elif family.takes_labels and family.has_mean:
             found["accuracy"] = torch.where(family.mean(z) > 0.5, y, 1 - y).prod(1, keepdim=True)
         return {name: float((v * weight).sum() / weight.sum()) for name, v in found.items()}
 
@@ -97,7 +99,7 @@ def show_result(
         means = [torch.stack([coef for coef, _ in fits]).mean(0) for fits in by_alpha]
         path = (torch.stack(means) * result.term_std).cpu().numpy()
     # Whatever takes the rows of every rank comes before the drawing, which is one rank's.
-    calibration = predictions.calibration() if predictions.outcome.family.has_mean else None
+    calibration = predictions.calibration() if predictions.has_means else None
     rankings = predictions.rankings if predictions.has_classes else {}
     material = Material(result.to_dict(), rankings, calibration, path, _boundary(result, dataset))
     dashboard.finish(material)
@@ -112,6 +114,7 @@ def _boundary(result: FitResult, dataset: Dataset) -> "Boundary | None":
         or not design.is_numeric
         or result.classes is None
         or result.outcome.is_multilabel
+        or result.outcome.has_strata
     ):
         return None
     points = block.X.select(torch.arange(2, device=block.y.device)).dense().double()

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from torch import Tensor
 
+from torch_logreg.data.outcome import Outcome
 from torch_logreg.selection.predictions import Piece, Predictions
 from torch_logreg.selection.ranking import auc_interval
 
@@ -19,11 +20,18 @@ CLASS_SCORES = (
 )  # fmt: skip
 LABEL_SCORES = (*CLASS_SCORES, "micro_f1", "hamming_loss")  # of several labels
 OTHER_SCORES = ("deviance", "rmse")
-LOSSES = ("log_loss", "brier", "hamming_loss", "deviance", "rmse")
+LOSSES = "log_loss", "brier", "hamming_loss", "deviance", "rmse", "ranked_probability", "rank_error"
+
+
+def score_names(outcome: Outcome) -> tuple[str, ...]:
+    """The first is the loss, which `Predictions.losses` gives."""
+    if outcome.is_multilabel:
+        return LABEL_SCORES
+    return outcome.family.scores or (CLASS_SCORES if outcome.family.takes_labels else OTHER_SCORES)
 
 
 def score(predictions: Predictions, name: str) -> float:
-    if name in ("log_loss", "deviance"):
+    if name == score_names(predictions.outcome)[0]:
         return predictions.mean(predictions.losses)
     value = scores(predictions)[name]
     return math.nan if value is None else value
@@ -36,19 +44,29 @@ def loss_std_error(predictions: Predictions) -> float:
 
 
 def scores(predictions: Predictions, threshold: float = 0.5) -> dict[str, Any]:
-    loss, family = predictions.mean(predictions.losses), predictions.outcome.family
+    names, family = score_names(predictions.outcome), predictions.outcome.family
+    found: dict[str, Any] = {names[0]: predictions.mean(predictions.losses)}
     if predictions.outcome.is_multilabel:
-        return {"log_loss": loss, **_label_scores(predictions, threshold)}
-    if predictions.has_classes:
-        return {"log_loss": loss, **_class_scores(predictions, threshold)}
-    if not family.has_mean:
-        return {"deviance": loss, "rmse": None}
-    squares = predictions.mean(lambda piece: (family.mean(piece.logits) - piece.y) ** 2)
-    return {"deviance": loss, "rmse": math.sqrt(squares)}
+        found |= _label_scores(predictions, threshold)
+    elif "accuracy" in names:
+        found |= _class_scores(predictions, threshold)
+    elif "rmse" in names and family.has_mean:
+        found["rmse"] = predictions.mean(lambda p: (family.mean(p.logits) - p.y) ** 2) ** 0.5
+
+    def own_sums(piece: Piece) -> dict[str, np.ndarray]:
+        parts = family.row_scores(piece.logits, piece.y).items()
+        return {
+            name: np.array([float((x * piece.weight).sum()) for x in pair]) for name, pair in parts
+        }
+
+    if family.scores:
+        found |= {n: a / b if b else None for n, (a, b) in predictions.totals(own_sums).items()}
+    kept = [*names, *["confusion_matrix"] * ("confusion_matrix" in found)]
+    return {name: found.get(name) for name in kept}
 
 
 def _class_scores(predictions: Predictions, threshold: float) -> dict[str, Any]:
-    count = max(predictions.outcome.family.outputs, 2)
+    count = len(predictions.outcome.classes or (0, 1))
 
     def counts(piece: Piece) -> dict[str, Any]:
         p, y, weight = predictions.by_class(piece)
@@ -138,7 +156,7 @@ def quality(
     report: dict[str, Any] = {"source": source, "held_out": held_out, "also_chose": list(chose)}
     if predictions.has_classes:
         classes = [str(label) for label in outcome.classes or ("failure", "success")]
-        has_threshold = len(classes) == 2 or outcome.is_multilabel
+        has_threshold = outcome.has_two_outcomes or outcome.is_multilabel
         report |= {"classes": classes, "threshold": threshold if has_threshold else None}
     found = {
         name: None if isinstance(value, float) and not math.isfinite(value) else value
@@ -147,6 +165,6 @@ def quality(
     if "roc_auc" in found:
         found["roc_auc_interval"] = None
         if outcome.has_two_outcomes:
-            ends = auc_interval(*predictions.rankings[1].auc_with_error())
+            ends = auc_interval(*predictions.auc_with_error())
             found["roc_auc_interval"] = [ends["low"], ends["high"]] if ends["low"] >= 0 else None
     return report | {"n_rows": predictions.count, **found, "baseline": baseline}

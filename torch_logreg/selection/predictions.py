@@ -16,6 +16,7 @@ from torch_logreg.data.dataset import Dataset
 from torch_logreg.data.outcome import Outcome
 from torch_logreg.data.rows import Block
 from torch_logreg.data.spool import stored
+from torch_logreg.families.profiled import with_own_columns
 from torch_logreg.selection.ranking import Ranking, coarsened
 
 # Where rows are streamed or distributed, no more than this many values are brought together.
@@ -45,14 +46,17 @@ class Predictions:
     count: int
     resident: bool
     ranks: Ranks
+    weight_unit: float
     for_ranking: "Predictions | None" = None  # where other logits rank the rows more fairly
 
     @staticmethod
-    def of(dataset: Dataset, coef: Tensor, intercept: Tensor) -> "Predictions":
+    def of(dataset: Dataset, coef: Tensor, intercept: Tensor, own: Tensor) -> "Predictions":
+        """`own` has any parameters of the family's, which go with the logits."""
         slopes = dataset.scoring_slopes(coef)
 
         def piece(block: Block) -> Piece:
             z = block.with_offset(block.X.in_float64().product(slopes) + intercept)
+            z = with_own_columns(z, own)
             weight = block.weights
             offset = 0 * weight if block.offset is None else block.offset
             # Copies, since a view would take the whole chunk to the disk with it.
@@ -65,7 +69,14 @@ class Predictions:
 
         rows = dataset.rows
         kept = stored(pieces(), on_disk=rows.is_streamed)
-        return Predictions(dataset.outcome, lambda: kept, rows.count, rows.resident, rows.ranks)
+        return Predictions(
+            dataset.outcome,
+            lambda: kept,
+            rows.count,
+            rows.resident,
+            rows.ranks,
+            dataset.weight_unit,
+        )
 
     @staticmethod
     def pooled(parts: Sequence["Predictions"]) -> "Predictions":
@@ -84,6 +95,10 @@ class Predictions:
     def has_classes(self) -> bool:
         return self.outcome.family.takes_labels
 
+    @property
+    def has_means(self) -> bool:
+        return self.outcome.family.has_mean or self.outcome.has_strata
+
     @cached_property
     def weight(self) -> float:
         return self.ranks.merge(
@@ -100,11 +115,10 @@ class Predictions:
     def losses(self, piece: Piece) -> Tensor:
         """Each row's log loss for classes, its mean over several labels, or else its deviance."""
         family, z = self.outcome.family, piece.logits
+        if not (self.has_classes or "log_loss" in family.scores):
+            return family.deviance(z, piece.y)
         losses = family.loss(F.logsigmoid(z) if self.outcome.one_vs_rest else z, piece.y)
-        if self.has_classes:
-            return losses / family.outputs if self.outcome.is_multilabel else losses
-        least = family.saturated_loss(piece.y, None)
-        return 2 * (losses if least is None else losses - least)
+        return losses / family.outputs if self.outcome.is_multilabel else losses
 
     def by_class(self, piece: Piece) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """(n, K) probabilities, true classes and weights. Grouped trials become two rows each."""
@@ -115,7 +129,7 @@ class Predictions:
             z, weight = z.repeat(2, 1), torch.cat([weight * (1 - y), weight * y])
             y = torch.arange(2).repeat_interleave(len(y))
             z, y, weight = z[weight > 0], y[weight > 0], weight[weight > 0]
-        p = self.outcome.probabilities(z)
+        p = self.outcome.probabilities_given(z, piece.y)
         return p.numpy(), y.long().numpy(), weight.numpy()
 
     @cached_property
@@ -123,8 +137,8 @@ class Predictions:
         """Of the positive class or, with more than two, of each against the rest."""
         if self.for_ranking is not None:
             return self.for_ranking.rankings
-        outputs = self.outcome.family.outputs
-        classes = [1] if outputs == 1 or self.outcome.is_binary else range(outputs)
+        count = len(self.outcome.classes or (0, 1))
+        classes = [1] if count == 2 and not self.outcome.is_multilabel else range(count)
         exact = self.resident or self.count * len(classes) <= _MAX_EXACT_SCORES
 
         def rank(piece: Piece) -> dict[int, Ranking]:
@@ -136,6 +150,9 @@ class Predictions:
 
         pieces = [Piece.joined(list(self.pieces()))] if self.resident else self.pieces()
         return self.ranks.merge(map(rank, pieces), added)
+
+    def auc_with_error(self) -> tuple[float, float]:
+        return self.rankings[1].auc_with_error(self.weight_unit)
 
     def calibration(self) -> np.ndarray:
         """Three rows: what was predicted, what was seen, and its weight. Streams are sampled."""
@@ -160,5 +177,8 @@ class Predictions:
     def without_features(self, null_logits: Tensor) -> "Predictions":
         """A constant; for counts, a constant rate."""
         z = null_logits.cpu()
-        constant = self.with_logits(lambda p: z.expand_as(p.logits) if len(z) > 1 else p.offset + z)
+        if self.outcome.family.outputs > 1:
+            constant = self.with_logits(lambda piece: z.expand_as(piece.logits))
+        else:
+            constant = self.with_logits(lambda piece: with_own_columns(piece.offset + z[0], z[1:]))
         return replace(constant, outcome=replace(self.outcome, one_vs_rest=False))

@@ -62,7 +62,7 @@ class Ranking:
         false, true = self.roc()
         return float(np.trapezoid(true, false))
 
-    def auc_with_error(self) -> tuple[float, float]:
+    def auc_with_error(self, weight_unit: float) -> tuple[float, float]:
         """By DeLong's method, from each row's share of the other class that it is ranked past."""
         if not self.has_both:
             return math.nan, math.nan
@@ -70,7 +70,7 @@ class Ranking:
         false, true = self.roc()
         for own, placement in (self.true, 1 - false), (self.false, true):
             squares = ((placement[1:] + placement[:-1]) / 2 - estimate) ** 2
-            pairs = own[-1] * (own[-1] - 1)
+            pairs = own[-1] * (own[-1] / weight_unit - 1)
             variance += np.diff(own, prepend=0) @ squares / pairs if pairs > 0 else math.nan
         return estimate, math.sqrt(variance)
 

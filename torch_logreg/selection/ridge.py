@@ -98,6 +98,9 @@ def choose_ridge(
     strength = float(problem.penalised_variances(settings.standardize).sum()) or 1.0
     budget = settings.max_iter if settings.solver == "auto" else None
     loose = FitSettings(standardize=settings.standardize, tol=_TOLERANCE, max_iter=budget)
+    loose = replace(
+        loose, alpha=1.0, penalty_factor=settings.penalty_factor, bounds=settings.bounds
+    )
 
     folds: list[_Fold] = []
     best = 0
@@ -152,7 +155,8 @@ class _Fold:
 
     def loss_without_features(self) -> float:
         null = null_logits(self.estimator.dataset, self.estimator.problems.totals)
-        constant = Predictions.of(self.held_out, *self._fits[0]).without_features(null)
+        own = null[len(self._fits[0][1]) :]
+        constant = Predictions.of(self.held_out, *self._fits[0], own).without_features(null)
         return constant.mean(constant.losses)
 
     def coefficients(self, rung: float) -> tuple[Tensor, Tensor]:
@@ -166,7 +170,7 @@ class _Fold:
             alpha = self.strength / _RUNG**rung / self.estimator.problems.each[0].size
             estimate = self.estimator.fit(replace(self.settings, alpha=alpha))
             self._fits[rung] = estimate.coef, estimate.intercept
-            predictions = Predictions.of(self.held_out, *self._fits[rung])
+            predictions = Predictions.of(self.held_out, *self._fits[rung], estimate.own)
             self._losses[rung] = [predictions.losses(piece) for piece in predictions.pieces()]
             weights = (_weight(p, predictions.outcome, estimate) for p in predictions.pieces())
             self._weights = self._weights or list(weights)

@@ -36,9 +36,10 @@ class Fold:
     fits: list[tuple[Tensor, Tensor]]  # coefficients and intercepts, one pair for each alpha
     took_fallback: list[bool]
     converged: bool
+    own: list[Tensor]  # any parameters of the family's, likewise
 
     def predictions(self, at: int) -> Predictions:
-        return Predictions.of(self.held_out, *self.fits[at])
+        return Predictions.of(self.held_out, *self.fits[at], self.own[at])
 
 
 @dataclass(frozen=True)
@@ -120,14 +121,15 @@ def _fit_along(
         estimator = Estimator(fitted)
     except NoVariation as flat:
         constant = flat.intercept.new_zeros(1, X.shape[1]), flat.intercept
-        return Fold(held_out, [constant] * len(alphas), [True] * len(alphas), True)
+        own, count = fitted.outcome.family.own_values(flat.intercept), len(alphas)
+        return Fold(held_out, [constant] * count, [True] * count, True, [own] * count)
 
     fits: list[tuple[Tensor, Tensor]] = []
-    took_fallback, converged, losses = [], True, []
+    took_fallback, converged, losses, owns = [], True, [], []
     for alpha, saved in zip(alphas, checkpoints):
         # A fold may be separated where the whole is not. It then takes the fallback.
         if alpha == 0 and not settings.runs_for_a_budget:
-            settings = replace(settings, alpha=None, l1_ratio=0.0, penalty=None)
+            settings = settings.unpenalised()
         else:
             settings = replace(settings, alpha=alpha)
         callback = watch()
@@ -140,18 +142,20 @@ def _fit_along(
             finished = all(part.solution.status is Status.CONVERGED for part in estimate.parts)
             flags = torch.tensor([fell_back, finished])
             fit = {"coef": estimate.coef, "intercept": estimate.intercept, "flags": flags}
+            fit |= {"own": estimate.own} if len(estimate.own) else {}
             saved.write(**fit)
         fits.append((fit["coef"].to(X.device), fit["intercept"].to(X.device)))
+        owns.append(fit.get("own", fit["intercept"][:0]))
         took_fallback.append(bool(fit["flags"][0]))
         converged &= bool(fit["flags"][1])
         if may_stop or show:
-            predictions = Predictions.of(held_out, *fits[-1])
+            predictions = Predictions.of(held_out, *fits[-1], owns[-1])
             losses.append(predictions.mean(predictions.losses))
             if show:
                 show(len(losses) - 1, losses[-1])
             if may_stop and _has_turned(losses):
                 break
-    return Fold(held_out, fits, took_fallback, converged)
+    return Fold(held_out, fits, took_fallback, converged, owns)
 
 
 def _has_turned(losses: list[float]) -> bool:
@@ -171,7 +175,7 @@ def pooled_predictions(
     """
     parts = [fold.predictions(at) for fold in folds]
     pooled = Predictions.pooled(parts)
-    if len(folds) == 1 or not pooled.has_classes:
+    if len(folds) == 1 or not pooled.has_classes or pooled.outcome.family.absorbs_intercept:
         return pooled
     levels = torch.stack([coef @ term_means + bias for coef, bias in (f.fits[at] for f in folds)])
     centre, shifts = levels.mean(0).cpu(), (levels - levels.mean(0)).cpu()

@@ -4,9 +4,9 @@ import math
 
 from torch_logreg.objective.hessian import Hessian
 from torch_logreg.objective.objective import Objective, Point
-from torch_logreg.penalties.elastic_net import ScaledLasso
 from torch_logreg.solvers.conjugate_gradients import conjugate_gradients
 from torch_logreg.solvers.iterate import Step, relative_gap
+from torch_logreg.solvers.lasso.inner import suits_the_lasso
 from torch_logreg.solvers.lasso.subproblem import measuring_lasso_step
 from torch_logreg.solvers.newton import newton_step
 from torch_logreg.solvers.proximal import proximal_step
@@ -40,7 +40,7 @@ class GapMeter:
     def step(self, point: Point) -> Step:
         """Newton's step, which is only measured and never taken."""
         objective, hessian = self.objective, Hessian(self.objective, point.theta)
-        if isinstance(objective.penalty, ScaledLasso):
+        if suits_the_lasso(objective):
             return measuring_lasso_step(objective, point, self.tolerance)
         if not objective.penalty.is_smooth:
             return proximal_step(objective, point, self.tolerance)

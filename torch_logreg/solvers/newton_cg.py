@@ -40,7 +40,7 @@ def newton_cg(
     closed, renewal_due, bound = inf, 0.0, ErrorBound(_inverse_ridge(objective))
     # Without a ridge, the test for separation has to see Newton's own steps.
     searches_exactly = objective.sums.keeps_logits and objective.penalty.has_ridge_on_every_slope
-    searches_exactly &= may_extend and not allows_low_precision
+    searches_exactly &= may_extend and not (allows_low_precision or objective.family.own_names)
     while True:
         # One overshoot foretells more. A damped step understates the gap, so it cannot be the last.
         is_damped = has_overshot and gap > max(tolerance.gap, _DAMPED_ABOVE)

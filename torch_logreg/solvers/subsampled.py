@@ -51,16 +51,25 @@ def fit_a_sample(objective: Objective, theta: Tensor) -> SampleFit | None:
         step = newton_step(point, hessian)
         if relative_gap(sample, point, step) < _SAMPLE_GAP:
             theta = point.theta + step.direction
-            other = Hessian(objective.sample(size, seed=1), theta).dense()
-            pairs = (hessian, other), (other, hessian)
-            agree = all(is_positive_definite(_AGREEMENT * a - b) for a, b in pairs)
-            return (
-                SampleFit(sample, theta, step.direction, (hessian + other) / 2) if agree else None
-            )
+            both = sampled_hessian(objective, theta, hessian)
+            return None if both is None else SampleFit(sample, theta, step.direction, both)
         if (found := line_search(sample, point, step.direction)) is None:
             break
         point = found[0]
     return None
+
+
+def sampled_hessian(
+    objective: Objective, theta: Tensor, first: Tensor | None = None
+) -> Tensor | None:
+    """The mean of two samples' Hessians, or None if they disagree. One may be known already."""
+    size = sample_size(objective.costs)
+    first = Hessian(objective.sample(size), theta).dense() if first is None else first
+    other = Hessian(objective.sample(size, seed=1), theta).dense()
+    agree = all(
+        is_positive_definite(_AGREEMENT * a - b) for a, b in ((first, other), (other, first))
+    )
+    return (first + other) / 2 if agree else None
 
 
 def subsampled_newton(objective: Objective, point: Point, hessian: Tensor) -> Handover:

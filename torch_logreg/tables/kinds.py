@@ -48,6 +48,7 @@ class Choices:
     min_count: int | None = None
     offset: str | None = None
     weights_count_rows: bool = True  # as sampling weights do not
+    needs_references: bool = False  # even without an intercept, since something stands in for one
     formula_text: str | None = None
     formula: Formula | None = None  # once the table's header is known
 
@@ -332,7 +333,7 @@ def _with_formula(table: Table, choices: Choices) -> Choices:
     references = {name: given["ref"] for name, given in codes.items() if "ref" in given}
     return replace(
         choices,
-        formula=formula,
+        formula=replace(formula, has_intercept=True) if choices.needs_references else formula,
         features=formula.inputs,
         categorical=[*choices.categorical, *codes],
         reference={**choices.reference, **references},

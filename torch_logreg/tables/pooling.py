@@ -17,6 +17,7 @@ def kept_levels(
     """The column, and where each of `levels` and then a missing value stands among its levels."""
     present = {level: n for level, n in zip([*levels, MISSING_LEVEL], counts.tolist()) if n}
     rare = dict.fromkeys(_rare(present, choices))
+    rare = rare if len(rare) + (OTHER_LEVEL in present) > 1 else {}  # one alone may keep its name
     kept = [level for level in present if level not in rare]
     kept += [OTHER_LEVEL] * (bool(rare) and OTHER_LEVEL not in kept)
     place = {level: at for at, level in enumerate(kept)}
@@ -29,7 +30,7 @@ def pooled_in_a_fold(design: Design, counts: dict[str, np.ndarray], choices: Cho
     """Levels that are rare in a fold join the pool too. Their columns stay, and are empty."""
 
     def pooled(column: Column) -> Column:
-        if not (isinstance(column, CategoryColumn) and column.pooled):
+        if not (isinstance(column, CategoryColumn)):
             return column
         rare = _rare(dict(zip(column.levels, counts[column.name].tolist())), choices)
         return replace(column, pooled=[*column.pooled, *rare])
@@ -41,7 +42,9 @@ def after_pooling(column: CategoryColumn) -> np.ndarray:
     """The position of the level that each level counts as."""
     places = np.arange(len(column.levels), dtype=np.int32)
     if pooled := set(column.pooled):
-        places[[level in pooled for level in column.levels]] = column.levels.index(OTHER_LEVEL)
+        # Where only a fold has a pool, one of its levels lends it a column.
+        pool = OTHER_LEVEL if OTHER_LEVEL in column.levels else column.pooled[0]
+        places[[level in pooled for level in column.levels]] = column.levels.index(pool)
     return places
 
 

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from torch_logreg.core.errors import InputError, listed
+from torch_logreg.data.outcome import Outcome
 from torch_logreg.tables import names
 from torch_logreg.tables.columns import ColumnReader, Numbers
 from torch_logreg.tables.levels import positions, read_levels
@@ -14,6 +15,7 @@ from torch_logreg.tables.numbers import MISSING_MARKS
 from torch_logreg.tables.reading import Conventions
 from torch_logreg.tables.sentences import read_sentences
 from torch_logreg.tables.table import Table
+from torch_logreg.tables.usable import read_role
 from torch_logreg.terms.columns import (
     MISSING_LEVEL,
     OTHER_LEVEL,
@@ -113,6 +115,20 @@ def encode_new_rows(
     return NewRows(
         X, notes, usable, exposure, offset if offset is None else np.where(usable, offset, 0)
     )
+
+
+def read_strata(
+    table: Table, rows: NewRows, name: str, target: str, outcome: Outcome, conventions: Conventions
+) -> np.ndarray:
+    """Each row's outcome, or NaN where that is not given; and its stratum. One without is noted."""
+    reader, events = ColumnReader(table, conventions), np.full(len(table), np.nan)
+    strata = read_role(reader, "strata", table.find(name))
+    rows.notes[lacking := np.isnan(strata)] = f"{name} is missing"
+    rows.usable[lacking] = False
+    if (given := table.index.match(target)) is not None:
+        index, labels = read_labels(reader, given, outcome.labels or []), outcome.labels or []
+        events = np.where(index < 0, np.nan, index == labels.index((outcome.classes or [])[-1]))
+    return np.column_stack([events, strata])
 
 
 def holds_shares(reader: ColumnReader, name: str, labels: Sequence[Any]) -> bool:

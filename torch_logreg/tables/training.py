@@ -31,8 +31,8 @@ from torch_logreg.terms.basis import Basis
 from torch_logreg.terms.category import Indicators
 from torch_logreg.terms.coding import terms_of
 from torch_logreg.terms.columns import (
-    IDENTIFYING_ROLES,
     MISSING_LEVEL,
+    TRAINING_ROLES,
     CategoryColumn,
     Column,
     NumberColumn,
@@ -226,7 +226,7 @@ def read_training_table(tables: Tables, choices: Choices, ranks: Ranks) -> Train
     design = Design(
         len(columns), list(used), [*columns.values()], _terms(choices, columns, plain, missing),
         target=choices.target,
-        roles={role: name for role, name in choices.roles.items() if role not in IDENTIFYING_ROLES},
+        roles={role: name for role, name in choices.roles.items() if role not in TRAINING_ROLES},
         headerless_width=len(header.positional) or None,
         formula=choices.formula.text if choices.formula else None,
     )  # fmt: skip

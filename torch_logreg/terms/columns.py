@@ -15,9 +15,10 @@ AVERAGE = -1
 # The arguments that a table may supply from a column, and what the column is then called.
 ROLES = {
     "sample_weight": "weights", "trials": "trials", "exposure": "exposure", "groups": "groups",
-    "cluster": "cluster", "second_cluster": "second_cluster",
+    "cluster": "cluster", "second_cluster": "second_cluster", "strata": "strata",
 }  # fmt: skip
-IDENTIFYING_ROLES = "groups", "cluster", "second_cluster"  # whose values are only compared
+TRAINING_ROLES = "groups", "cluster", "second_cluster"  # which new rows need not have
+IDENTIFYING_ROLES = *TRAINING_ROLES, "strata"  # whose values are only compared
 
 
 @dataclass(frozen=True)

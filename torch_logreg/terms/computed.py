@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from torch_logreg.families.base import derivative
-from torch_logreg.terms.expression import Expression, evaluate, inputs_of
+from torch_logreg.terms.expression import COMPARISONS, Expression, evaluate, inputs_of
 from torch_logreg.terms.number import imputed
 from torch_logreg.terms.term import Columns, Entries, Term, Values
 
@@ -29,11 +29,17 @@ class Computed(Term):
     def inputs(self) -> list[str]:
         return list(dict.fromkeys(inputs_of(self.expression)))
 
+    @property
+    def is_a_comparison(self) -> bool:
+        return isinstance(self.expression, list) and self.expression[0] in COMPARISONS
+
     def names(self, columns: Columns) -> list[str]:
         return [self.written]
 
     def argument(self, columns: Columns, values: Values) -> np.ndarray:
         """The expression's value, which is not finite in a row where it is undefined."""
+        if self.is_a_comparison and self.written in values:  # as when its effect is worked out
+            return values[self.written]
         return evaluate(self.expression, self._numbers(columns, values)).numpy()
 
     def transform(self, columns: Columns, values: Values) -> Entries:

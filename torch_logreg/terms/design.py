@@ -113,7 +113,7 @@ class Design:
     @cached_property
     def is_additive(self) -> bool:
         """Whether each input column enters by itself, as it is or by its indicators."""
-        plain = Linear, Missing, Indicators, TfIdf, Offset
+        plain = Linear, Indicators, TfIdf, Offset
         return not self.powers and all(isinstance(term, plain) for term in self.table_terms)
 
     @cached_property
@@ -175,8 +175,12 @@ class Design:
         return self._matrix(makers, values, len(values[name]), len(self.term_names), False)
 
     def columns_from(self, values: Values, name: str) -> Any:
-        """The model matrix, with only the terms of one input column filled in. It is sparse."""
-        makers = [(t, t.transform, at) for t, at in zip(self.terms, self.spans) if name in t.inputs]
+        """The sparse model matrix, with only the terms of one input column or factor filled in."""
+        makers = [
+            (term, term.transform, span)
+            for term, span in zip(self.terms, self.spans)
+            if name in (*term.inputs, *(part.label for part in term.parts))
+        ]
         return self._matrix(makers, values, len(values[name]), len(self.term_names), False)
 
     def offset(self, values: Values, given: np.ndarray | None) -> np.ndarray | None:

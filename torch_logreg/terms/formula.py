@@ -42,6 +42,12 @@ _ADVICE = {
     "factor": "For a category, write C(x).",
     "as.factor": "For a category, write C(x).",
     "cbind": "Put the successes on the left, and name the column of trials in --trials.",
+    "relevel": 'For a reference level, write C(x, ref="b").',
+    "Treatment": 'For a reference level, write C(x, ref="b").',
+    "log10": "Write I(log(x) / log(10)).",
+    "log2": "Write I(log(x) / log(2)).",
+    "log1p": "Write log(x + 1).",
+    "scale": "Write I((x - 50) / 10), with the centre and the unit that you want.",
     "s": "For a smooth curve, write ns(x, df=4).",
     "strata": "Name that column in --strata.",
     "cluster": "Name that column in --cluster.",
@@ -92,7 +98,8 @@ def target_of(text: Any) -> str | None:
     """The column on the left of `~`, if there is one."""
     left, _ = _sides(text)
     if len(left) > 1 or (left and left[0].kind not in ("name", "quoted")):
-        advice = _ADVICE.get(left[0].value, "Put a name with spaces or signs in backticks.")
+        advice = "Put a name with spaces or signs in backticks, and compute a new column first."
+        advice = _ADVICE.get(left[0].value, advice)
         raise InputError(
             f"The left of a formula is one column, not {_source(text, left)}. {advice}"
         )
@@ -190,6 +197,10 @@ def _call(tokens: list[_Token], find: Callable[[str], str]) -> Factor:
             known = ", ".join(["I", *FUNCTIONS, *_ARGUMENTS])
             advice = _ADVICE.get(token.value, f"The functions are {known}.")
             raise InputError(f"there is no function {token.value}. {advice}")
+        if token.kind == "text" and tokens[0].value != "C":
+            raise InputError('text is not compared here. A category is a term: C(x, ref="b").')
+        if token.value in ("&", "|"):
+            raise InputError("for two conditions at once, multiply them: I((x > 1) * (x < 5)).")
         if token.kind == "name" and token.value in ("TRUE", "FALSE", "True", "False"):
             return token.value.title()
         if is_function or following == "=" or token.kind not in ("name", "quoted"):

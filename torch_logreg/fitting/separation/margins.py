@@ -6,6 +6,7 @@ lemma no direction can then raise a margin without lowering another: the estimat
 does not, the steps settle on such a direction, and go on raising some margins by one or more.
 """
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
@@ -14,7 +15,7 @@ from torch import Tensor
 from torch_logreg.core.arrow import ArrowMatrix
 from torch_logreg.core.linalg import Symmetric
 from torch_logreg.data.rows import Block
-from torch_logreg.families.curvature import Curvature, SoftmaxCurvature
+from torch_logreg.families.curvature import Curvature
 from torch_logreg.objective.hessian import Hessian
 from torch_logreg.objective.objective import Objective
 
@@ -39,11 +40,13 @@ class Margins:
 
 
 def read_margins(objective: Objective, theta: Tensor, step: Tensor) -> Margins:
+    growth_in = objective.sums.margins_along(theta, step)
+
     def largest(block: Block, z: Tensor) -> Tensor:
         if not len(block):
             return z.new_full((5,), -torch.inf, dtype=torch.float64)
         margins = _margins(objective, block, z)
-        raised = _growth(objective, block, step)
+        raised = growth_in(block)
         growth = raised.nan_to_num(0.0)
         stray = torch.where(growth < _GROWING, growth.abs(), 0.0)
         findings: tuple[Tensor, ...]
@@ -70,9 +73,11 @@ def separates_completely(objective: Objective, theta: Tensor) -> bool:
 def lifts_a_margin(objective: Objective, theta: Tensor, part: Tensor) -> bool:
     """Whether a `part` of theta raises some margin by more than one, and a tenth of its size."""
 
+    growth_in = objective.sums.margins_along(theta, part)
+
     def lifted(block: Block, z: Tensor) -> tuple[Tensor]:
         least = (_margins(objective, block, z).abs() / 10).clamp_min(1.0)
-        return ((_growth(objective, block, part) > least).sum(),)
+        return ((growth_in(block) > least).sum(),)
 
     return bool(objective.rows.total(lifted(b, z) for b, z in objective.sums.logits(theta))[0])
 
@@ -83,9 +88,11 @@ def undetermined_columns(objective: Objective, theta: Tensor, step: Tensor) -> t
     Also whether that is proved; otherwise it may hold too many.
     """
 
+    decided, even = _decided(objective, theta, step), objective.family.even_curvature
+
     def in_doubt(block: Block, z: Tensor) -> Curvature:
-        grows, is_saturated = _decided(objective, block, z, step)
-        return _uniform(~(grows | is_saturated))
+        grows, is_saturated = decided(block, z)
+        return even(~(grows | is_saturated), block.y)
 
     remaining = Hessian(objective, theta).formed(rule=in_doubt)
     # A column that is left uncentred is judged on its own scale in these rows, however small.
@@ -96,7 +103,7 @@ def undetermined_columns(objective: Objective, theta: Tensor, step: Tensor) -> t
     if free.numel():
         # Keep the directions that the decided rows do see; the rest is mere collinearity.
         whole = Hessian(objective, theta).formed(
-            rule=lambda b, z: _uniform(torch.ones_like(z).bool())
+            rule=lambda b, z: even(torch.ones_like(z).bool(), b.y)
         )
         seen, rotation = torch.linalg.eigh((free.T * unit) @ (whole @ (free * unit[:, None])))
         free = free @ rotation[:, seen > 100 * _NULL_EIGENVALUE]
@@ -114,15 +121,24 @@ def undetermined_columns(objective: Objective, theta: Tensor, step: Tensor) -> t
     return mask, is_proved
 
 
-def _decided(objective: Objective, block: Block, z: Tensor, step: Tensor) -> tuple[Tensor, Tensor]:
-    """The margins that the step is seen to raise; and the others that look certain."""
-    grows = _growth(objective, block, step) > _GROWING
-    return grows, ~grows & (objective.family.rival_probabilities(z, block.y) < _SATURATED)
+def _decided(
+    objective: Objective, theta: Tensor, step: Tensor
+) -> Callable[[Block, Tensor], tuple[Tensor, Tensor]]:
+    """For a block: the margins that the step is seen to raise; and the others that look certain."""
+    growth_in = objective.sums.margins_along(theta, step)
+
+    def of(block: Block, z: Tensor) -> tuple[Tensor, Tensor]:
+        grows = growth_in(block) > _GROWING
+        return grows, ~grows & (objective.family.rival_probabilities(z, block.y) < _SATURATED)
+
+    return of
 
 
 def _columns_of_unproven_rows(objective: Objective, theta: Tensor, step: Tensor) -> Tensor:
+    decided = _decided(objective, theta, step)
+
     def sums(block: Block, z: Tensor) -> tuple[Tensor]:
-        is_unproven = _decided(objective, block, z, step)[1].any(1, keepdim=True)
+        is_unproven = decided(block, z)[1].any(1, keepdim=True)
         return (block.X.transposed_product(is_unproven.double(), squared=True)[0],)
 
     return objective.rows.total(sums(b, z) for b, z in objective.sums.logits(theta))[0] > 0
@@ -156,12 +172,16 @@ def _unblocked(
     Margins that the step raises block nothing, since any multiple of it can be added.
     """
 
+    decided = _decided(objective, theta, step)
+    along = [objective.sums.margins_along(theta, direction) for direction in directions]
+
     def constraints(block: Block, z: Tensor) -> Tensor:
-        is_unproven = _decided(objective, block, z, step)[1]
+        is_unproven = decided(block, z)[1]
         if not len(rows := is_unproven.any(1).nonzero()[:, 0]):
             return torch.zeros(0, len(directions), dtype=torch.float64, device="cpu")
-        some = block.take(rows)
-        moves = torch.stack([_growth(objective, some, d)[is_unproven[rows]] for d in directions], 1)
+        if block.stratum is None:  # otherwise a row's margin needs the rest of its stratum
+            block, is_unproven = block.take(rows), is_unproven[rows]
+        moves = torch.stack([growth_in(block)[is_unproven] for growth_in in along], 1)
         return moves[moves.abs().amax(1) > 1e-6][: _MAX_PROGRAMME_ROWS + 1].cpu()
 
     parts = (constraints(block, z) for block, z in objective.sums.logits(theta))
@@ -192,15 +212,3 @@ def _unblocked(
 
 def _margins(objective: Objective, block: Block, z: Tensor) -> Tensor:
     return objective.family.margins(z if block.offset is None else z - block.offset, block.y)
-
-
-def _growth(objective: Objective, block: Block, step: Tensor) -> Tensor:
-    return objective.family.margins(objective.sums.change_in_logits(block, step), block.y)
-
-
-def _uniform(included: Tensor) -> Curvature:
-    """The curvature of rows whose included outcomes are all equally likely."""
-    count = included.sum(1, keepdim=True, dtype=torch.float64)
-    if included.shape[1] == 1:
-        return Curvature(count)
-    return SoftmaxCurvature(count, included / count)

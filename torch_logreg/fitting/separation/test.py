@@ -26,6 +26,7 @@ from torch_logreg.fitting.separation.watches import (
     MarginWatch,
     RidgeWatch,
     Watch,
+    is_near_a_minimum,
     proves_existence,
 )
 from torch_logreg.fitting.settings import FitSettings
@@ -85,7 +86,11 @@ class SeparationTest:
         if choose_method(objective, self.settings.asked_strategy) != "subsampled-newton":
             return None
         fit = fit_a_sample(objective, self.start.theta)
-        if not (fit and proves_existence(fit.sample, fit.theta, fit.last_step, fit.hessian)):
+        if fit is None:
+            return None
+        is_proved = proves_existence(fit.sample, fit.theta, fit.last_step, fit.hessian)
+        # The next step is far shorter, which matters to a family that allows only a short one.
+        if not (is_proved or is_near_a_minimum(fit.sample, fit.sample.evaluate(fit.theta))):
             return None
         self.start = replace(self.start, sample=fit)
         return Diagnosis.blameless("none", self.problem.constant)

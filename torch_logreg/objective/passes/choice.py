@@ -6,18 +6,28 @@ from torch_logreg.data.dense import DenseMatrix
 from torch_logreg.data.rows import Rows
 from torch_logreg.data.scaling import Scaling
 from torch_logreg.families.base import Family
+from torch_logreg.families.profiled import ProfiledFamily
 from torch_logreg.kernels.backend import KERNEL_FAMILIES
 from torch_logreg.objective.passes.few_classes import FewClassPasses
 from torch_logreg.objective.passes.fused import FusedPasses
 from torch_logreg.objective.passes.plain import Passes
+from torch_logreg.objective.passes.profiled import ProfiledPasses
 from torch_logreg.objective.passes.small import SmallPasses, is_small
 from torch_logreg.objective.passes.sparse_softmax import SparseSoftmaxPasses
 
 _ENTRIES_OF_A_RARE_COLUMN = 500
 
 
+def plain_passes(rows: Rows, family: Family, scaling: Scaling) -> Passes:
+    if isinstance(family, ProfiledFamily) and family.is_estimated:
+        return ProfiledPasses(rows, family, scaling)
+    return Passes(rows, family, scaling)
+
+
 def fastest_passes(rows: Rows, family: Family, scaling: Scaling) -> Passes:
     X, is_softmax = rows.like, family.kernel == "softmax"
+    if family.own_names or not family.has_plain_hessian:
+        return plain_passes(rows, family, scaling)
     if isinstance(X, DenseMatrix):
         if is_small(rows, family.outputs):
             return SmallPasses(rows, family, scaling)

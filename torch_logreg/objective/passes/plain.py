@@ -139,6 +139,18 @@ class Passes:
     def change_in_logits(self, block: Block, step: Tensor) -> Tensor:
         return _logits(block.X, *self._unscale(step))
 
+    def margins_along(self, theta: Tensor, step: Tensor) -> Callable[[Block], Tensor]:
+        """How a step from theta changes a block's margins."""
+        return lambda block: self.family.margins(self.change_in_logits(block, step), block.y)
+
+    def profiled_out(self, theta: Tensor) -> Tensor | float:
+        """What a family's own parameters take from X'WX, by moving as theta does."""
+        return 0.0
+
+    def own_scores(self, block: Block, z: Tensor) -> Tensor:
+        """Each row's derivatives in those parameters."""
+        return z[:, :0]
+
     def _curved_moments(self, theta: Tensor) -> list[Tensor]:
         """The sums of [X, 1] and of X squared, weighted by each output's curvature."""
 

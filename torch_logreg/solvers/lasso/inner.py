@@ -20,3 +20,8 @@ class InnerTolerance:
 def lasso_of(objective: Objective) -> ScaledLasso:
     assert isinstance(objective.penalty, ScaledLasso)
     return objective.penalty
+
+
+def suits_the_lasso(objective: Objective) -> bool:
+    """These solvers work row by row, from each row's curvature."""
+    return isinstance(objective.penalty, ScaledLasso) and objective.family.has_plain_hessian
