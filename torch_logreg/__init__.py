@@ -9,7 +9,13 @@ __version__ = "0.1.0"
 
 if TYPE_CHECKING:
     from torch_logreg.api import fit, fit_cv, fit_path
-    from torch_logreg.core.errors import ConvergenceWarning, InputError, RankError, SeparationError
+    from torch_logreg.core.errors import (
+        ConvergenceWarning,
+        InputError,
+        RankError,
+        SeparationError,
+        ShiftWarning,
+    )
     from torch_logreg.data.sources import Batches
     from torch_logreg.families.base import Family
     from torch_logreg.families.bernoulli import Bernoulli
@@ -40,6 +46,7 @@ _HOMES = {
     "Conditional": "families.conditional",
     "ConditionalLogit": "nn.head",
     "ConvergenceWarning": "core.errors",
+    "ShiftWarning": "core.errors",
     "Family": "families.base",
     "FitResult": "results.result",
     "Gamma": "families.tweedie",

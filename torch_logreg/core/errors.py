@@ -35,3 +35,7 @@ def listed(items: Sequence[object], most: int = 8) -> str:
     """Join names for a message, cutting a long list short."""
     shown = ", ".join(str(item) for item in items[:most])
     return shown if len(items) <= most else f"{shown} and {len(items) - most:,} more"
+
+
+class ShiftWarning(UserWarning):
+    """A column of the rows being scored is plainly unlike that column in training."""

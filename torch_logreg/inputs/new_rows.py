@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -55,6 +56,11 @@ def is_new_table(X: Any, design: Design) -> bool:
     return is_table(X) and not (isinstance(X, Batches) and design.names is None)
 
 
+def nothing_amiss() -> dict[str, Any]:
+    """How many rows were skipped, how many partly averaged, and which columns have shifted."""
+    return {"n_skipped": 0, "n_averaged": 0, "shifted": {}}
+
+
 def labelled_rows(
     design: Design,
     outcome: Outcome,
@@ -65,15 +71,15 @@ def labelled_rows(
     ranks: Ranks = ALONE,
     strict: bool = False,
     **columns: Any,
-) -> tuple[Dataset, dict[str, int]]:
-    """Rows to score a model on; and how many of a table's were skipped, or partly averaged."""
-    counts = Counter(n_skipped=0, n_averaged=0)
+) -> tuple[Dataset, dict[str, Any]]:
+    """Rows to score a model on; and what was amiss with a table's, as `nothing_amiss` lists it."""
+    amiss = nothing_amiss()
     if is_a_table := any(ranks.gather(is_new_table(X, design))):
         if y is None and outcome.is_multilabel:
             y = outcome.classes
         matrix = LabelMatrix.beside(X, y, outcome.classes)
         labels, y = (None, matrix.positions) if matrix else (outcome.labels, y)
-        source = _from_table(design, labels, X, y, conventions, ranks, strict, columns, counts)
+        source = _from_table(design, labels, X, y, conventions, ranks, strict, columns, amiss)
         source = matrix.restored(source) if matrix else source
     else:
         source = array_terms(design, X, in_order_of(outcome.classes, y), **columns)
@@ -91,7 +97,7 @@ def labelled_rows(
             )
     if is_a_table:
         dataset = replace(dataset, scoring_slopes=design.scoring_slopes)
-    return dataset, dict(counts)
+    return dataset, amiss
 
 
 def _from_table(
@@ -103,17 +109,18 @@ def _from_table(
     ranks: Ranks,
     strict: bool,
     columns: dict[str, Any],
-    counts: Counter[str],
+    amiss: dict[str, Any],
 ) -> Source:
     from torch_logreg.tables.columns import ColumnReader
     from torch_logreg.tables.scoring import encode_new_rows, holds_shares, read_labels
+    from torch_logreg.tables.shifts import report_shifts
     from torch_logreg.tables.usable import read_role
 
     tables, named = as_tables(X, y, columns, ranks)
-    own, failure = Counter[str](), "The table has no rows."
+    own, failure, sample = Counter[str](), "The table has no rows.", None
 
     def chunks() -> Iterator[Chunk]:
-        nonlocal failure
+        nonlocal failure, sample
         for table in tables.pieces():
             if not len(table):
                 failure = failure if own else f"{table.source} has no rows."
@@ -124,8 +131,8 @@ def _from_table(
             if "offset" in named:
                 raise InputError("Give new rows' offset as values. A model's own is read by name.")
             roles, target = roles | named, table.find(named.get("y", design.target))
-            rows = encode_new_rows(table, design, conventions, strict)
-            reader = ColumnReader(table, conventions)
+            rows = encode_new_rows(table, design, conventions, strict, earlier=sample)
+            reader, sample = ColumnReader(table, conventions), rows.sample
             if is_numeric := labels is None or holds_shares(reader, target, labels):
                 y = reader.numbers(target, NumberColumn(target)).values
                 usable = rows.usable & ~np.isnan(y)
@@ -160,5 +167,5 @@ def _from_table(
     total = sum(ranks.gather(own), Counter[str]())
     if not total.pop("n_used", 0):
         raise InputError(failure)
-    counts.update(total)
+    amiss.update(total, shifted=report_shifts(design, ranks.merge(filter(None, [sample]), add)))
     return source

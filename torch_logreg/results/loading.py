@@ -23,6 +23,7 @@ from torch_logreg.terms.category import Indicators
 from torch_logreg.terms.columns import column_from_json
 from torch_logreg.terms.design import TERMS, Design, term_from_json
 from torch_logreg.terms.number import Linear, Powers
+from torch_logreg.terms.profile import Profile
 from torch_logreg.terms.term import Term
 
 
@@ -60,6 +61,7 @@ def load(path: str | PathLike[str]) -> Predictor:
         occupied,
         about["headerless_width"],
         about.get("formula"),
+        Profile.loaded(tensors),
     )
     if is_format_1 and about["columns"]:
         design = design.with_averages(tensors["term_means"])

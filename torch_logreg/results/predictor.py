@@ -281,16 +281,18 @@ class Predictor:
             warn("This model was fitted with an offset. None is given, so it is taken as zero.")
         if is_new_table(X, self.design):
             from torch_logreg.tables.scoring import encode_new_rows, read_strata
+            from torch_logreg.tables.shifts import report_shifts
 
             require_aligned({"X": X, "offset": offset, "exposure": exposure})
             design, (tables, named) = self._design_for(X), as_tables(X, None, {"strata": strata})
+            sample = None
             for table in tables.pieces():
                 source = table.source
                 if len(table):
                     found, own = True, named.get("exposure", design.roles.get("exposure"))
                     own = own if exposure is None else None
-                    rows = encode_new_rows(table, design, conventions, strict, own)
-                    sets = None
+                    rows = encode_new_rows(table, design, conventions, strict, own, sample)
+                    sample, sets = rows.sample, None
                     if strata is not None:
                         about = design.target, self.outcome, conventions
                         sets = torch.from_numpy(read_strata(table, rows, named["strata"], *about))
@@ -305,6 +307,7 @@ class Predictor:
                     rows.notes[too_large] = "a value is too large"
                     z[torch.from_numpy(~rows.usable | too_large)] = torch.nan
                     yield Scored(terms, z, rows.notes, table, sets)
+            report_shifts(design, sample)
         else:
             start = 0
             if isinstance(strata, str):

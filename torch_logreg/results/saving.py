@@ -36,7 +36,7 @@ def save(model: "Predictor", path: str | PathLike[str]) -> None:
     except InputError as error:  # as when X has been changed. The model is worth saving anyway.
         uncertainty = Uncertainty(why_none=str(error))
     covariance, about_errors = uncertainty.saved()
-    tensors |= covariance
+    tensors |= covariance | (design.profile.saved() if design.profile else {})
     description = {
         "errors": about_errors,
         "family": outcome.name,

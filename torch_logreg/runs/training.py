@@ -20,7 +20,7 @@ from torch_logreg.fitting.null import null_logits
 from torch_logreg.fitting.path import alpha_grid
 from torch_logreg.fitting.settings import FitSettings
 from torch_logreg.fitting.start import narrowed_init
-from torch_logreg.inputs.new_rows import labelled_rows
+from torch_logreg.inputs.new_rows import labelled_rows, nothing_amiss
 from torch_logreg.inputs.tables import is_table
 from torch_logreg.inputs.training import Inputs
 from torch_logreg.results.assembly import result_of
@@ -222,9 +222,9 @@ def _checked_scoring(judging: HeldOutSettings, inputs: Inputs) -> str:
     return judging.scoring or scores[0]
 
 
-def _validation_rows(inputs: Inputs, valid: Any) -> tuple[Dataset | None, dict[str, int]]:
+def _validation_rows(inputs: Inputs, valid: Any) -> tuple[Dataset | None, dict[str, Any]]:
     if valid is None:
-        return None, {"n_skipped": 0, "n_averaged": 0}
+        return None, nothing_amiss()
     if isinstance(valid, Arrays | Batches) or is_table(valid):
         valid = valid, None
     if not (isinstance(valid, tuple | list) and len(valid) in (2, 3)):

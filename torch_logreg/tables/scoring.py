@@ -13,7 +13,9 @@ from torch_logreg.tables.columns import ColumnReader, Numbers
 from torch_logreg.tables.levels import positions, read_levels
 from torch_logreg.tables.numbers import MISSING_MARKS
 from torch_logreg.tables.reading import Conventions
+from torch_logreg.tables.sample import RowSample
 from torch_logreg.tables.sentences import read_sentences
+from torch_logreg.tables.shifts import has_words
 from torch_logreg.tables.table import Table
 from torch_logreg.tables.usable import read_role
 from torch_logreg.terms.columns import (
@@ -25,6 +27,7 @@ from torch_logreg.terms.columns import (
     TextColumn,
 )
 from torch_logreg.terms.design import Design
+from torch_logreg.terms.profile import ABSENT, n_levels
 from torch_logreg.terms.text import count_words
 
 _MAX_CAUSES = 8  # in a row's note
@@ -40,6 +43,7 @@ class NewRows:
     usable: np.ndarray
     exposure: np.ndarray | None
     offset: np.ndarray | None  # the formula's
+    sample: RowSample  # of these rows and any earlier ones, as a profile takes them
 
     @property
     def averaged(self) -> np.ndarray:
@@ -53,10 +57,12 @@ def encode_new_rows(
     conventions: Conventions,
     strict: bool,
     exposure_column: str | None = None,
+    earlier: RowSample | None = None,
 ) -> NewRows:
     """If `strict`, a row with a missing value or an unseen level is not usable."""
     reader, notes = ColumnReader(table, conventions), np.full(len(table), None, object)
     usable, causes = np.ones(len(table), bool), np.zeros(len(table), int)
+    observed: dict[str, np.ndarray] = {}
 
     def note(rows: np.ndarray, text: Any, can_be_averaged: bool = True) -> None:
         if rows.any():
@@ -73,6 +79,7 @@ def encode_new_rows(
         if column.name not in design.flagged:
             has_a_stand_in = column.mean is not None and column.name not in in_offsets
             note(found.is_missing, f"{column.name} is missing", has_a_stand_in)
+        observed[column.name] = found.values
         return found.values
 
     def levels(column: CategoryColumn) -> np.ndarray:
@@ -90,12 +97,15 @@ def encode_new_rows(
         unseen = (codes < 0) & (own >= 0)
         said = [f"{column.name} has the unseen level {x[:_LONGEST_LEVEL_SHOWN]!r}" for x in found]
         note(unseen, np.array(said, object)[own[unseen]])
+        observed[column.name] = np.where(own < 0, ABSENT, np.where(unseen, n_levels(column), codes))
         return codes
 
     def read(column: Column) -> Any:
         if isinstance(column, TextColumn):
             cells = read_sentences(reader, table.find(column.name)).tolist()
-            return count_words(cells, column.unit, column.vocabulary)[0]
+            counts = count_words(cells, column.unit, column.vocabulary)[0]
+            observed[column.name] = has_words(counts)
+            return counts
         return numbers(column) if isinstance(column, NumberColumn) else levels(column)
 
     columns, in_offsets = design.columns, {n for term in design.offsets for n in term.inputs}
@@ -112,9 +122,9 @@ def encode_new_rows(
     for row in np.flatnonzero(causes > _MAX_CAUSES):
         notes[row] += f"; and {causes[row] - _MAX_CAUSES:,} more"
     X, offset = design.encode(values, len(table), for_scoring=True), design.offset(values, None)
-    return NewRows(
-        X, notes, usable, exposure, offset if offset is None else np.where(usable, offset, 0)
-    )
+    offset = offset if offset is None else np.where(usable, offset, 0)
+    sample = RowSample.of(observed, np.ones(len(table)), earlier.n_seen if earlier else 0)
+    return NewRows(X, notes, usable, exposure, offset, earlier + sample if earlier else sample)
 
 
 def read_strata(

@@ -26,6 +26,7 @@ from torch_logreg.tables.pooling import (
     pooling_notices,
 )
 from torch_logreg.tables.sentences import Sentences, with_words_counted
+from torch_logreg.tables.shifts import profile_of
 from torch_logreg.tables.usable import CompleteRows, UsableRows, read_usable_rows
 from torch_logreg.terms.basis import Basis
 from torch_logreg.terms.category import Indicators
@@ -229,6 +230,7 @@ def read_training_table(tables: Tables, choices: Choices, ranks: Ranks) -> Train
         roles={role: name for role, name in choices.roles.items() if role not in TRAINING_ROLES},
         headerless_width=len(header.positional) or None,
         formula=choices.formula.text if choices.formula else None,
+        profile=profile_of(columns, tally["sample", ""], counts, renumbered),
     )  # fmt: skip
     notices += pooling_notices(columns.values(), choices.min_count)
     if not header.has_header:

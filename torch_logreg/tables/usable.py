@@ -16,6 +16,7 @@ from torch_logreg.tables.identifiers import Tally, signs_of_an_identifier
 from torch_logreg.tables.kinds import Kinds
 from torch_logreg.tables.levels import Levels, read_levels
 from torch_logreg.tables.numbers import MISSING_MARKS
+from torch_logreg.tables.sample import RowSample
 from torch_logreg.tables.sentences import Sentences, read_sentences
 from torch_logreg.tables.table import Table
 from torch_logreg.terms.columns import IDENTIFYING_ROLES, ROLES, NumberColumn
@@ -165,6 +166,7 @@ def _read_piece(table: Table, kinds: Kinds, first_row: int) -> tuple[UsableRows,
     beside = {argument: roles[role] for argument, role in ROLES.items() if role in roles}
     beside |= {} if table.offset is None else {"offset": table.offset}
     piece = UsableRows(columns, y, beside, np.arange(len(table)) + first_row, is_complete)
+    tally["sample", ""] = RowSample.of(columns, piece.weight, first_row)
     _check_counts(table, kinds, piece, usable)
     _check_formula(table, kinds, piece)
     tally["beside", "offset"] = int(table.offset is not None)

@@ -18,6 +18,7 @@ from torch_logreg.terms.expression import written
 from torch_logreg.terms.interaction import Interaction
 from torch_logreg.terms.number import Linear, Missing, Powers
 from torch_logreg.terms.polynomial import Polynomial
+from torch_logreg.terms.profile import Profile
 from torch_logreg.terms.term import Columns, Entries, Term, Values
 from torch_logreg.terms.text import TfIdf
 
@@ -54,6 +55,7 @@ class Design:
     # Of a training file without a header, the number of columns.
     headerless_width: int | None = None
     formula: str | None = None  # as it was given. It is only shown; the terms are what counts.
+    profile: Profile | None = None  # of a training table's columns
 
     @cached_property
     def column_names(self) -> list[str]:
