@@ -3,11 +3,14 @@
 import re
 import runpy
 import shlex
+from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import pytest
 from conftest import ROOT
 from PIL import Image
+from statsmodels.datasets import anes96
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -15,6 +18,11 @@ PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 def blocks(page, language):
     return re.findall(rf"^```{language}\n(.*?)^```", page.read_text("utf-8"), re.M | re.S)
+
+
+def commands_in(page):
+    lines = re.findall(r"^torch-logreg (.*)", page.read_text("utf-8"), re.M)
+    return [shlex.split(line, comments=True) for line in lines]
 
 
 @pytest.fixture
@@ -77,6 +85,37 @@ def test_python_examples_run_and_links_lead_somewhere(page, tmp_path, monkeypatc
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.M)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+@pytest.fixture
+def example_files(command):
+    """Synthetic stand-ins for the files that the docs' commands name, and one public set."""
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame({"id": range(200), "spent": rng.gamma(2, 50, 200).round(2)})
+    rows["bought"] = np.where(rng.logistic(size=200) + rows.spent / 50 > 2, "yes", "no")
+    rows.to_excel("export.xlsx", index=False)
+    rows.to_csv("next-month.csv", index=False)
+    Path("shards").mkdir()
+    for name in "rows.csv", "shards/a.csv":
+        rows.rename(columns={"bought": "y"}).to_csv(name, index=False)
+    np.save("X.npy", rows[["spent"]].to_numpy())
+    np.save("y.npy", (rows.bought == "yes").to_numpy())
+    messages = rows.bought.map({"yes": "my card", "no": "a loan"}) + rng.choice(
+        [" now", " please"], 200
+    )
+    pd.DataFrame({"message": messages, "topic": rows.bought}).to_csv("tickets.csv", index=False)
+    anes96.load_pandas().data.to_csv("anes96.csv", index=False)
+
+
+@pytest.mark.parametrize(
+    "page", [page for page in PAGES if commands_in(page)], ids=lambda page: page.name
+)
+def test_terminal_examples_run(page, command, example_files):
+    if commands_in(page)[0][0] != "train":  # it starts from the README's run
+        assert command(*commands_in(PAGES[0])[0]).code == 0
+    for arguments in commands_in(page):
+        finished = command(*arguments)
+        assert finished.code == 0, (arguments, finished.err)
 
 
 def test_the_probit_example_checks_its_targets():
