@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from torch_logreg.nn.module import GeneralizedLinearModel
     from torch_logreg.nn.probing import probe
     from torch_logreg.penalties.base import Penalty
+    from torch_logreg.results.comparison import compare
     from torch_logreg.results.loading import load
     from torch_logreg.results.predictor import Predictor
     from torch_logreg.results.result import FitResult
@@ -64,6 +65,7 @@ _HOMES = {
     "SeparationError": "core.errors",
     "Tweedie": "families.tweedie",
     "check_gradients": "nn.gradients",
+    "compare": "results.comparison",
     "differentiable_fit": "nn.differentiable",
     "fit": "api",
     "fit_cv": "api",

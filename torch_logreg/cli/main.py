@@ -9,7 +9,7 @@ import warnings
 import typer
 
 from torch_logreg import __version__
-from torch_logreg.cli import evaluate, gradcheck, predict, table, train
+from torch_logreg.cli import compare, evaluate, gradcheck, predict, table, train
 from torch_logreg.cli.options import command_of
 from torch_logreg.cli.output import BAD_INPUT, tell, whole_writes
 from torch_logreg.core.errors import InputError, RankError
@@ -29,6 +29,7 @@ for command in (
     command_of(train.TrainOptions, train.train),
     predict.predict,
     evaluate.evaluate,
+    compare.compare,
     table.table,
     command_of(gradcheck.CheckOptions, gradcheck.gradcheck),
 ):

@@ -174,6 +174,15 @@ def names_in(values: list[str] | None, known: Iterable[str] = ()) -> list[str]:
     return [part.strip() for part in parts if part.strip()]
 
 
+def number_or_word(text: str | None, name: str, words: list[str]) -> float | str | None:
+    if text is None or text.lower() in words:
+        return text and text.lower()
+    try:
+        return float(text)
+    except ValueError:
+        raise InputError(f"{name} takes a number, or {' or '.join(words)}, not {text!r}.") from None
+
+
 def pairs_in(values: list[str] | None, name: str, what: str) -> dict[str, str] | None:
     """`--reference a=x,b=y` names two columns, but `a=x,y` has a comma in its level."""
     found = {}

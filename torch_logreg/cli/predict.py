@@ -27,6 +27,10 @@ Explain = Annotated[
 Interval = Annotated[
     float | None, option(None, "LEVEL", "Add confidence limits at this level, such as 0.95.")
 ]
+Threshold = Annotated[
+    float | None,
+    option(None, "T", "The probability above which a row is positive. Default: the model's own."),
+]
 
 
 def predict(
@@ -36,6 +40,7 @@ def predict(
     keep: Keep = None,
     explain: Explain = False,
     interval: Interval = None,
+    threshold: Threshold = None,
     strict: shared.Strict = False,
     stream: shared.Stream = False,
     header: shared.Header = None,
@@ -51,7 +56,7 @@ def predict(
     from torch_logreg.results.scored import NoteCounter
     from torch_logreg.tables.reading import Conventions, Reading
 
-    model = load(run)
+    model = load(run).at_threshold(threshold)
     if out is not None:
         _refuse_to_overwrite(out, run, data)
     reading, counter = Reading(names_in(keep), sheet, encoding, header), NoteCounter()

@@ -9,7 +9,15 @@ import typer
 
 from torch_logreg.cli import options as shared
 from torch_logreg.cli.loading import data_settings
-from torch_logreg.cli.options import JUDGING, MODEL, QUESTIONS, SOLVER, option, pairs_in
+from torch_logreg.cli.options import (
+    JUDGING,
+    MODEL,
+    QUESTIONS,
+    SOLVER,
+    number_or_word,
+    option,
+    pairs_in,
+)
 from torch_logreg.cli.output import NOT_CONVERGED, tell
 from torch_logreg.core.errors import InputError
 from torch_logreg.core.process import is_distributed, is_first_rank
@@ -235,8 +243,8 @@ def _options(given: TrainOptions) -> dict[str, Any]:
     return {
         **data_settings(given),
         **{name: getattr(given, name) for name in same.split()},
-        "alpha": _number_or_word(given.alpha, "--alpha", ["auto", "cv"]),
-        "threshold": _number_or_word(given.threshold, "--threshold", ["f1", "youden"]),
+        "alpha": number_or_word(given.alpha, "--alpha", ["auto", "cv"]),
+        "threshold": number_or_word(given.threshold, "--threshold", ["f1", "youden"]),
         "standardize": False if given.no_standardize else scalings[given.standardize],
         "robust": "HC3" if given.hc3 else given.robust,
         "inference": any([given.inference, given.profile, given.anova, given.test, given.vif]),
@@ -254,12 +262,3 @@ def _numbers(text: str, name: str, form: str) -> list[float | None]:
         if text.count(":") == form.count(":"):
             return [float(part) if part.strip() else None for part in text.split(":")]
     raise InputError(f"{name} takes COL={form}, with numbers; not {text!r}.")
-
-
-def _number_or_word(text: str | None, name: str, words: list[str]) -> float | str | None:
-    if text is None or text.lower() in words:
-        return text and text.lower()
-    try:
-        return float(text)
-    except ValueError:
-        raise InputError(f"{name} takes a number, or {' or '.join(words)}, not {text!r}.") from None

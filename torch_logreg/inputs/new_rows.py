@@ -70,16 +70,21 @@ def labelled_rows(
     conventions: Conventions,
     ranks: Ranks = ALONE,
     strict: bool = False,
+    kept: list[np.ndarray] | None = None,
     **columns: Any,
 ) -> tuple[Dataset, dict[str, Any]]:
-    """Rows to score a model on; and what was amiss with a table's, as `nothing_amiss` lists it."""
+    """Rows to score a model on; and what was amiss with a table's, as `nothing_amiss` lists it.
+
+    For each piece of a table, `kept` is given a mask of the rows that are in the dataset.
+    """
     amiss = nothing_amiss()
     if is_a_table := any(ranks.gather(is_new_table(X, design))):
         if y is None and outcome.is_multilabel:
             y = outcome.classes
         matrix = LabelMatrix.beside(X, y, outcome.classes)
         labels, y = (None, matrix.positions) if matrix else (outcome.labels, y)
-        source = _from_table(design, labels, X, y, conventions, ranks, strict, columns, amiss)
+        how = conventions, ranks, strict, columns
+        source = _from_table(design, labels, X, y, *how, amiss, kept)
         source = matrix.restored(source) if matrix else source
     else:
         source = array_terms(design, X, in_order_of(outcome.classes, y), **columns)
@@ -110,6 +115,7 @@ def _from_table(
     strict: bool,
     columns: dict[str, Any],
     amiss: dict[str, Any],
+    kept: list[np.ndarray] | None,
 ) -> Source:
     from torch_logreg.tables.columns import ColumnReader
     from torch_logreg.tables.scoring import encode_new_rows, holds_shares, read_labels
@@ -146,6 +152,9 @@ def _from_table(
             }
             for name, values in found.items():
                 usable &= values > 0 if name == "exposure" else ~np.isnan(values)
+            if kept is not None:
+                counts = (found[name] > 0 for name in ("sample_weight", "trials") if name in found)
+                kept.append(np.logical_and.reduce([usable, *counts]))
             if not own:
                 cause = f"{target} or a count is missing" if rows.usable[0] else rows.notes[0]
                 failure = f"{table.source} has no row that can be scored. In the first, {cause}."

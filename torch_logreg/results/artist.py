@@ -15,7 +15,9 @@ from torch_logreg.results.coefficients import Report
 from torch_logreg.results.forest import forest, plotted_terms
 from torch_logreg.results.lettering import Lettering
 from torch_logreg.results.quality import TITLES, source
+from torch_logreg.results.reliability import reliability_diagram
 from torch_logreg.results.text import shortened
+from torch_logreg.selection.calibration import Bins
 from torch_logreg.selection.ranking import Ranking
 
 Drawings = dict[str, Callable[[Figure], None]]
@@ -53,13 +55,12 @@ class Artist:
             return {}
         return {"coefficients": lambda figure: forest(figure, self.report, self.lettering, level)}
 
-    def of_quality(self, calibration: np.ndarray | None) -> Drawings:
-        """`calibration` has rows of what was predicted, what was seen, and its weight."""
+    def of_quality(self, calibration: Bins | None) -> Drawings:
         drawings: Drawings = {}
         if self.metrics.get("roc_auc") is not None and self.rankings:
             drawings["roc"] = self.roc
         if calibration is not None:
-            drawings["calibration"] = lambda figure: self.calibration(figure, *calibration)
+            drawings["calibration"] = lambda figure: self.calibration(figure, calibration)
         if confusion := self.metrics.get("confusion_matrix"):
             is_large = len(confusion) > _MAX_CLASSES_IN_A_MATRIX
             drawings["confusion_matrix"] = (
@@ -84,9 +85,7 @@ class Artist:
         axes.legend([lines[k] for k in named], labels, title=title, loc="lower right")
         axes.set(xlabel="false positive rate", ylabel="true positive rate")
 
-    def calibration(
-        self, figure: Figure, predicted: np.ndarray, seen: np.ndarray, weight: np.ndarray
-    ) -> None:
+    def calibration(self, figure: Figure, bins: Bins) -> None:
         axes = self._scored_axes(figure, "Calibration")
         if self.classes:
             what = self.classes[1] if len(self.classes) == 2 else "the chosen class"
@@ -94,19 +93,7 @@ class Artist:
             axes.set(xlabel=f"predicted probability of {what}", ylabel="observed share")
         else:
             axes.set(xlabel="predicted mean", ylabel="observed mean")
-        # Half the edges part the rows equally and half part the range, so neither end is lost.
-        steps = np.linspace(0, 1, int(np.clip(len(seen) // 40, 3, 8)) + 1)[1:-1]
-        edges = np.append(
-            np.quantile(predicted, steps), predicted.min() + steps * np.ptp(predicted)
-        )
-        bins = np.searchsorted(np.sort(edges), predicted)
-        sums = np.array([np.bincount(bins, weight * v) for v in (1, predicted, seen)], float)
-        mass = sums[0, sums[0] > 0]
-        means, shares = sums[1:, sums[0] > 0] / mass
-        axes.axline((means[0], means[0]), slope=1, linestyle=":", color="grey", label="perfect")
-        axes.plot(means, shares, linewidth=0.8)
-        axes.scatter(means, shares, 10 + 150 * mass / mass.max(), label="a group of rows")
-        axes.legend(loc="best")
+        reliability_diagram(axes, bins)
 
     def confusion_matrix(self, figure: Figure) -> None:
         axes = self._scored_axes(

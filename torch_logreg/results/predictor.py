@@ -1,7 +1,8 @@
 """A fitted model that predicts from arrays and from raw tables."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from copy import copy
+from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import compress
 from os import PathLike
@@ -14,6 +15,7 @@ from torch import Tensor
 from torch_logreg.core.errors import InputError, warn
 from torch_logreg.core.runtime import fitting
 from torch_logreg.data.convert import as_column, as_matrix, require_aligned
+from torch_logreg.data.dataset import Dataset
 from torch_logreg.data.labels import as_numbers
 from torch_logreg.data.matrix import Matrix
 from torch_logreg.data.outcome import Outcome
@@ -23,11 +25,12 @@ from torch_logreg.fitting.null import null_logits
 from torch_logreg.inputs.new_rows import array_terms, is_new_table, labelled_rows
 from torch_logreg.inputs.tables import as_tables
 from torch_logreg.kernels.backend import FOR_ONE_PRODUCT
+from torch_logreg.results.evaluation import evaluation
 from torch_logreg.results.intervals import Uncertainty
 from torch_logreg.results.saving import save
 from torch_logreg.results.scored import AVERAGED, Scored, with_warnings, within_strata
-from torch_logreg.selection.metrics import quality
 from torch_logreg.selection.predictions import Predictions
+from torch_logreg.selection.thresholds import Costs, check_threshold, require_decisions
 from torch_logreg.tables.reading import Conventions
 from torch_logreg.terms.design import Design
 
@@ -152,10 +155,12 @@ class Predictor:
         *,
         strict: bool = False,
         strata: Any = None,
+        threshold: float | None = None,
     ) -> np.ndarray:
         """Each row's class label; its 0 or 1 for each of several labels; or else its mean."""
         pieces = self.score_pieces(X, offset, exposure, strict=strict, strata=strata)
-        each = [self.predicted(piece) for piece in with_warnings(pieces, strict)]
+        model = self.at_threshold(threshold)
+        each = [model.predicted(piece) for piece in with_warnings(pieces, strict)]
         predicted, decided = (_joined(list(parts)) for parts in zip(*each))
         if self.classes is None:
             return predicted[:, 0].numpy()
@@ -179,6 +184,7 @@ class Predictor:
         explain: bool = False,
         *,
         interval: float | None = None,
+        threshold: float | None = None,
         strict: bool = False,
         decimal: str | None = None,
         date_order: str | None = None,
@@ -192,9 +198,10 @@ class Predictor:
         from torch_logreg.results.prediction_table import prediction_table
 
         pieces = self.score_pieces(X, conventions=Conventions(decimal, date_order), strict=strict)
+        model = self.at_threshold(threshold)
         with fitting():
             tables = [
-                prediction_table(self, p, keep, explain, interval)
+                prediction_table(model, p, keep, explain, interval)
                 for p in with_warnings(pieces, strict)
             ]
         return pl.concat(tables, how="vertical_relaxed")
@@ -204,24 +211,71 @@ class Predictor:
         X: Any,
         y: Any = None,
         *,
+        threshold: float | str | None = None,
+        cost_fp: float | None = None,
+        cost_fn: float | None = None,
         strict: bool = False,
         decimal: str | None = None,
         date_order: str | None = None,
         **columns: Any,
     ) -> dict[str, Any]:
-        """The metrics on these rows. `columns` takes `sample_weight` and the like."""
-        conventions, device = Conventions(decimal, date_order), self.slopes.device
+        """The metrics on these rows. `columns` takes `sample_weight` and the like.
+
+        `threshold` is a number, or "f1" or "youden" to tune it on these rows. By default it is the
+        model's own or, given what a false positive and a false negative cost, the Bayes threshold.
+        """
+        costs = Costs.given(cost_fp, cost_fn)
+        if threshold is None and costs is not None:
+            threshold = costs.threshold
+        if threshold is not None:
+            check_threshold(threshold)
+            require_decisions(self.outcome, isinstance(threshold, str) or costs is not None)
         with fitting():
-            design = self._design_for(X)
-            rows, counts = labelled_rows(
-                design, self.outcome, X, y, device, conventions, strict=strict, **columns
-            )
-            predictions = Predictions.of(rows, self.slopes, self.intercept, self.own)
+            conventions = Conventions(decimal, date_order)
+            predictions, rows, counts = self.on_labelled_rows(X, y, conventions, strict, columns)
             null = null_logits(rows) if self.null_logits is None else self.null_logits
-            found = quality(predictions, null, self.threshold, "the rows given", None)
+            threshold = self.threshold if threshold is None else threshold
+            found = evaluation(predictions, null, threshold, costs)
         if counts["n_averaged"]:
             warn(f"{counts['n_averaged']:,} of {found['n_rows']:,} rows {AVERAGED}.")
         return found | counts
+
+    def on_labelled_rows(
+        self,
+        X: Any,
+        y: Any,
+        conventions: Conventions,
+        strict: bool,
+        columns: dict[str, Any],
+        kept: list[np.ndarray] | None = None,
+    ) -> tuple[Predictions, Dataset, dict[str, Any]]:
+        """The predictions, and then what `labelled_rows` gives."""
+        about = self._design_for(X), self.outcome, X, y, self.slopes.device, conventions
+        rows, amiss = labelled_rows(*about, strict=strict, kept=kept, **columns)
+        predictions = Predictions.of(rows, self.slopes, self.intercept, self.own)
+        if rows.weights.total and (rows.weights.has_fractions or self._has_sampling_weights):
+            predictions = replace(predictions, weight_unit=None)
+        return predictions, rows, amiss
+
+    @property
+    def _has_sampling_weights(self) -> bool:
+        covariance = self.uncertainty(only_if_routine=True).covariance
+        return covariance is not None and covariance.kind == "sampling"
+
+    def at_threshold(self, threshold: float | None) -> "Predictor":
+        """A copy that decides at another threshold; for None, the model itself."""
+        if threshold is None:
+            return self
+        check_threshold(threshold, can_tune=False)
+        require_decisions(self.outcome, is_chosen=False)
+        return self.but(threshold=float(threshold))
+
+    def but(self, **fields: Any) -> "Predictor":
+        """A copy with other fields, for scoring rows."""
+        changed = copy(self)
+        vars(changed).pop("model", None)  # the module holds the threshold too
+        vars(changed).update(fields)
+        return changed
 
     def save(self, path: str | PathLike[str]) -> None:
         """Write one safetensors file, or model.safetensors in a folder, for `load` to open."""

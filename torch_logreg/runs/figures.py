@@ -14,6 +14,7 @@ from torch_logreg.results.artist import Artist, Boundary, Drawings
 from torch_logreg.results.coefficients import Report
 from torch_logreg.results.drawing import new_figure
 from torch_logreg.results.lettering import Lettering
+from torch_logreg.selection.calibration import Bins
 from torch_logreg.selection.ranking import Ranking
 
 # Fitting a layout to its labels takes as long as drawing. These figures' labels have a known size.
@@ -24,7 +25,7 @@ _OF_FIXED_LAYOUT = "loss", "roc", "calibration"
 class Material:
     report: Report
     rankings: dict[int, Ranking]
-    calibration: np.ndarray | None  # rows of what was predicted, what was seen, and its weight
+    calibration: Bins | None
     path: np.ndarray | None  # standardised coefficients, of shape (alphas, k, d)
     boundary: Boundary | None
     losses: dict[str, list[tuple[int, float]]] = field(default_factory=dict)  # by step

@@ -39,6 +39,7 @@ from torch_logreg.selection.ridge import (
     with_copies_grouped,
 )
 from torch_logreg.selection.settings import HeldOutSettings
+from torch_logreg.selection.thresholds import require_decisions
 from torch_logreg.selection.validation import Fold, fit_folds, pooled_predictions, score_curve
 from torch_logreg.tables.files import Arrays
 
@@ -211,12 +212,8 @@ def _chosen_ridge(
 def _checked_scoring(judging: HeldOutSettings, inputs: Inputs) -> str:
     outcome = inputs.dataset.outcome
     scores = score_names(outcome)
-    if judging.threshold != 0.5 and (
-        outcome.has_strata or not (outcome.is_binary or outcome.is_multilabel)
-    ):
-        raise InputError("A threshold is for a target with two classes, and no strata.")
-    if judging.tunes_threshold and outcome.is_multilabel:
-        raise InputError("Several labels share one threshold, which has to be a number.")
+    if judging.threshold != 0.5:
+        require_decisions(outcome, judging.tunes_threshold)
     if judging.scoring not in (None, *scores):
         raise InputError(f"Unknown scoring {judging.scoring!r}. Choose from {', '.join(scores)}.")
     return judging.scoring or scores[0]

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from itertools import chain
+from operator import add
 from typing import Any
 
 import numpy as np
@@ -17,6 +18,7 @@ from torch_logreg.data.outcome import Outcome
 from torch_logreg.data.rows import Block
 from torch_logreg.data.spool import stored
 from torch_logreg.families.profiled import with_own_columns
+from torch_logreg.selection.calibration import Bins
 from torch_logreg.selection.ranking import Ranking, coarsened
 
 # Where rows are streamed or distributed, no more than this many values are brought together.
@@ -38,6 +40,16 @@ class Piece:
         columns = zip(*((piece.logits, piece.y, piece.weight, piece.offset) for piece in pieces))
         return Piece(*map(torch.cat, columns))
 
+    def take(self, rows: Tensor) -> "Piece":
+        return Piece(self.logits[rows], self.y[rows], self.weight[rows], self.offset[rows])
+
+    def by_trial(self) -> "Piece":
+        """Each row of grouped trials as two: its failures and its successes."""
+        y = torch.cat([torch.zeros_like(self.y), torch.ones_like(self.y)])
+        weight = torch.cat([self.weight * (1 - self.y), self.weight * self.y])
+        both = Piece(self.logits.repeat(2, 1), y, weight, self.offset.repeat(2, 1))
+        return both.take(weight[:, 0] > 0)
+
 
 @dataclass(frozen=True)
 class Predictions:
@@ -46,7 +58,7 @@ class Predictions:
     count: int
     resident: bool
     ranks: Ranks
-    weight_unit: float
+    weight_unit: float | None  # what one observation weighs; None if each row is one
     for_ranking: "Predictions | None" = None  # where other logits rank the rows more fairly
 
     @staticmethod
@@ -85,6 +97,11 @@ class Predictions:
 
         return replace(parts[0], pieces=pieces, count=sum(part.count for part in parts))
 
+    def whole(self) -> Piece:
+        """This process's rows, in memory."""
+        pieces = list(self.pieces())
+        return pieces[0] if len(pieces) == 1 else Piece.joined(pieces)
+
     def with_logits(self, logits: Callable[[Piece], Tensor]) -> "Predictions":
         def pieces() -> Iterable[Piece]:
             return (replace(piece, logits=logits(piece)) for piece in self.pieces())
@@ -122,57 +139,78 @@ class Predictions:
 
     def by_class(self, piece: Piece) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """(n, K) probabilities, true classes and weights. Grouped trials become two rows each."""
-        z, y, weight = piece.logits, piece.y[:, 0], piece.weight[:, 0]
-        if self.outcome.classes is not None:
-            y = self.outcome.likeliest(piece.y)
-        else:
-            z, weight = z.repeat(2, 1), torch.cat([weight * (1 - y), weight * y])
-            y = torch.arange(2).repeat_interleave(len(y))
-            z, y, weight = z[weight > 0], y[weight > 0], weight[weight > 0]
-        p = self.outcome.probabilities_given(z, piece.y)
-        return p.numpy(), y.long().numpy(), weight.numpy()
+        if self.outcome.classes is None:
+            piece = piece.by_trial()
+        p = self.outcome.probabilities_given(piece.logits, piece.y)
+        return p.numpy(), self.outcome.likeliest(piece.y).numpy(), piece.weight[:, 0].numpy()
+
+    @property
+    def _ranked_classes(self) -> Sequence[int]:
+        count = len(self.outcome.classes or (0, 1))
+        return [1] if count == 2 and not self.outcome.is_multilabel else range(count)
+
+    def against_the_rest(
+        self, piece: Piece
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray, np.ndarray]]:
+        """For the positive class, or each of more: its probability, who has it, and the weights."""
+        p, y, weight = self.by_class(piece)
+        has = (piece.y.numpy() > 0.5).T if self.outcome.is_multilabel else None
+        for k in self._ranked_classes:
+            yield k, p[:, k], y == k if has is None else has[k], weight
+
+    def _ranking(self, p: np.ndarray, true: np.ndarray, weight: np.ndarray, of: int) -> Ranking:
+        """`of` is how many probabilities of each row have to share the memory."""
+        if not self.resident and self.count * of > _MAX_EXACT_SCORES:
+            p = coarsened(p, _MAX_EXACT_SCORES // of)
+        return Ranking.of(p, weight * true, weight * ~true)
+
+    def _sortable_pieces(self) -> Iterable[Piece]:
+        return [self.whole()] if self.resident else self.pieces()
 
     @cached_property
     def rankings(self) -> dict[int, Ranking]:
         """Of the positive class or, with more than two, of each against the rest."""
         if self.for_ranking is not None:
             return self.for_ranking.rankings
-        count = len(self.outcome.classes or (0, 1))
-        classes = [1] if count == 2 and not self.outcome.is_multilabel else range(count)
-        exact = self.resident or self.count * len(classes) <= _MAX_EXACT_SCORES
 
         def rank(piece: Piece) -> dict[int, Ranking]:
-            p, y, weight = self.by_class(piece)
-            p = p if exact else coarsened(p, _MAX_EXACT_SCORES // len(classes))
-            has = (piece.y.numpy() > 0.5).T if self.outcome.is_multilabel else None
-            truths = ((k, y == k if has is None else has[k]) for k in classes)
-            return {k: Ranking.of(p[:, k], weight * true, weight * ~true) for k, true in truths}
+            count, each = len(self._ranked_classes), self.against_the_rest(piece)
+            return {k: self._ranking(p, true, weight, count) for k, p, true, weight in each}
 
-        pieces = [Piece.joined(list(self.pieces()))] if self.resident else self.pieces()
-        return self.ranks.merge(map(rank, pieces), added)
+        return self.ranks.merge(map(rank, self._sortable_pieces()), added)
 
     def auc_with_error(self) -> tuple[float, float]:
         return self.rankings[1].auc_with_error(self.weight_unit)
 
-    def calibration(self) -> np.ndarray:
-        """Three rows: what was predicted, what was seen, and its weight. Streams are sampled."""
+    def calibration(self) -> Bins:
+        """Of the positive class, the likeliest of more, several labels pooled, or the mean."""
+        if not self.has_classes:
+            return self._calibration_of_means()
+        if len(self._ranked_classes) == 1:
+            own = self if self.for_ranking is None else replace(self, for_ranking=None)
+            return Bins.of_events(own.rankings[1], self.weight_unit)
+
+        def rank(piece: Piece) -> Ranking:
+            p, y, weight = self.by_class(piece)
+            if not self.outcome.is_multilabel:
+                return self._ranking(p.max(1), p.argmax(1) == y, weight, 1)
+            true, width = piece.y.numpy().ravel() > 0.5, p.shape[1]
+            return self._ranking(p.ravel(), true, weight.repeat(width), width)
+
+        ranking = self.ranks.merge(map(rank, self._sortable_pieces()), add)
+        return Bins.of_events(ranking, self.weight_unit)
+
+    def _calibration_of_means(self) -> Bins:
+        """Streams are sampled."""
         share = 1.0 if self.resident else _MAX_SAMPLED_ROWS / self.count
         rng = np.random.default_rng(0)
 
         def points(piece: Piece) -> np.ndarray:
-            if self.outcome.is_multilabel:
-                each = torch.broadcast_tensors(piece.logits.sigmoid(), piece.y, piece.weight)
-                found = torch.stack(each).flatten(1).numpy()
-            elif self.has_classes:
-                p, y, weight = self.by_class(piece)
-                pair = (p[:, 1], y) if p.shape[1] == 2 else (p.max(1), p.argmax(1) == y)
-                found = np.stack([*pair, weight])
-            else:
-                columns = self.outcome.predict(piece.logits), piece.y, piece.weight
-                found = torch.cat(columns, 1).T.numpy()
-            return found[:, rng.random(found.shape[1]) < share]
+            columns = self.outcome.predict(piece.logits), piece.y, piece.weight
+            return torch.cat(columns, 1).T.numpy()[:, rng.random(len(piece.y)) < share]
 
-        return self.ranks.merge(map(points, self.pieces()), lambda a, b: np.hstack([a, b]))
+        found = self.ranks.merge(map(points, self.pieces()), lambda a, b: np.hstack([a, b]))
+        return Bins.of_means(*found)
 
     def without_features(self, null_logits: Tensor) -> "Predictions":
         """A constant; for counts, a constant rate."""

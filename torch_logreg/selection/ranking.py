@@ -9,6 +9,7 @@ from torch_logreg.core.errors import InputError
 from torch_logreg.inference.wald import Reference
 
 _FARTHEST_LOGIT = 40
+_ROUNDING = 1e-9  # in a number of observations
 
 
 def coarsened(p: np.ndarray, most: int) -> np.ndarray:
@@ -32,18 +33,57 @@ class Ranking:
     scores: np.ndarray
     true: np.ndarray
     false: np.ndarray
+    squares: np.ndarray  # the sum of the squared weights of the positives, and of the negatives
 
     @staticmethod
     def of(scores: np.ndarray, positive: np.ndarray, negative: np.ndarray) -> "Ranking":
         """From each row's score, and the weight that it has as a positive and as a negative."""
+        return Ranking._sorted(scores, positive, negative)[0]
+
+    @staticmethod
+    def with_places(
+        scores: np.ndarray, positive: np.ndarray, negative: np.ndarray
+    ) -> tuple["Ranking", np.ndarray]:
+        """Also each row's place among the distinct scores."""
+        ranking, order, ends = Ranking._sorted(scores, positive, negative)
+        places = np.empty_like(order)
+        places[order] = ends.cumsum() - ends
+        return ranking, places
+
+    @staticmethod
+    def _sorted(
+        scores: np.ndarray, positive: np.ndarray, negative: np.ndarray
+    ) -> tuple["Ranking", np.ndarray, np.ndarray]:
         order = np.argsort(-scores)
         scores = scores[order]
         ends = np.append(scores[1:] != scores[:-1], True)
-        return Ranking(scores[ends], positive[order].cumsum()[ends], negative[order].cumsum()[ends])
+        true, false = positive[order].cumsum()[ends], negative[order].cumsum()[ends]
+        squares = np.array([np.square(positive).sum(), np.square(negative).sum()])
+        return Ranking(scores[ends], true, false, squares), order, ends
 
     def __add__(self, other: "Ranking") -> "Ranking":
         scores = np.union1d(self.scores, other.scores)[::-1]
-        return Ranking(scores, *(self.at_or_above(scores) + other.at_or_above(scores)))
+        true, false = self.at_or_above(scores) + other.at_or_above(scores)
+        return Ranking(scores, true, false, self.squares + other.squares)
+
+    def at_each_score(self) -> np.ndarray:
+        """Two rows: the weight of positives, and of negatives."""
+        return np.diff([self.true, self.false], prepend=0)
+
+    def units(self, weight_unit: float | None) -> np.ndarray:
+        """What one positive observation weighs, and one negative.
+
+        Under sampling weights, where there is no `weight_unit`, it is the weight that gives each
+        class Kish's effective number of rows.
+        """
+        if weight_unit is not None:
+            return np.full(2, weight_unit)
+        totals = np.array([self.true[-1], self.false[-1]])
+        return (
+            self.squares / totals
+            if self.has_both
+            else np.full(2, self.squares.sum() / totals.sum())
+        )
 
     def at_or_above(self, thresholds: np.ndarray) -> np.ndarray:
         """Two rows: the weight of positives, and of negatives."""
@@ -62,17 +102,23 @@ class Ranking:
         false, true = self.roc()
         return float(np.trapezoid(true, false))
 
-    def auc_with_error(self, weight_unit: float) -> tuple[float, float]:
-        """By DeLong's method, from each row's share of the other class that it is ranked past."""
+    def auc_influence(self, units: np.ndarray) -> np.ndarray:
+        """Two rows: how far a positive at each score moves the AUC, and a negative.
+
+        By DeLong's method, that is the share of the other class that it is ranked past, less the
+        AUC. It is scaled so that its squares, times the rows' weights, add up to the variance.
+        """
+        false, true = self.roc()
+        placements, totals = np.stack([1 - false, true]), np.array([self.true[-1], self.false[-1]])
+        pairs = totals * (totals / units - 1)
+        scale = np.sqrt(np.where(pairs > _ROUNDING * totals, pairs, np.nan))[:, None]
+        return ((placements[:, 1:] + placements[:, :-1]) / 2 - self.roc_auc()) / scale
+
+    def auc_with_error(self, weight_unit: float | None) -> tuple[float, float]:
         if not self.has_both:
             return math.nan, math.nan
-        estimate, variance = self.roc_auc(), 0.0
-        false, true = self.roc()
-        for own, placement in (self.true, 1 - false), (self.false, true):
-            squares = ((placement[1:] + placement[:-1]) / 2 - estimate) ** 2
-            pairs = own[-1] * (own[-1] / weight_unit - 1)
-            variance += np.diff(own, prepend=0) @ squares / pairs if pairs > 0 else math.nan
-        return estimate, math.sqrt(variance)
+        squares = self.auc_influence(self.units(weight_unit)) ** 2
+        return self.roc_auc(), math.sqrt((self.at_each_score() * squares).sum())
 
     def average_precision(self) -> float:
         precision = self.true / (self.true + self.false)

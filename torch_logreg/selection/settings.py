@@ -1,11 +1,11 @@
 """The settings for choosing among fits and for judging the chosen one."""
 
 from dataclasses import dataclass
-from numbers import Real
 from typing import Any, Literal
 
 from torch_logreg.core.errors import InputError
 from torch_logreg.inference.covariance import checked_robust
+from torch_logreg.selection.thresholds import AIMS, check_threshold
 
 
 @dataclass(frozen=True)
@@ -29,11 +29,7 @@ class HeldOutSettings:
         checked_robust(self.robust)
         if self.rule not in ("best", "1se"):
             raise InputError(f"rule must be best or 1se, not {self.rule!r}.")
-        is_number = isinstance(self.threshold, Real) and 0 <= float(self.threshold) <= 1
-        if not (is_number or self.tunes_threshold):
-            raise InputError(
-                f"threshold must be from 0 to 1, f1 or youden, not {self.threshold!r}."
-            )
+        check_threshold(self.threshold)
         has_grid = self.tune or self.is_path
         if not has_grid and (self.alphas is not None or self.scoring or self.rule != "best"):
             raise InputError("A grid, a scoring and a rule are for choosing alpha: set it to cv.")
@@ -43,7 +39,7 @@ class HeldOutSettings:
 
     @property
     def tunes_threshold(self) -> bool:
-        return self.threshold in ("f1", "youden")
+        return self.threshold in AIMS
 
     @property
     def no_folds(self) -> bool:
