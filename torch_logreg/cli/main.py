@@ -9,7 +9,7 @@ import warnings
 import typer
 
 from torch_logreg import __version__
-from torch_logreg.cli import compare, evaluate, gradcheck, predict, table, train
+from torch_logreg.cli import compare, evaluate, export, gradcheck, predict, table, train
 from torch_logreg.cli.options import command_of
 from torch_logreg.cli.output import BAD_INPUT, tell, whole_writes
 from torch_logreg.core.errors import InputError, RankError
@@ -31,6 +31,7 @@ for command in (
     evaluate.evaluate,
     compare.compare,
     table.table,
+    export.export,
     command_of(gradcheck.CheckOptions, gradcheck.gradcheck),
 ):
     app.command(no_args_is_help=True)(command)

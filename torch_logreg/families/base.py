@@ -16,6 +16,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.symbolic import Node
 from torch_logreg.families.curvature import Curvature
 
 # A logit so far out that a loss which is still flat there has no minimum in that direction.
@@ -155,6 +156,10 @@ class Family:
         """(..., classes), where the mean is a probability."""
         mean = self.mean(z)
         return torch.cat([1 - mean, mean], -1)
+
+    def symbolic(self, z: Sequence[Node]) -> list[Node]:
+        """For export: the probabilities, where it has them, or else the mean. That comes last."""
+        raise InputError(f"The {self.name} family cannot be exported.")
 
     def probabilities_given(self, z: Tensor, y: Tensor) -> Tensor:
         """The same, for a likelihood that is conditional on something in y."""

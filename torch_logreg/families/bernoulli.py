@@ -1,5 +1,6 @@
 """Logistic regression, and the same under the probit and complementary log-log links."""
 
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -7,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.symbolic import Node
 from torch_logreg.families.base import Family
 from torch_logreg.families.curvature import Curvature
 from torch_logreg.families.links import link_named
@@ -62,6 +64,9 @@ class Bernoulli(Family):
 
     def probabilities(self, z: Tensor) -> Tensor:
         return torch.cat([-z, z], -1).sigmoid_()
+
+    def symbolic(self, z: Sequence[Node]) -> list[Node]:
+        return [*link_named(self.link_name).symbolic(z[0])]
 
     def residual(self, z: Tensor, y: Tensor) -> Tensor:
         # p - y, without rounding 1 - p to zero.

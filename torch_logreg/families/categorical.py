@@ -1,7 +1,7 @@
 """Softmax regression."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from copy import copy
 from typing import Self
 
@@ -10,6 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.symbolic import Node, exp, largest, total
 from torch_logreg.families.base import FAR, Family, derivative
 from torch_logreg.families.curvature import Curvature, MatrixCurvature, SoftmaxCurvature
 
@@ -89,6 +90,12 @@ class Categorical(ManyClasses):
 
     def mean(self, z: Tensor) -> Tensor:
         return _over_classes(torch.softmax, z)
+
+    def symbolic(self, z: Sequence[Node]) -> list[Node]:
+        top = largest(z)  # less which, none overflows
+        odds = [exp(each - top) for each in z]
+        whole = total(odds)
+        return [each / whole for each in odds]
 
     def residual(self, z: Tensor, y: Tensor) -> Tensor:
         if y.is_floating_point():

@@ -1,10 +1,12 @@
 """Linear regression."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
+from torch_logreg.core.symbolic import Node
 from torch_logreg.families.base import Family
 from torch_logreg.families.curvature import Curvature
 
@@ -28,6 +30,9 @@ class Gaussian(Family):
 
     def mean(self, z: Tensor) -> Tensor:
         return z
+
+    def symbolic(self, z: Sequence[Node]) -> list[Node]:
+        return [z[0]]
 
     def residual(self, z: Tensor, y: Tensor) -> Tensor:
         return z - y

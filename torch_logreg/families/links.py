@@ -9,9 +9,11 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from numpy.polynomial import chebyshev
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.symbolic import Node, exp, where
 
 
 class Link(ABC):
@@ -29,6 +31,10 @@ class Link(ABC):
 
     @abstractmethod
     def quantile(self, p: Tensor) -> Tensor: ...
+
+    @abstractmethod
+    def symbolic(self, z: Node) -> tuple[Node, Node]:
+        """For export: `1 - F(z)` and `F(z)`, each to full precision where it is small."""
 
     def log_survival(self, z: Tensor) -> Tensor:
         """`log(1 - F(z))`. This and `of_a_failure` hold for a symmetric distribution."""
@@ -52,6 +58,9 @@ class Logit(Link):
 
     def quantile(self, p: Tensor) -> Tensor:
         return torch.logit(p)
+
+    def symbolic(self, z: Node) -> tuple[Node, Node]:
+        return 1 / (1 + exp(z)), 1 / (1 + exp(-z))
 
 
 class Probit(Link):
@@ -79,6 +88,24 @@ class Probit(Link):
     def quantile(self, p: Tensor) -> Tensor:
         return torch.special.ndtri(p)
 
+    def symbolic(self, z: Node) -> tuple[Node, Node]:
+        """Databases have no `erfc`. The tail is `exp(-z**2 / 2) * t * g(t)` at `t = 4 / (4 + |z|)`,
+        where g is so smooth that its Chebyshev interpolant is exact to 14 digits.
+        """
+
+        def g(s: Any) -> Any:
+            t = (s + 1) / 2
+            return torch.special.erfcx(torch.from_numpy((4 / t - 4) / math.sqrt(2))).numpy() / 2 / t
+
+        t = 4 / (4 + abs(z))
+        *lower, highest = chebyshev.cheb2poly(chebyshev.chebinterpolate(g, 22)).tolist()
+        s = 2 * t - 1
+        polynomial = highest
+        for coefficient in reversed(lower):  # Horner's rule
+            polynomial = polynomial * s + coefficient
+        tail = exp(z * z * -0.5) * t * polynomial
+        return where(z > 0, tail, 1 - tail), where(z > 0, 1 - tail, tail)
+
 
 class ComplementaryLogLog(Link):
     """`F(z) = 1 - exp(-exp(z))`: the chance of an event within a period, at a rate of `exp(z)`."""
@@ -103,6 +130,11 @@ class ComplementaryLogLog(Link):
 
     def of_a_failure(self, z: Tensor) -> tuple[Tensor, Tensor]:
         return _rate(z), _rate(z)
+
+    def symbolic(self, z: Node) -> tuple[Node, Node]:
+        rate = exp(z)
+        series = rate * (1 - rate * (1 / 2 - rate * (1 / 6 - rate / 24)))  # in place of `expm1`
+        return exp(-rate), where(rate < 1e-3, series, 1 - exp(-rate))
 
 
 LINKS: dict[str, Link] = {link.name: link for link in (Logit(), Probit(), ComplementaryLogLog())}

@@ -1,10 +1,12 @@
 """Several labels, each present or not: a logistic regression for each."""
 
+from collections.abc import Sequence
 from typing import Self
 
 import torch
 from torch import Tensor
 
+from torch_logreg.core.symbolic import Node
 from torch_logreg.families.base import Family
 from torch_logreg.families.bernoulli import Bernoulli
 from torch_logreg.families.curvature import Curvature
@@ -49,6 +51,9 @@ class MultiLabel(Family):
 
     def probabilities(self, z: Tensor) -> Tensor:
         return torch.sigmoid(z)
+
+    def symbolic(self, z: Sequence[Node]) -> list[Node]:
+        return [_EACH.symbolic([each])[1] for each in z]
 
     def link(self, mean: Tensor) -> Tensor:
         return torch.logit(mean)

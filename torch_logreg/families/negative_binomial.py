@@ -19,6 +19,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.symbolic import Node, exp
 from torch_logreg.families.base import derivative
 from torch_logreg.families.curvature import Curvature
 from torch_logreg.families.poisson import Poisson
@@ -103,6 +104,9 @@ class NegativeBinomial(ProfiledFamily):
 
     def mean(self, z: Tensor) -> Tensor:
         return torch.exp(z[..., :1])
+
+    def symbolic(self, z: Sequence[Node]) -> list[Node]:
+        return [exp(z[0])]
 
     def variance(self, z: Tensor) -> Tensor:
         z, log_theta = self.parted(z)

@@ -13,6 +13,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.symbolic import Node, where
 from torch_logreg.families.curvature import Curvature
 from torch_logreg.families.links import Link, link_named, log1mexp
 from torch_logreg.families.profiled import CoupledCurvature, OwnDerivatives, ProfiledFamily
@@ -91,6 +92,16 @@ class Ordinal(ProfiledFamily):
 
     def mean(self, z: Tensor) -> Tensor:
         return self.probabilities(z)
+
+    def symbolic(self, z: Sequence[Node]) -> list[Node]:
+        """Each is a difference of the smaller tails, which keeps its digits."""
+        cutpoints = self.to_json()["cutpoints"]
+        above, below = zip(*(self._link.symbolic(cutpoint - z[0]) for cutpoint in cutpoints))
+        between = (
+            where(z[0] < cutpoint, above[k] - above[k + 1], below[k + 1] - below[k])
+            for k, cutpoint in enumerate(cutpoints[:-1])
+        )
+        return [below[0], *between, above[-1]]
 
     def link(self, mean: Tensor) -> Tensor:
         return torch.zeros_like(mean[..., :1])

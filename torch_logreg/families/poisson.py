@@ -1,9 +1,12 @@
 """Poisson regression."""
 
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.symbolic import Node, exp
 from torch_logreg.families.base import Family
 from torch_logreg.families.curvature import Curvature
 
@@ -26,6 +29,9 @@ class Poisson(Family):
 
     def mean(self, z: Tensor) -> Tensor:
         return torch.exp(z)
+
+    def symbolic(self, z: Sequence[Node]) -> list[Node]:
+        return [exp(z[0])]
 
     def residual(self, z: Tensor, y: Tensor) -> Tensor:
         return torch.exp(z) - y

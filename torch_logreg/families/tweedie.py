@@ -1,12 +1,14 @@
 """Positive amounts under a log link, whose variance is a power of their mean."""
 
 import math
+from collections.abc import Sequence
 from numbers import Real
 
 import torch
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.symbolic import Node, exp
 from torch_logreg.families.base import Family
 from torch_logreg.families.curvature import Curvature
 
@@ -23,6 +25,9 @@ class PowerVariance(Family):
 
     def mean(self, z: Tensor) -> Tensor:
         return torch.exp(z)
+
+    def symbolic(self, z: Sequence[Node]) -> list[Node]:
+        return [exp(z[0])]
 
     def link(self, mean: Tensor) -> Tensor:
         return torch.log(mean)

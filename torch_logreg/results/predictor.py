@@ -281,6 +281,23 @@ class Predictor:
         """Write one safetensors file, or model.safetensors in a folder, for `load` to open."""
         save(self, path)
 
+    def export(
+        self,
+        path: str | PathLike[str] | None = None,
+        *,
+        to: str | None = None,
+        table: str | None = None,
+        keep: Sequence[str] = (),
+    ) -> str | bytes:
+        """The model as SQL text or an ONNX graph's bytes, which are also written to any `path`.
+
+        `to` is "sql" or "onnx"; by default as `path` ends, or else SQL. The SQL reads `table`, by
+        default `data`, and carries the columns in `keep` through.
+        """
+        from torch_logreg.results.exporting import export
+
+        return export(self, path, to, table, keep)
+
     def decide(self, probabilities: Tensor) -> Tensor:
         """Class indices; or of several labels, a mask of those that are present."""
         if self.outcome.is_multilabel:

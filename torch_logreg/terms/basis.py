@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 from numpy.polynomial import polynomial as powers
+from torch import Tensor
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.symbolic import ONE, ZERO, lookup, node
 from torch_logreg.terms.computed import Computed
 from torch_logreg.terms.distribution import Distribution
-from torch_logreg.terms.term import Columns, Entries, Values
+from torch_logreg.terms.term import Columns, Entries, Symbolic, Symbols, Values
 
 # The breaks, and for each piece its origin and its coefficients, of shape (powers, columns).
 _Pieces = tuple[np.ndarray, np.ndarray, np.ndarray]
@@ -54,6 +56,15 @@ class Basis(Computed):
         slopes = powers.polyder(np.array(self.coefficients), scl=1 / self.unit, axis=1)
         places, outer = self._at(self.argument(columns, values), slopes)
         return Entries(places, outer * super().derivative(columns, values, name).values)
+
+    def symbolic(self, columns: Columns, inputs: Symbols, slopes: Tensor) -> Symbolic:
+        """The columns, weighted by their slopes, add up to one polynomial on each piece."""
+        x = self.symbolic_argument(columns, inputs)
+        piece = node("first", *(x < end for end in [*self.breaks, math.inf]))
+        u = (x - lookup(piece, self.origins)) / self.unit
+        weights = slopes.new_tensor(self.coefficients) @ slopes[..., None, :, None]
+        numbers = [ONE, u, *(node("**", u, power) for power in range(2, weights.shape[-2]))]
+        return Symbolic(numbers, weights[..., 0], piece if self.breaks else ZERO)
 
     def learnt(self, seen: Distribution, whole: "Basis | None" = None) -> "Basis":
         """A fold whose rows are too alike to learn from makes do with the basis of the `whole`."""

@@ -7,8 +7,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from torch_logreg.core.symbolic import ONE
 from torch_logreg.terms.columns import AVERAGE, CategoryColumn
-from torch_logreg.terms.term import Columns, Entries, Term, Values
+from torch_logreg.terms.term import Columns, Entries, Symbolic, Symbols, Term, Values
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,12 @@ class Indicators(Term):
         places = np.full(len(self.category(columns).levels) + 1, -1, np.int32)  # AVERAGE is last
         places[self.coded(columns)] = np.arange(self.width(columns))
         return Entries(places[values[self.column]], 1.0)
+
+    def symbolic(self, columns: Columns, inputs: Symbols, slopes: Tensor) -> Symbolic:
+        by_level = slopes.new_zeros(*slopes.shape[:-1], len(self.category(columns).levels))
+        by_level[..., self.coded(columns)] = slopes
+        weights = torch.cat([by_level, self.spare_slopes(columns, slopes)], -1)
+        return Symbolic([ONE], weights[..., None], inputs[self.column])
 
     def sources(self, columns: Columns) -> Iterator[tuple[int, str, float]]:
         return ((at, self.column, 1.0) for at in range(self.width(columns)))

@@ -6,11 +6,13 @@ from typing import ClassVar
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from torch_logreg.core.symbolic import Node
 from torch_logreg.families.base import derivative
-from torch_logreg.terms.expression import COMPARISONS, Expression, evaluate, inputs_of
-from torch_logreg.terms.number import imputed
-from torch_logreg.terms.term import Columns, Entries, Term, Values
+from torch_logreg.terms.expression import COMPARISONS, Expression, evaluate, inputs_of, symbolic
+from torch_logreg.terms.number import imputed, symbolic_imputed
+from torch_logreg.terms.term import Columns, Entries, Symbolic, Symbols, Term, Values
 
 
 @dataclass(frozen=True)
@@ -50,6 +52,13 @@ class Computed(Term):
         slope = derivative(lambda x: evaluate(self.expression, numbers | {name: x}), numbers[name])
         return Entries(0, slope.numpy())
 
+    def symbolic_argument(self, columns: Columns, inputs: Symbols) -> Node:
+        numbers = {name: symbolic_imputed(columns, inputs, name) for name in self.inputs}
+        return symbolic(self.expression, numbers)
+
+    def symbolic(self, columns: Columns, inputs: Symbols, slopes: Tensor) -> Symbolic:
+        return Symbolic([self.symbolic_argument(columns, inputs)], slopes[..., None, :])
+
     def sources(self, columns: Columns) -> Iterator[tuple[int, str, float]]:
         for place in range(self.width(columns)):
             yield from ((place, name, 1 / len(self.inputs)) for name in self.inputs)
@@ -71,3 +80,6 @@ class Offset(Computed):
 
     def names(self, columns: Columns) -> list[str]:
         return []
+
+    def symbolic(self, columns: Columns, inputs: Symbols, slopes: Tensor) -> Symbolic:
+        return super().symbolic(columns, inputs, slopes.new_ones(len(slopes), 1))

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.symbolic import Node, node, where
 
 Expression = str | float | list[Any]
 
@@ -81,6 +82,18 @@ def evaluate(expression: Expression, numbers: Mapping[str, Tensor]) -> Tensor:
         return torch.tensor(expression, dtype=torch.float64, device="cpu")
     operands = (evaluate(operand, numbers) for operand in expression[1:])
     return _OPERATIONS[expression[0]](*operands).double()
+
+
+def symbolic(expression: Expression, numbers: Mapping[str, Node]) -> Node:
+    if isinstance(expression, str):
+        return numbers[expression]
+    if not isinstance(expression, list):
+        return node("constant", data=float(expression))
+    operation, operands = expression[0], [symbolic(each, numbers) for each in expression[1:]]
+    if operation == "!=":
+        return where(node("==", *operands), 0, 1)
+    result = node(operation, *operands)
+    return where(result, 1, 0) if operation in COMPARISONS else result
 
 
 def written(expression: Expression, within: float = -math.inf) -> str:

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from torch_logreg.terms.term import Columns, Entries, Term, Values
+from torch_logreg.core.symbolic import ONE, ZERO, times, total
+from torch_logreg.terms.term import Columns, Entries, Symbolic, Symbols, Term, Values
 
 
 @dataclass(frozen=True)
@@ -59,6 +60,19 @@ class Interaction(Term):
             if name in own.inputs
         ]
         return Entries(summands[0].places, sum(summand.values for summand in summands))
+
+    def symbolic(self, columns: Columns, inputs: Symbols, slopes: Tensor) -> Symbolic:
+        """It has a case for each combination of its factors' cases."""
+        numbers, case = [ONE], ZERO
+        weights = slopes[:, None, None]  # (outputs, cases, numbers, the later factors' columns)
+        for factor in self.factors:
+            own = factor.symbolic(
+                columns, inputs, weights.unflatten(3, (-1, factor.width(columns)))
+            )
+            numbers = [times(a, b) for a in numbers for b in own.numbers]
+            case = total([case if case is ZERO else case * own.weights.shape[-2], own.case])
+            weights = own.weights.permute(0, 1, 4, 2, 5, 3).flatten(3, 4).flatten(1, 2)
+        return Symbolic(numbers, weights[..., 0], case)
 
     def sources(self, columns: Columns) -> Iterator[tuple[int, str, float]]:
         for place in range(self.width(columns)):

@@ -2,15 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from torch_logreg.core.symbolic import Node, lookup, node, times, where
 from torch_logreg.terms.columns import MISSING_LEVEL, CategoryColumn, NumberColumn
 from torch_logreg.terms.polynomial import Polynomial
-from torch_logreg.terms.term import Columns, Entries, Term, Values
+from torch_logreg.terms.term import Columns, Entries, Symbolic, Symbols, Term, Values
 
 
 def imputed(columns: Columns, values: Values, name: str) -> np.ndarray:
@@ -21,6 +23,14 @@ def imputed(columns: Columns, values: Values, name: str) -> np.ndarray:
     assert isinstance(column, NumberColumn)
     missing = np.isnan(cells)
     return np.where(missing, column.mean or 0.0, cells) if missing.any() else cells
+
+
+def symbolic_imputed(columns: Columns, inputs: Symbols, name: str) -> Node:
+    column = columns[name]
+    if isinstance(column, CategoryColumn):
+        return lookup(inputs[name], column.numbers().tolist())  # type: ignore[union-attr]
+    assert isinstance(column, NumberColumn)
+    return node("fill", inputs[name], column.mean or 0.0)
 
 
 @dataclass(frozen=True)
@@ -39,6 +49,13 @@ class Linear(Term):
         cells = imputed(columns, values, self.column)
         is_plain = self.centre == 0 and self.scale == 1
         return Entries(0, cells if is_plain else (cells - self.centre) / self.scale)
+
+    def symbolic(self, columns: Columns, inputs: Symbols, slopes: Tensor) -> Symbolic:
+        return Symbolic([self.scaled(columns, inputs)], slopes[..., None, :])
+
+    def scaled(self, columns: Columns, inputs: Symbols) -> Node:
+        x = symbolic_imputed(columns, inputs, self.column)
+        return x if self.centre == 0 and self.scale == 1 else (x - self.centre) / self.scale
 
     def derivative(self, columns: Columns, values: Values, name: str) -> Entries:
         return Entries(0, np.full(len(values[name]), 1 / self.scale))
@@ -63,6 +80,9 @@ class Missing(Term):
 
     def transform(self, columns: Columns, values: Values) -> Entries:
         return Entries(np.where(np.isnan(values[self.column]), 0, -1), 1.0)
+
+    def symbolic(self, columns: Columns, inputs: Symbols, slopes: Tensor) -> Symbolic:
+        return Symbolic([where(node("missing", inputs[self.column]), 1, 0)], slopes[..., None, :])
 
     def sources(self, columns: Columns) -> Iterator[tuple[int, str, float]]:
         yield 0, self.column, 1.0
@@ -117,6 +137,12 @@ class Powers(Term):
         with torch.inference_mode(False):
             slopes = torch.autograd.functional.jvp(self.polynomial, numbers.clone(), along.clone())
         return self._higher(slopes[1])
+
+    def symbolic(self, columns: Columns, inputs: Symbols, slopes: Tensor) -> Symbolic:
+        scaled = [term.scaled(columns, inputs) for term in self.first_degree()]
+        higher = list(self.polynomial.powers())[len(scaled) :]
+        products = [reduce(times, (scaled[at] for at in each.elements())) for each in higher]
+        return Symbolic(products, slopes[..., None, :])
 
     def _numbers(self, columns: Columns, values: Values) -> torch.Tensor:
         return torch.from_numpy(

@@ -9,10 +9,12 @@ import numpy as np
 from torch import Tensor
 
 from torch_logreg.core.errors import InputError
+from torch_logreg.core.symbolic import ZERO, Node
 from torch_logreg.terms.columns import Column
 
 Columns = Mapping[str, Column]
 Values = Mapping[str, np.ndarray]
+Symbols = Mapping[str, Node]  # as `Values` are, but a category's `AVERAGE` follows its levels
 
 
 class Entries(NamedTuple):
@@ -20,6 +22,14 @@ class Entries(NamedTuple):
 
     places: np.ndarray | int  # among the term's own columns; -1 stands for no entry
     values: np.ndarray | float
+
+
+class Symbolic(NamedTuple):
+    """A term's part of a logit, which is the sum over j of `weights[..., case, j] * numbers[j]`."""
+
+    numbers: list[Node]
+    weights: Tensor
+    case: Node = ZERO  # such as the row's level, or its piece of a spline
 
 
 @dataclass(frozen=True)
@@ -62,6 +72,10 @@ class Term(ABC):
     def derivative(self, columns: Columns, values: Values, name: str) -> Entries:
         """Of `transform` in the number column `name`, which is one of its inputs."""
         raise InputError(f"The term {self.label} has no derivative, so {name} has no effect.")
+
+    def symbolic(self, columns: Columns, inputs: Symbols, slopes: Tensor) -> Symbolic:
+        """For export. `slopes` has those of its own columns along the last axis."""
+        raise InputError(f"The {self.kind} term {self.label} cannot be exported.")
 
     # A level that is unseen or missing counts at the training average of its category's columns.
     # That would fill the row, so it has an entry in a spare column with the average slope instead.
