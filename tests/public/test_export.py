@@ -169,9 +169,21 @@ def test_formulas(rows, new, formula):
     agrees(tl.fit(rows, formula, family=family, missing="impute", alpha=0.01), new)
 
 
+def test_a_model_without_columns(rows):
+    model = tl.fit(rows, "two ~ 1")
+    agrees(model, rows.head(3), with_onnx=False)
+    with pytest.raises(tl.InputError, match="no columns"):
+        model.export(to="onnx")
+
+
 def test_a_model_of_arrays(rows, new):
     model = tl.fit(rows["x", "years"].to_numpy(), rows["four"].to_numpy(), degree=3)
     agrees(model, new.select(x0="x", x1="years"))
+
+
+def test_a_runtime_has_nothing_to_warn_of(rows, capfd):
+    agrees(tl.fit(rows, "count ~ x", family="poisson"), rows.head(3))
+    assert "onnxruntime" not in capfd.readouterr().err
 
 
 def test_numbers_stored_as_text(rows):

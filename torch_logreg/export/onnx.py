@@ -2,13 +2,13 @@
 
 import json
 from collections.abc import Sequence
-from functools import reduce
+from functools import cached_property, reduce
 from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
-from torch_logreg.core.errors import warn
+from torch_logreg.core.errors import InputError, warn
 from torch_logreg.core.symbolic import Node, in_order
 from torch_logreg.export.description import Description
 from torch_logreg.export.spellings import INVISIBLE, SPACES, Spellings
@@ -25,6 +25,10 @@ _value = helper.make_tensor_value_info
 
 def onnx_of(description: Description) -> bytes:
     inputs, classes = description.inputs, description.classes
+    if not inputs:
+        raise InputError(
+            "This model uses no columns, so a graph would have no input to count rows by."
+        )
     main = "probabilities" if classes else "prediction"
     names = {name: name for name in inputs}
     for name in names.keys() & {main, ""}:
@@ -69,7 +73,16 @@ class _Graph:
         self.matrices: dict[tuple[Node, ...], str] = {}
         self.scalars: set[Node] = set()  # which are the same in every row, and have no axis
         self.shape = self.add("Shape", next(iter(inputs.values())))
-        self.zero, self.one = self.constant([0]), self.constant([1])
+
+    # These are made when first used, since a runtime warns of a constant that nothing reads.
+
+    @cached_property
+    def zero(self) -> str:
+        return self.constant([0])
+
+    @cached_property
+    def one(self) -> str:
+        return self.constant([1])
 
     def name(self) -> str:
         self.count += 1
