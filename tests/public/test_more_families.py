@@ -338,3 +338,46 @@ def test_the_dashboard_is_drawn(name, tmp_path, recwarn):
         path.stem for path in tmp_path.glob("run/*.png")
     }
     assert not [warning for warning in recwarn if "could not be drawn" in str(warning.message)]
+
+
+def test_a_tables_text_is_not_ordered_by_the_alphabet():
+    frame = pd.DataFrame({"x": np.arange(30) % 7, "y": ["low", "mid", "high"] * 10})
+    with pytest.raises(tl.InputError, match="order of these classes is not known"):
+        tl.fit(frame, "y", family="ordinal")
+    assert "alphabet" in tl.fit(frame.astype({"y": "category"}), "y", family="ordinal").notices[0]
+    result = tl.fit(frame, "y", family="ordinal", classes=["low", "mid", "high", "top"])
+    assert "No rows for class top" in result.notices[0]
+    assert result.table(to="markdown").count("cutpoint") == 3
+
+
+def test_offsets_may_rule_out_all_but_the_lowest_class():
+    rng = np.random.default_rng(0)
+    X = rng.normal(size=(200, 2))
+    y = np.digitize(X[:, 0] + rng.logistic(size=200), [-1, 1])
+    masked = (y == 0) & (np.arange(200) < 60)
+    result = tl.fit(X, y, family="ordinal", offset=-1e9 * masked)
+    np.testing.assert_allclose(
+        result.coef, tl.fit(X[~masked], y[~masked], family="ordinal").coef, 1e-5
+    )
+
+
+def test_the_negative_binomial_is_never_worse_than_its_poisson_limit():
+    rng = np.random.default_rng(64)
+    x = rng.normal(size=(15, 1))
+    x[0] = 4
+    y = rng.poisson(np.exp(1 + 1.2 * x[:, 0]) * rng.gamma(3, 1 / 3, 15))
+    poisson = tl.fit(x, y, family="poisson").log_likelihood
+    assert tl.fit(x, y, family="negative-binomial").log_likelihood > poisson - 1e-5
+
+
+def test_a_placeholder_target_does_not_rule_every_choice_out():
+    frame = pd.DataFrame({"set": np.arange(60) // 3, "x": np.arange(60) % 7, "y": [1, 0, 0] * 20})
+    result = tl.fit(frame, "y", strata="set")
+    assert result.predict_proba(frame.assign(y=0)).equal(result.predict_proba(frame[["set", "x"]]))
+
+
+def test_an_exposure_given_as_an_offset_is_named_and_the_run_is_saved(command):
+    frame = pd.DataFrame({"x": np.arange(12) % 3, "people": np.arange(12) * 300, "y": range(1, 13)})
+    frame.to_csv("a.csv", index=False)
+    arguments = "a.csv --target y --offset people --family negative-binomial --folds 0 --json"
+    assert "Is it an exposure?" in command("train", *arguments.split()).out

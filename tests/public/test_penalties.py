@@ -180,3 +180,32 @@ def test_the_terminal_takes_them_by_name(command, table):
 def test_what_is_not_supported_gets_one_message(table, options, message):
     with pytest.raises(tl.InputError, match=message):
         tl.fit(table, "y", **options)
+
+
+@pytest.fixture(scope="module")
+def awkward():
+    """One column, its target, and a flag whose ten rows all have an event."""
+    rng = np.random.default_rng(0)
+    x, flag = rng.normal(size=300), np.arange(300) < 10
+    return x, (x * 1.5 > rng.logistic(size=300)) | flag, flag.astype(float)
+
+
+@pytest.mark.parametrize(
+    ("bounds", "redundant"),
+    [({1: (1, None)}, []), ((None, 0.6), []), ((-5, 5), [1, 2]), ({0: (0, 0.5), 1: (0, 0.2)}, [])],
+)
+def test_copies_of_a_column_reach_the_best_fit_that_their_bounds_allow(awkward, bounds, redundant):
+    x, y, _ = awkward
+    X, alone = np.c_[x, x, x] if bounds != {1: (1, None)} else np.c_[x, x], tl.fit(x[:, None], y)
+    result = tl.fit(X, y, bounds=bounds)
+    assert result.converged and result.redundant == redundant
+    np.testing.assert_allclose(result.logits(X), alone.logits(x[:, None]), atol=1e-6)
+    assert (result.why_no_errors() is None) == bool(redundant)
+
+
+def test_separation_goes_by_the_side_that_a_bound_is_on(awkward):
+    x, y, flag = awkward
+    capped = tl.fit(np.c_[x, flag], y, bounds={1: (None, 8)}, alpha=0)
+    assert capped.coef[0, 1] == 8 and capped.separation == "none"
+    floored = tl.fit(np.c_[x, flag], y, bounds={1: (3, None)})
+    assert floored.coef[0, 1] == 3 and floored.separated == [1]

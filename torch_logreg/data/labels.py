@@ -172,9 +172,15 @@ def spelt_as(found: Sequence[Any], classes: list[Any]) -> list[Any]:
     return spelt
 
 
+def has_no_order(labels: Sequence[Any]) -> bool:
+    """Whether they are text, in the order that sorting gives."""
+    is_text = not all(math.isfinite(_as_number(label)) for label in labels)
+    return is_text and [*labels] == sorted_labels(labels)
+
+
 def require_an_order(found: Sequence[Any], declared: Sequence[Any]) -> None:
     """The alphabet puts high before low, so text needs an order from the user."""
-    if not (declared or all(math.isfinite(_as_number(x)) for x in found)):
+    if not declared and has_no_order(sorted_labels(found)):
         raise InputError(
             f"The order of these classes is not known: {listed(list(found))}. Give them from "
             "lowest to highest, in classes or --classes."
@@ -188,7 +194,7 @@ def refuse_continuous(classes: Sequence[Any], n_rows: int, insisted: bool) -> No
     if (fractions or (count > _FEW_CLASSES and count > n_rows / 2)) and not insisted:
         advice = (
             "It looks continuous: set the family (--family) to gaussian, gamma for amounts, "
-            "binomial for a proportion, or poisson for counts."
+            "binomial for a proportion from 0 to 1, or poisson for counts."
             if numbers
             else "Is it the right column?"
         )

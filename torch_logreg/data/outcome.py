@@ -1,7 +1,7 @@
 """What is being modelled: the family and the classes, from what the targets hold."""
 
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass
 from typing import Any
 
@@ -151,6 +151,8 @@ def choose_outcome(target: TargetSettings, seen: Seen) -> Outcome:
         return _outcome_of_a_matrix(target, seen.columns)
     found = labels.in_order(seen.labels, seen.declared)
     if classes is not None:
+        if isinstance(classes, str | Set):
+            raise InputError(f"classes must be a list of labels, in order, not {classes!r}.")
         classes = classes.tolist() if hasattr(classes, "tolist") else list(classes)
         if len(set(classes)) != len(classes) or len(classes) < 2:
             raise InputError(f"classes must be two or more distinct labels, not {listed(classes)}.")
@@ -189,7 +191,7 @@ def choose_outcome(target: TargetSettings, seen: Seen) -> Outcome:
     if (sized := family.for_classes(len(found))) is None:
         raise InputError(
             f"The {family.name} family needs two classes, and the target has {len(found):,}: "
-            f"{listed(found)}. Name the positive one, or set the family to multinomial."
+            f"{listed(found)}. Name the positive one, or set the family to multinomial or ordinal."
         )
     return Outcome(sized, found, one_vs_rest, found)
 

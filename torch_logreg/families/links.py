@@ -157,4 +157,6 @@ def log1mexp(x: Tensor) -> Tensor:
 
 def _rate(z: Tensor) -> Tensor:
     """It stays finite, so that a term with no weight is zero and not NaN."""
-    return z.clamp_max(0.9 * math.log(torch.finfo(z.dtype).max) / 2).exp()
+    held = z.clamp_max(0.9 * math.log(torch.finfo(z.dtype).max) / 2)
+    # A network that is so far wrong still needs a gradient to come back by.
+    return (held.detach() + (z - z.detach()) if z.requires_grad else held).exp()

@@ -60,9 +60,13 @@ class NegativeBinomial(ProfiledFamily):
         return {"theta": self.theta}
 
     def describe(self, errors: Sequence[float] | None = None) -> dict[str, Any]:
+        if self.is_at_a_limit:
+            return {}
         return {"theta": self.theta, "theta_std_error": errors and self.theta * errors[0]}
 
     def loss(self, z: Tensor, y: Tensor) -> Tensor:
+        if z.dtype != torch.float64 and not z.is_mps:  # its terms cancel, by the size of the count
+            return self.loss(z.double(), y.double()).to(z.dtype)
         z, log_theta = self.parted(z)
         if log_theta.ndim > 1 or log_theta.requires_grad:
             constant = _log_rising(y, log_theta) - (y + 1).lgamma()
@@ -132,6 +136,12 @@ class NegativeBinomial(ProfiledFamily):
         if self.is_estimated:
             family._limit = math.log(_MAX_THETA * max(float(mean), 1.0))
         return family
+
+    @property
+    def rival(self) -> Self | None:  # type: ignore[override]
+        """The Poisson limit. One row of high leverage can give the likelihood a mode near it."""
+        at_the_limit = self.with_own(torch.full_like(self.own, self._limit))  # type: ignore[arg-type]
+        return at_the_limit if self.is_estimated and not self.is_at_a_limit else None
 
     def within_limits(self, own: Tensor) -> Tensor:
         return own.clamp_max(self._limit)

@@ -10,6 +10,7 @@ from torch_logreg.families.bernoulli import Bernoulli
 from torch_logreg.families.categorical import Categorical
 from torch_logreg.families.conditional import Conditional
 from torch_logreg.families.gaussian import Gaussian
+from torch_logreg.families.links import LINKS
 from torch_logreg.families.multilabel import MultiLabel
 from torch_logreg.families.negative_binomial import NegativeBinomial
 from torch_logreg.families.ordinal import Ordinal
@@ -71,6 +72,7 @@ def resolve_family(family: str | Family | type[Family], given: Collection[str]) 
     if not isinstance(family, Family) and family not in (AUTO, ONE_VS_REST):
         names = ", ".join([AUTO, *FAMILIES, ONE_VS_REST])
         advice = " For overdispersion, ask for robust errors." * str(family).startswith("quasi")
+        advice += f" For {family}, set the link." * (str(family) in LINKS)
         raise InputError(f"Unknown family {family!r}. Choose from {names}.{advice}")
 
     name, roles = (family, ()) if isinstance(family, str) else (family.name, family.roles)

@@ -89,7 +89,9 @@ def _bounds(pair: Any) -> tuple[float, float]:
         )
         if low <= high and low < math.inf and high > -math.inf:
             return low, high
-    raise InputError(f"Bounds are (low, high), with None for no bound; not {pair!r}.")
+    raise InputError(
+        f"Bounds are (low, high), in that order, with None for no bound; not {pair!r}."
+    )
 
 
 def _groups(given: Any, design: Design, is_softmax: bool) -> Tensor:

@@ -1,8 +1,8 @@
 """Fits in which the penalty leaves some columns free, or bounds hold some.
 
-Only the free columns can be separated or redundant, so the test is made on those alone. Which
-bounds hold is not known beforehand, so it is made again without the columns that come to rest on
-one.
+Only the free columns can be separated or redundant, so the test is made on those alone. If it finds
+either, a bound may be what stops it. So a fit under a faint ridge shows which columns come to rest
+on one. They are pinned there, and the test is made again without them.
 """
 
 from collections.abc import Callable
@@ -10,6 +10,7 @@ from dataclasses import replace
 
 import torch
 from torch import Tensor
+from torch.nn.functional import pad
 
 from torch_logreg.fitting.problem import Problem
 from torch_logreg.fitting.separation.diagnosis import Diagnosis
@@ -18,14 +19,17 @@ from torch_logreg.objective.objective import Objective
 from torch_logreg.penalties.base import ScaledPenalty
 from torch_logreg.penalties.bounds import Bounded
 
+# It moves no estimate that exists by much, and float64 can still follow it.
+_FAINT = 1e-7
+
 
 def free_columns(problem: Problem, settings: FitSettings) -> Tensor:
-    """A mask of those that no penalty holds, nor bounds on both sides."""
+    """A mask of those that no penalty holds, and that their bounds leave some room."""
     free = torch.full_like(problem.constant, not settings.alpha)
     if settings.penalty_factor is not None:
         free |= (settings.penalty_factor == 0).to(free.device)
     if settings.bounds is not None:
-        free &= ~settings.bounds.isfinite().all(0).to(free.device)
+        free &= torch.lt(*settings.bounds).to(free.device)
     return free
 
 
@@ -68,11 +72,18 @@ def objective_for(
     return problem.objective(penalty, left_out)
 
 
-def with_the_bounded_kept(diagnosis: Diagnosis, settings: FitSettings) -> Diagnosis:
-    """A column is not redundant beside others whose bounds may keep them from standing in."""
-    if settings.bounds is None:
-        return diagnosis
-    return replace(diagnosis, redundant=torch.zeros_like(diagnosis.redundant))
+def under_a_faint_ridge(problem: Problem, settings: FitSettings, found: Diagnosis) -> Objective:
+    """Separated columns go as far as their bounds allow, and redundant ones as near to zero."""
+    penalty = objective_for(problem, settings, None).penalty
+    ridge = problem.fallback_penalty(found.responsible[:-1]).l2 + pad(found.redundant, (0, 1))
+    return problem.objective(replace(penalty, l2=penalty.l2 + _FAINT * ridge)).in_float64()
+
+
+def pinned(bounds: Tensor, among: Tensor, objective: Objective, theta: Tensor) -> Tensor:
+    """With no room left for those of these columns that have come to rest on a bound."""
+    assert isinstance(objective.penalty, Bounded)
+    at_low, at_high = ((side[0, :-1] & among).cpu() for side in objective.penalty.sides(theta))
+    return torch.where(at_low, bounds[0], torch.where(at_high, bounds[1], bounds))
 
 
 def at_a_bound(objective: Objective, theta: Tensor) -> Tensor:

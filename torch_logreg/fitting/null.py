@@ -6,6 +6,7 @@ It is where fits and paths start, and what a summary and the metrics compare wit
 import math
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import islice
 
 import torch
 from torch import Tensor
@@ -103,9 +104,18 @@ class NullModel:
         return Objective(sums, ScaledPenalty(scaling.idle), self.totals, reach, Meter(1.0))
 
 
+def started(family: Family, rows: Rows, totals: TargetTotals) -> Family:
+    """With a first guess at any parameters of its own, which offsets such as -1e9 do not sway."""
+    offset = totals.mean_offset
+    if family.own_names and largest(offset) > _HARMLESS_OFFSET:
+        medians = (block.offset.median(0).values.cpu() for block in islice(rows.own_chunks(), 1))  # type: ignore[union-attr]
+        offset = rows.ranks.merge(medians, lambda first, _: first).to(offset)
+    return family.started(totals.mean, offset)
+
+
 def null_logits(dataset: Dataset, totals: TargetTotals | None = None) -> Tensor:
     """The baseline of the metrics. Class weights do not count, in `totals` or otherwise."""
     rows, family = dataset.rows, dataset.outcome.family
     totals = totals or TargetTotals.of(rows, family)
-    family = family.started(totals.mean, totals.mean_offset)
+    family = started(family, rows, totals)
     return NullModel(rows, family, totals, not family.absorbs_intercept).logits()

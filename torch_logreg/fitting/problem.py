@@ -26,7 +26,7 @@ from torch_logreg.data.scaling import (
 from torch_logreg.data.soft_labels import smoothed
 from torch_logreg.families.base import Family
 from torch_logreg.families.bernoulli import Bernoulli
-from torch_logreg.fitting.null import NullModel
+from torch_logreg.fitting.null import NullModel, started
 from torch_logreg.fitting.precision import exceeds_float32
 from torch_logreg.fitting.row_space import KeptRowSpace
 from torch_logreg.objective.objective import Meter, Objective
@@ -189,7 +189,7 @@ def build_problems(dataset: Dataset) -> Problems:
         rows = as_fitted(rows, family, dataset.label_smoothing, class_weights)
     moments = ColumnMoments(rows)
     totals = TargetTotals.of(rows, family, moments.chunks())
-    family = family.started(totals.mean, totals.mean_offset)
+    family = started(family, rows, totals)
     if family.absorbs_intercept:
         pass  # the family sees to any absent class itself
     elif outcome.classes is not None and not dataset.has_intercept:  # which an absent class needs

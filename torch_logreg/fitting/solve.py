@@ -7,15 +7,15 @@ from dataclasses import replace
 from functools import partial
 
 from torch import Tensor
-from torch.nn.functional import pad
 
+from torch_logreg.families.profiled import ProfiledFamily
 from torch_logreg.fitting.checkpoint import NO_CHECKPOINT, Checkpoint
 from torch_logreg.fitting.constrained import (
-    at_a_bound,
     diagnose_among,
     free_columns,
     objective_for,
-    with_the_bounded_kept,
+    pinned,
+    under_a_faint_ridge,
 )
 from torch_logreg.fitting.methods import Attempt, begin
 from torch_logreg.fitting.problem import Problem
@@ -30,10 +30,11 @@ from torch_logreg.objective.firth import FirthObjective
 from torch_logreg.objective.objective import Objective
 from torch_logreg.solvers.driver import Driver, Record, Solution, Status, Verdict, Watcher
 from torch_logreg.solvers.lasso.subproblem import WarmState
-from torch_logreg.solvers.stopping import DEFAULT_TOLERANCE
+from torch_logreg.solvers.stopping import DEFAULT_TOLERANCE, Tolerance
 
 # A fit that float32 cannot finish, or not within this many steps, goes on in float64.
 _MAX_FLOAT32_STEPS = 60
+_FEW_ROWS = 200
 _UNFINISHED = Status.STALLED, Status.BUDGET_SPENT
 
 Observer = Callable[[Objective, Record, Tensor], None]
@@ -70,24 +71,31 @@ def solve(
 
     # 3. Minimise it, unless the watched fit has done so already.
     fit.minimise(objective, start)
+    if previous is None:
+        fit.try_the_rival()
     return fit.solved(start.warm, previous)
 
 
 def _solve_constrained(fit: "_Fit", start: Start, previous: Solved | None) -> Solved:
     """With bounds, or with penalty factors, which may be zero. See `constrained.py`."""
-    problem, settings = fit.problem, fit.settings
-    free = free_columns(problem, settings)
-    found = diagnose_among(problem, free, diagnose) if free.any() or not settings.alpha else None
-    fit.diagnosis = found and with_the_bounded_kept(found, settings)
+    problem, settings, is_warm = fit.problem, fit.settings, bool(fit.settings.alpha)
+    while (free := free_columns(problem, settings)).any() or not settings.alpha:
+        found = fit.diagnosis = diagnose_among(problem, free, diagnose)
+        is_sound = not (found.is_separated or (found.redundant & ~problem.constant).any())
+        if settings.bounds is None or is_sound:
+            break
+        trial, is_warm = _Fit(problem, FitSettings(), None, NO_CHECKPOINT, 0), False
+        trial.driver = Driver(Tolerance(settle=True))
+        trial.run(under_a_faint_ridge(problem, settings, found), Start(problem.null_start()))
+        bounds = pinned(settings.bounds, free, trial.solution.objective, trial.solution.theta)
+        if bounds.equal(settings.bounds):
+            break
+        settings = fit.settings = replace(settings, bounds=bounds)
+        fit.diagnosis = None
     objective = objective_for(problem, settings, fit.diagnosis)
-    if previous is not None and settings.alpha and previous.diagnosis is fit.diagnosis:
+    if previous is not None and is_warm and previous.diagnosis is fit.diagnosis:
         start = previous.warm_start(objective, settings)
     fit.minimise(objective, start)
-    if found and settings.bounds is not None and (found.is_separated or found.redundant.any()):
-        held = at_a_bound(fit.solution.objective, fit.solution.theta)
-        fit.diagnosis = diagnose_among(problem, free & ~held, diagnose)
-        start = Start(fit.solution.theta * pad(~fit.diagnosis.redundant, (0, 1), value=True))
-        fit.minimise(objective_for(problem, settings, fit.diagnosis), start)
     if fit.diagnosis and fit.diagnosis.is_separated and settings.alpha == 0:
         raise NoEstimate(fit.diagnosis)
     return fit.solved(start.warm, previous)
@@ -168,6 +176,23 @@ class _Fit:
         solution = self.solution
         if solution.status in _UNFINISHED and self.may_change_precision(solution.objective):
             self.run(objective.in_float64(), Start(solution.theta, is_near=True))
+
+    def try_the_rival(self) -> None:
+        """On few rows, a family's own parameter may have a second and better minimum."""
+        problem, solution, rival = self.problem, self.solution, self.problem.family.rival
+        is_settled = solution.status is Status.CONVERGED and not self.settings.runs_for_a_budget
+        if (
+            not isinstance(rival, ProfiledFamily)
+            or problem.rows.count > _FEW_ROWS
+            or not is_settled
+        ):
+            return
+        terms = solution.objective.penalty, self.diagnosis.redundant if self.diagnosis else None
+        trial = _Fit(replace(problem, family=rival.fixed()), FitSettings(), None, NO_CHECKPOINT, 0)
+        trial.run(trial.problem.objective(*terms), Start(solution.theta))
+        if trial.solution.value < solution.value:
+            self.problem = replace(problem, family=rival)
+            self.run(self.problem.objective(*terms), Start(trial.solution.theta))
 
     def may_change_precision(self, objective: Objective) -> bool:
         return self.settings.solver == "auto" and not objective.is_float64

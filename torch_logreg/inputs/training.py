@@ -20,8 +20,9 @@ from torch_logreg.data.subsets import Selection, subset
 from torch_logreg.data.survey import dataset_of
 from torch_logreg.data.weights import as_sampled
 from torch_logreg.families.bernoulli import Bernoulli
-from torch_logreg.families.registry import AUTO, reads_labels, resolve_family
+from torch_logreg.families.registry import reads_labels, resolve_family
 from torch_logreg.inputs.label_matrix import LabelMatrix, column_names, in_order_of
+from torch_logreg.inputs.notices import notices_on
 from torch_logreg.inputs.references import without_separating_references
 from torch_logreg.inputs.settings import DataSettings
 from torch_logreg.inputs.tables import as_tables, is_table
@@ -35,7 +36,6 @@ from torch_logreg.terms.polynomial import Pieces, Polynomial, refuse_too_many_te
 if TYPE_CHECKING:
     from torch_logreg.tables.training import TrainingTable
 
-_FAR_MORE_THAN_THE_ROWS = 3
 # Up to this width, empty columns cost too little to be worth taking out.
 _NARROW = 2**16
 
@@ -84,62 +84,11 @@ def read_inputs(
         if named := [name for name, v in (columns | {"y": y}).items() if isinstance(v, str)]:
             raise InputError(f"{named[0]} names a column, and X is an array without any.")
         inputs = _from_arrays(source_of(X, y, columns, data.device), data, ranks, penalty)
-    inputs = replace(inputs, came_as_pandas=hasattr(X, "iloc"))
-    inputs = replace(
-        inputs, notices=[*inputs.notices, *_how_weights_were_read(inputs.dataset, data)]
-    )
-    outcome = inputs.dataset.outcome
-    if data.family == AUTO and inputs.design.table_columns and _may_be_ordered(outcome.classes):
-        notice = (
-            "The target's numbers were read as classes with no order. "
-            "For a rating set the family to ordinal, and for a count to poisson."
-        )
-        return replace(inputs, notices=[*inputs.notices, notice])
-    if outcome.has_strata:
-        return replace(inputs, notices=[*inputs.notices, *_idle_strata(inputs.dataset)])
-    if not (outcome.family.has_likelihood or outcome.family.has_dispersion):
-        notice = "The target lies between 0 and 1, so it was read as a proportion."
-        return replace(inputs, notices=[*inputs.notices, notice])
-    if outcome.came_as_matrix and outcome.family.outputs == 1:
-        notice = "The target lies between 0 and 1, so it was read as each row's probability of 1."
-        return replace(inputs, notices=[*inputs.notices, notice])
-    if inputs.dataset.outcome.has_fractions:
-        notice = "The target lies between 0 and 1, so it was read as each row's share of successes."
-        if not inputs.dataset.outcome.as_shares:
-            notice = "The target has fractions, yet was read as counts. Shares lie from 0 to 1."
-        return replace(inputs, notices=[*inputs.notices, notice])
-    return inputs
-
-
-def _how_weights_were_read(dataset: Dataset, data: DataSettings) -> list[str]:
-    total, count = dataset.weights.total, dataset.rows.count
-    if dataset.has_sampling_weights:
-        said = "The weights are not whole numbers, so they were read as sampling weights."
-        return [said] * (data.sampling_weights is None)
-    if total < _FAR_MORE_THAN_THE_ROWS * count:
-        return []
-    return [
-        f"The weights were read as counts, so these {count:,} rows stand for {total:,.0f} "
-        "observations. A survey's weights go in --sampling-weights, or the errors are too small."
+    notices = [
+        *inputs.notices,
+        *notices_on(inputs.dataset, data, bool(inputs.design.table_columns)),
     ]
-
-
-def _may_be_ordered(classes: list[Any] | None) -> bool:
-    return classes is not None and len(classes) > 3 and all(type(x) is int for x in classes)
-
-
-def _idle_strata(dataset: Dataset) -> list[str]:
-    event, stratum = dataset.rows.example.y.T
-    size, events = (torch.bincount(stratum.long(), weights) for weights in (None, event))
-    count, idle = (
-        int((size > 0).sum()),
-        int(((size > 0) & ((events == 0) | (events == size))).sum()),
-    )
-    if idle == count:
-        raise InputError(
-            "No stratum has both outcomes, so none tells anything. Is it the right column?"
-        )
-    return [f"{idle:,} of {count:,} strata have one outcome only, and tell nothing."] * bool(idle)
+    return replace(inputs, came_as_pandas=hasattr(X, "iloc"), notices=notices)
 
 
 def _as_a_proportion(dataset: Dataset, data: DataSettings) -> Dataset:
@@ -261,6 +210,7 @@ def _from_table(
         formula_text=data.formula and data.formula + " - 1" * (not data.fit_intercept),
         degree=data.degree,
         needs_references=getattr(family, "absorbs_intercept", False),
+        needs_an_order=getattr(family, "is_ordered", False) and data.classes is None,
         conventions=conventions,
     )
     table = read_training_table(tables, choices, ranks)

@@ -136,6 +136,8 @@ def side_by_side(dataset: Dataset, seed: int) -> str:
     names = islice((output + term for output in outputs for term in terms), _MAX_SHOWN)
     lines = [["coefficient", "analytic", "autograd", "difference"]]
     for name, ours, theirs in zip(names, analytic.ravel() / weight, automatic.ravel() / weight):
+        if name.endswith("(Intercept)") and not dataset.has_intercept:
+            continue
         lines.append(
             [shortened(name, 40), f"{ours:.12f}", f"{theirs:.12f}", f"{ours - theirs:.1e}"]
         )

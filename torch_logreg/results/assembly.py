@@ -23,6 +23,7 @@ from torch_logreg.solvers.driver import Status
 
 # A penalised fit needs no separation test. Up to this size, it gets one if it is asked.
 _MAX_WORK_FOR_AN_IDLE_TEST = 3e8
+_UNLIKELY_LOGARITHM = 25
 
 
 def result_of(
@@ -63,6 +64,16 @@ def result_of(
             if outcome.is_multilabel
             else f"No rows for class {names}: it gets zero slopes and a low intercept."
         )
+    if outcome.family.is_ordered and parts and outcome.classes:
+        shares = zip(outcome.classes, parts[0].problem.totals.mean.tolist())
+        if absent := [label for label, share in shares if not share]:
+            notices.append(
+                f"No rows for class {listed(absent)}. Each counts as a twentieth of a row, in the "
+                "log-likelihood too, so its cutpoints mean little."
+            )
+    if "exposure" in outcome.family.roles and parts:
+        if float(parts[0].problem.totals.mean_offset.max()) > _UNLIKELY_LOGARITHM:
+            notices.append("An offset is a logarithm, and these are large. Is it an exposure?")
     if not options.firth and any(diagnosis.separation is None for diagnosis in diagnoses):
         notices.append("max_iter ran out before it was known whether the classes are separated.")
     if not all(diagnosis.is_proved for diagnosis in diagnoses):

@@ -61,7 +61,23 @@ def for_a_paper(report: Report, columns: Columns, exponentiate: bool) -> Columns
     }
     left_out = ("std_error", "statistic") if exponentiate else ("statistic",)
     kept = {name: values for name, values in columns.items() if name not in left_out}
-    return kept | {"note": np.array([*map(marks.get, columns["term"])], object)}
+    kept["note"] = np.array([*map(marks.get, columns["term"])], object)
+    return kept if exponentiate else _with_own_parameters(report, kept)
+
+
+def _with_own_parameters(report: Report, columns: Columns) -> Columns:
+    errors = report.get("cutpoint_std_errors") or {}
+    rows = [
+        {"term": name, "estimate": value, "std_error": errors.get(name), "note": "cutpoint"}
+        for name, value in (report.get("cutpoints") or {}).items()
+    ]
+    if theta := report.get("theta"):
+        rows.append({"term": "theta", "estimate": theta, "std_error": report["theta_std_error"]})
+    rows = [{"output": report["target"]} | row for row in rows]
+    return {
+        name: np.append(cells, np.array([row.get(name) for row in rows], cells.dtype))
+        for name, cells in columns.items()
+    }
 
 
 def coefficient_headings(

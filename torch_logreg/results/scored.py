@@ -61,12 +61,12 @@ def with_warnings(pieces: Iterable[Scored], strict: bool) -> Iterator[Scored]:
 
 
 def within_strata(family: Conditional, pieces: list[Scored]) -> Iterator[Scored]:
-    """A stratum has as many events as its outcomes show; or one, unless they are all given."""
+    """A stratum has the events that its outcomes show, if all are given and differ; or one."""
     z = torch.cat([piece.logits.cpu() for piece in pieces])
     y = torch.cat([piece.strata for piece in pieces])[scored := ~z[:, 0].isnan()]  # type: ignore[misc]
     stratum, place = y[:, 1].unique(return_inverse=True)[1], torch.arange(len(y))
     first = torch.full_like(place, len(y)).scatter_reduce_(0, stratum, place, "amin")[stratum]
-    is_unknown = torch.bincount(stratum, y[:, 0]).isnan()[stratum]
+    is_unknown = ~(torch.bincount(stratum, y[:, 0]) % torch.bincount(stratum) > 0)[stratum]
     y[:, 0] = torch.where(is_unknown, (place == first).double(), y[:, 0])
     p, decided = z.new_full((len(z), 2), torch.nan), torch.zeros(len(z), dtype=torch.int64)
     if len(y):

@@ -10,6 +10,7 @@ import polars as pl
 
 from torch_logreg.core.errors import InputError, listed
 from torch_logreg.core.ranks import Ranks, added
+from torch_logreg.data.labels import require_an_order
 from torch_logreg.data.spool import stored
 from torch_logreg.tables import evidence
 from torch_logreg.tables.columns import ColumnReader
@@ -49,6 +50,7 @@ class Choices:
     offset: str | None = None
     weights_count_rows: bool = True  # as sampling weights do not
     needs_references: bool = False  # even without an intercept, since something stands in for one
+    needs_an_order: bool = False  # of the classes
     formula_text: str | None = None
     formula: Formula | None = None  # once the table's header is known
 
@@ -148,6 +150,8 @@ def read_kinds(tables: Tables, choices: Choices, ranks: Ranks) -> Kinds:
             features[name] = numbers.get(name) or levels(name)
     kind = numbers.get(target) or levels(target)
     labels = kind.labels(found.label_type) if isinstance(kind, Levels) else None
+    if choices.needs_an_order and isinstance(kind, Levels) and not kind.is_declared:
+        require_an_order(labels or [], ())
     forms = {n: evidence.form_of(numbers.get(n) or NumberColumn(n), seen[n]) for n in needed}
     notices = found.notices + _notices({target: kind} | features, seen, choices)
     used = {**features, **dict.fromkeys(choices.text, Sentences())}

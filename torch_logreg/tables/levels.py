@@ -25,6 +25,7 @@ class Levels:
     positions: pl.Series  # of each spelling's level, or -1 for a missing value
     verbatim: list[str] = field(default_factory=list)  # each level as it is most often written
     merged: list[str] = field(default_factory=list)  # those that are written in several cases
+    is_declared: bool = False  # whether their order is
 
     @staticmethod
     def of(
@@ -49,14 +50,16 @@ class Levels:
             shown.setdefault(key, text)
         levels = sorted_labels(shown.values())
         declared = {names.tidy(level): at for at, level in enumerate(order or ())}
-        if all(level in declared for level in levels):
+        if is_declared := all(level in declared for level in levels):
             levels.sort(key=declared.__getitem__)
         position = {level: at for at, level in enumerate(levels)}
         codes = [position[shown[folded[t]]] if t in folded else -1 for t in tidied.values()]
         commonest = dict(zip(reversed(codes), reversed(tidied)))
         verbatim = [commonest[at] for at in range(len(levels))]
         merged = sorted({shown[key] for text, key in folded.items() if text != shown[key]})
-        return Levels(levels, spellings, pl.Series(codes, dtype=pl.Int32), verbatim, merged)
+        return Levels(
+            levels, spellings, pl.Series(codes, dtype=pl.Int32), verbatim, merged, is_declared
+        )
 
     def codes(self, text: pl.Series) -> np.ndarray:
         by_row = text.replace_strict(
