@@ -280,3 +280,19 @@ def test_the_command(command, rows):
         failed = command("export", "run", *arguments)
         assert failed.code == 2 and cause in failed.err
     assert Path("run/model.safetensors").read_bytes() == saved
+
+
+@pytest.mark.parametrize(
+    "levels",
+    [
+        pl.Series(["İstanbul", "ΡΟΔΟΣ", "Ankara"]),
+        pl.Series([1e-5, 1 / 3, 1e16]),
+        pl.Series([0.1, 0.2, 0.7], dtype=pl.Float32),
+        pl.Series(
+            ["2020-01-01 00:00:00.0", "2020-01-01 10:00:00.0", "2020-01-02 10:00:00.25"]
+        ).str.to_datetime(),
+    ],
+)
+def test_levels_that_a_database_writes_in_its_own_way(levels):
+    frame = pl.DataFrame({"g": levels.gather([0, 1, 2] * 2), "y": [1.0, 2, 7, 2, 3, 9]})
+    agrees(tl.fit(frame, "y ~ C(g)", family="gaussian"), frame)

@@ -1,8 +1,11 @@
 """Which level each way of writing a cell stands for, as tables that need no Python."""
 
+import re
 import string
 import unicodedata
 from dataclasses import dataclass
+
+import numpy as np
 
 from torch_logreg.tables import names
 from torch_logreg.tables.levels import level_key, positions
@@ -13,6 +16,8 @@ from torch_logreg.terms.columns import MISSING_LEVEL, OTHER_LEVEL, CategoryColum
 SPACES, INVISIBLE = "\t\n\r\xa0\u3000", "\u200b\ufeff"
 
 _ASCII_LOWER = str.maketrans(string.ascii_uppercase, string.ascii_lowercase)
+_MOMENT = re.compile(r"(\d{4}-\d\d-\d\d \d\d:\d\d:\d\d)\.(\d+)([+-]\d\d:\d\d)?")
+_FLOAT = re.compile(r"-?(\d+\.\d*[1-9]|\d(\.\d+)?e[+-]\d\d?)")
 
 
 @dataclass(frozen=True)
@@ -37,6 +42,8 @@ def spellings_of(column: CategoryColumn) -> Spellings:
         cell: missing if names.key(cell) in (MISSING_MARKS if at == unseen else BLANKS) else at
         for cell, at in zip(cells, places)
     }
+    for level in map(names.tidy, known):
+        codes |= {x: codes[level] for x in _as_printed(level) if codes.get(x, unseen) == unseen}
 
     # A spelling that is no level's own gets this, once it is in lower case.
     lowered = dict.fromkeys(MISSING_MARKS, missing)
@@ -66,6 +73,24 @@ def _variants(level: str) -> set[str]:
     return found | {"0": {"false"}, "1": {"true"}}.get(level, set())
 
 
-def _lower_cases(cell: str) -> tuple[str, str]:
-    """Some engines change the case of ASCII letters alone."""
-    return cell.translate(_ASCII_LOWER), cell.lower()
+def _as_printed(level: str) -> set[str]:
+    """How databases and Python write the timestamp or the float that a level may have been."""
+    if moment := _MOMENT.fullmatch(level):
+        seconds, fraction, zone = moment.groups("")
+        if not (digits := fraction.rstrip("0")):
+            return {seconds + zone}
+        return {f"{seconds}.{digits.ljust(width, '0')}{zone}" for width in (0, 3, 6)}
+    if not _FLOAT.fullmatch(level):
+        return set()
+    with np.errstate(over="ignore"):
+        single = np.float32(value := float(level))
+    of_single = {float(single), float(str(single))}  # a float32 is written in full, or in short
+    values = of_single if value in of_single else {value}
+    in_sqlite = {re.sub(r"^(-?\d)e", r"\1.0e", f"{x:.15g}") for x in values}
+    return in_sqlite | {*map(repr, values)}
+
+
+def _lower_cases(cell: str) -> tuple[str, str, str]:
+    """Some engines change the case of ASCII letters alone. DuckDB changes each letter into one
+    other, whatever its neighbours, which Python does not do for a dotted I or a final sigma."""
+    return cell.translate(_ASCII_LOWER), cell.lower(), "".join(x.lower()[0] for x in cell)
