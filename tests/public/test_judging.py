@@ -194,3 +194,20 @@ def test_costs_give_a_threshold_that_predict_takes(command, rows, pair):
 def test_bad_thresholds_and_costs(rows, target, options, message):
     with pytest.raises(tl.InputError, match=message):
         tl.fit(rows, target, features=["a"]).evaluate(rows, **options)
+
+
+@pytest.mark.filterwarnings("ignore::UserWarning")
+def test_neither_rounding_nor_overflow_gives_a_verdict():
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal(200)
+    rows = {"x": x, "y": x + rng.logistic(size=200) > 0}
+    model, flipped, constant = (
+        tl.fit(pd.DataFrame(rows), formula, positive=positive)
+        for formula, positive in (("y ~ x", True), ("y ~ x", False), ("y ~ 1", True))
+    )
+    for n in 50, 100, 200:
+        found = tl.compare([model, flipped], pd.DataFrame(rows)[:n])["models"][1]
+        assert found["roc_auc_difference"]["p_value"] == 1
+    found = tl.compare([constant, model], pd.DataFrame(rows | {"x": x * 1e200}))
+    assert found["models"][1]["log_loss_difference"]["upper"] is None
+    assert "worse" not in repr(found)

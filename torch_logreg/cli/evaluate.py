@@ -46,9 +46,10 @@ def evaluate(
     from torch_logreg.results.loading import load
     from torch_logreg.results.quality import render_quality
     from torch_logreg.runs.folder import summary_json
+    from torch_logreg.selection.thresholds import AIMS
     from torch_logreg.tables.reading import Reading
 
-    cut = number_or_word(threshold, "--threshold", ["f1", "youden"])
+    cut = number_or_word(threshold, "--threshold", [*AIMS])
     model = load(run)
     with ProgressBar():
         reading = Reading([target or model.design.target], sheet, encoding, header)

@@ -73,7 +73,7 @@ def _difference(found: dict[str, Any] | None, sign: int) -> list[str]:
     if found is None:
         return [""] * 5
     figures = [number(found[name], 3) for name in ("estimate", "lower", "upper")]
-    if found["p_value"] is None:
+    if None in found.values():
         return [*figures, "", ""]
     verdict = "better" if sign * found["estimate"] > 0 else "worse"
     is_clear = found["lower"] > 0 or found["upper"] < 0

@@ -15,6 +15,8 @@ from torch_logreg.inference.wald import Reference
 from torch_logreg.selection.predictions import Predictions
 from torch_logreg.selection.ranking import Ranking
 
+_ROUNDING = 1e-12  # scores that are closer than this, relatively, are the same
+
 
 @dataclass(frozen=True)
 class Estimate:
@@ -24,7 +26,10 @@ class Estimate:
     def against(self, other: "Estimate") -> dict[str, float | None]:
         """This less the other, with 95% limits."""
         difference = self.value - other.value
-        error = float(np.linalg.norm(self.influence - other.influence))
+        with np.errstate(over="ignore", invalid="ignore"):  # as when a loss is infinite
+            error = float(np.linalg.norm(self.influence - other.influence))
+        if abs(difference) < (noise := _ROUNDING * abs(self.value)):
+            difference, error = 0.0, 0.0 if error < noise else error
         reach = Reference().critical(0.95) * error
         statistic = difference / error if error else math.inf if difference else 0.0
         found = {
