@@ -275,7 +275,7 @@ def test_the_command(command, rows):
         (["--to", "onnx"], "--out"),
         (["--to", "pmml"], "Unknown format"),
         (["--out", "m.onnx", "--table", "t"], "for SQL"),
-        (["--out", "run/model.safetensors"], "never overwritten"),
+        (["--to", "sql", "--out", "run/model.safetensors"], "never overwritten"),
     ):
         failed = command("export", "run", *arguments)
         assert failed.code == 2 and cause in failed.err
@@ -296,3 +296,22 @@ def test_the_command(command, rows):
 def test_levels_that_a_database_writes_in_its_own_way(levels):
     frame = pl.DataFrame({"g": levels.gather([0, 1, 2] * 2), "y": [1.0, 2, 7, 2, 3, 9]})
     agrees(tl.fit(frame, "y ~ C(g)", family="gaussian"), frame)
+
+
+@pytest.mark.parametrize("form", ["{1}/{0}/2024", "{0:02}/{1:02}/2023 14:30"])
+def test_money_and_dates_are_read_as_the_training_file_wrote_them(form):
+    rng = np.random.default_rng(0)
+    days = [form.format(*pair) for pair in rng.integers(1, [29, 13], (80, 2))]
+    amounts = [f"${x:,.2f}" for x in rng.uniform(1, 5000, 80)]
+    frame = pl.DataFrame({"day": days, "paid": amounts, "y": rng.integers(0, 2, 80)})
+    agrees(tl.fit(frame, "y"), frame, with_onnx=False)
+
+
+def test_a_threshold_is_exported_and_a_data_file_is_not_replaced(command):
+    frame = pl.DataFrame({"x": np.arange(40.0), "y": np.arange(40) % 4 == 0})
+    frame.write_csv("rows.csv")
+    tl.fit(frame, "y").save("model.safetensors")
+    sql = command("export", "model.safetensors", "--threshold", 0.05).out
+    assert {row[0] for row in in_sqlite(sql, frame)[1]} == {True}
+    assert command("export", "model.safetensors", "--out", "rows.csv").code == 2
+    assert pl.read_csv("rows.csv").equals(frame)

@@ -2,6 +2,7 @@
 
 import json
 import warnings
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -106,3 +107,7 @@ def test_the_terminal_names_the_column(command, model):
     assert predicted.code == 0 and "Column 'income' has shifted" in predicted.err
     judged = command("evaluate", "model.safetensors", "new.csv", "--json")
     assert [*json.loads(judged.out)["metrics"]["shifted"]] == ["income"]
+    refused = command(
+        "predict", "model.safetensors", "new.csv", "--fail-on-shift", "--out", "p.csv"
+    )
+    assert refused.code == 2 and "'income'" in refused.err and not Path("p.csv").exists()

@@ -7,8 +7,7 @@ from typing import Annotated
 import typer
 
 from torch_logreg.cli import options as shared
-from torch_logreg.cli.evaluate import Target, source_name
-from torch_logreg.cli.loading import labels_file, load_new_data
+from torch_logreg.cli.loading import labels_file, load_new_data, source_name
 from torch_logreg.cli.options import option
 from torch_logreg.cli.output import show
 from torch_logreg.core.errors import InputError
@@ -26,7 +25,7 @@ Weights = Annotated[
 def compare(
     runs: Runs,
     data: shared.Data,
-    target: Target = None,
+    target: shared.TrueValues = None,
     weights: Weights = None,
     json: shared.Json = False,
     strict: shared.Strict = False,

@@ -1,18 +1,13 @@
 """`torch-logreg evaluate`."""
 
-from pathlib import Path
 from typing import Annotated
 
 from torch_logreg.cli import options as shared
-from torch_logreg.cli.loading import labels_file, load_new_data
+from torch_logreg.cli.loading import labels_file, load_new_data, source_name
 from torch_logreg.cli.options import number_or_word, option
 from torch_logreg.cli.output import show
-from torch_logreg.results.text import printable
 from torch_logreg.runs.progress import ProgressBar
 
-Target = Annotated[
-    str | None, option(None, "COL", "The true values. Default: the column trained on.")
-]
 Threshold = Annotated[
     str | None,
     option(
@@ -29,7 +24,7 @@ CostFn = Annotated[float | None, option(None, "COST", "What a false negative cos
 def evaluate(
     run: shared.Run,
     data: shared.Data,
-    target: Target = None,
+    target: shared.TrueValues = None,
     threshold: Threshold = None,
     cost_fp: CostFp = None,
     cost_fn: CostFn = None,
@@ -66,7 +61,3 @@ def evaluate(
         )
     metrics["source"] = source_name(data)
     show(summary_json({"metrics": metrics}).rstrip() if json else render_quality(metrics))
-
-
-def source_name(data: Path) -> str:
-    return "standard input" if str(data) == "-" else printable(data.name)

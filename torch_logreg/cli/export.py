@@ -6,12 +6,10 @@ from typing import Annotated
 
 from torch_logreg.cli import options as shared
 from torch_logreg.cli.options import names_in, option
-from torch_logreg.cli.output import reader_may_leave, show
+from torch_logreg.cli.output import reader_may_leave, refuse_to_overwrite, show
 from torch_logreg.core.errors import InputError
 
-To = Annotated[
-    str | None, option(None, "FORMAT", "sql or onnx. Default: as --out ends, or else sql.")
-]
+To = Annotated[str | None, option(None, "FORMAT", "sql or onnx. Default: as --out ends, or sql.")]
 Out = Annotated[Path | None, option(None, "FILE", "Write it here. Default for SQL: stdout.")]
 Table = Annotated[str | None, option(None, "NAME", "The table that the SQL reads. Default: data.")]
 Keep = Annotated[
@@ -20,22 +18,24 @@ Keep = Annotated[
 
 
 def export(
-    run: shared.Run, to: To = None, out: Out = None, table: Table = None, keep: Keep = None
+    run: shared.Run,
+    to: To = None,
+    out: Out = None,
+    table: Table = None,
+    keep: Keep = None,
+    threshold: shared.Cut = None,
 ) -> None:
     """Write a run's model as SQL or as an ONNX graph, from raw columns to predictions."""
     from torch_logreg.results.exporting import format_of
     from torch_logreg.results.loading import load
     from torch_logreg.results.text import printable
-    from torch_logreg.runs.folder import refuse_file_of_a_run
 
     if format_of(out, to) == "onnx" and out is None:
         raise InputError("An ONNX graph is not text. Give --out FILE.")
     model = load(run)
     if out is not None:
-        if out.exists() and run.exists() and out.samefile(run):
-            raise InputError(f"{out} is this command's own input. Choose another --out.")
-        refuse_file_of_a_run(out)
-    exported = model.export(out, to=to, table=table, keep=names_in(keep))
+        refuse_to_overwrite(out, run)
+    exported = model.export(out, to=to, table=table, keep=names_in(keep), threshold=threshold)
     if out is None and isinstance(exported, str):
         if sys.stdout.isatty():
             show("\n".join(map(printable, exported.split("\n"))))

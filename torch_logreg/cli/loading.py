@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 from torch_logreg.cli.options import DataOptions, names_in, pairs_in
 from torch_logreg.cli.output import tell
 from torch_logreg.core.errors import InputError, listed
+from torch_logreg.results.text import printable
 from torch_logreg.tables.reading import Reading
 
 if TYPE_CHECKING:
@@ -174,3 +175,7 @@ def _device(name: str, path: Path | None) -> "torch.device":
     if name == "cuda" and "LOCAL_RANK" in os.environ:
         name = f"cuda:{os.environ['LOCAL_RANK']}"
     return resolve_device(name)
+
+
+def source_name(data: Path) -> str:
+    return "standard input" if str(data) == "-" else printable(data.name)

@@ -12,7 +12,7 @@ from torch_logreg import __version__
 from torch_logreg.cli import compare, evaluate, export, gradcheck, predict, table, train
 from torch_logreg.cli.options import command_of
 from torch_logreg.cli.output import BAD_INPUT, tell, whole_writes
-from torch_logreg.core.errors import InputError, RankError
+from torch_logreg.core.errors import InputError, RankError, ShiftWarning
 from torch_logreg.core.process import is_distributed
 
 _OBJECTS_BETWEEN_COLLECTIONS = 200_000
@@ -55,7 +55,7 @@ def main() -> None:
         with whole_writes(), warnings.catch_warnings():
             warnings.showwarning = lambda message, *_, **__: tell(str(message))
             app(prog_name="torch-logreg")
-    except (InputError, RankError) as error:
+    except (InputError, RankError, ShiftWarning) as error:
         tell(f"Error: {error}")
     except OSError as error:
         tell(

@@ -103,6 +103,13 @@ Missing = Annotated[
 CaseSensitive = Annotated[
     bool, option(COLUMNS, None, "Keep levels apart that differ only in case.", "--case-sensitive")
 ]
+TrueValues = Annotated[
+    str | None, option(None, "COL", "The true values. Default: the column trained on.")
+]
+Cut = Annotated[
+    float | None,
+    option(None, "T", "The probability above which a row is positive. Default: the model's own."),
+]
 Strict = Annotated[
     bool,
     option(None, None, "Do not score a row with a missing value or an unseen level.", "--strict"),

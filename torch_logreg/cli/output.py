@@ -5,8 +5,10 @@ import os
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout
+from pathlib import Path
 from typing import Any
 
+from torch_logreg.core.errors import InputError
 from torch_logreg.results.text import printable
 
 CHECK_FAILED, BAD_INPUT, NOT_CONVERGED = 1, 2, 3
@@ -46,6 +48,16 @@ def whole_writes() -> Iterator[None]:
         except OSError:
             _discard_stdout()  # or Python would try again on its way out, and change the status
             raise
+
+
+def refuse_to_overwrite(out: Path, *inputs: Path | int) -> None:
+    """An input is a path, or a file descriptor."""
+    from torch_logreg.runs.folder import refuse_file_of_a_run
+
+    if out.is_file():
+        if any(os.path.exists(given) and os.path.samefile(given, out) for given in inputs):
+            raise InputError(f"{out} is this command's own input. Choose another --out.")
+        refuse_file_of_a_run(out)
 
 
 def _discard_stdout() -> None:

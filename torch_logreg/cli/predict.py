@@ -1,7 +1,7 @@
 """`torch-logreg predict`."""
 
-import os
 import sys
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -9,8 +9,8 @@ from typing import TYPE_CHECKING, Annotated
 from torch_logreg.cli import options as shared
 from torch_logreg.cli.loading import load_new_data
 from torch_logreg.cli.options import names_in, option
-from torch_logreg.cli.output import reader_may_leave, tell
-from torch_logreg.core.errors import InputError
+from torch_logreg.cli.output import reader_may_leave, refuse_to_overwrite, tell
+from torch_logreg.core.errors import InputError, ShiftWarning
 from torch_logreg.results.csv import write_csv
 from torch_logreg.runs.progress import ProgressBar
 
@@ -27,9 +27,8 @@ Explain = Annotated[
 Interval = Annotated[
     float | None, option(None, "LEVEL", "Add confidence limits at this level, such as 0.95.")
 ]
-Threshold = Annotated[
-    float | None,
-    option(None, "T", "The probability above which a row is positive. Default: the model's own."),
+FailOnShift = Annotated[
+    bool, option(None, None, "End with an error if a column has shifted.", "--fail-on-shift")
 ]
 
 
@@ -40,7 +39,8 @@ def predict(
     keep: Keep = None,
     explain: Explain = False,
     interval: Interval = None,
-    threshold: Threshold = None,
+    threshold: shared.Cut = None,
+    fail_on_shift: FailOnShift = False,
     strict: shared.Strict = False,
     stream: shared.Stream = False,
     header: shared.Header = None,
@@ -57,8 +57,10 @@ def predict(
     from torch_logreg.tables.reading import Conventions, Reading
 
     model = load(run).at_threshold(threshold)
+    if fail_on_shift:
+        warnings.simplefilter("error", ShiftWarning)
     if out is not None:
-        _refuse_to_overwrite(out, run, data)
+        _check_out(out, run, data)
     reading, counter = Reading(names_in(keep), sheet, encoding, header), NoteCounter()
 
     def tables() -> "Iterator[pl.DataFrame]":
@@ -80,18 +82,13 @@ def predict(
         tell(message)
 
 
-def _refuse_to_overwrite(out: Path, run: Path, data: Path) -> None:
-    from torch_logreg.runs.folder import refuse_file_of_a_run
-
+def _check_out(out: Path, run: Path, data: Path) -> None:
     if out.suffix.lower() in (".xlsx", ".xls", ".parquet", ".gz", ".npz"):
         raise InputError(
             f"Predictions are written as CSV, so --out should not end in {out.suffix}."
         )
     if data.is_dir() and out.resolve().is_relative_to(data.resolve()):
         raise InputError(f"{out} is inside this command's own input. Choose another --out.")
-    if not out.is_file():
-        return
-    source = sys.stdin.fileno() if str(data) == "-" else data
-    if any(os.path.exists(given) and os.path.samefile(given, out) for given in (source, run)):
-        raise InputError(f"{out} is this command's own input. Choose another --out.")
-    refuse_file_of_a_run(out)
+    refuse_to_overwrite(
+        out, run, sys.stdin.fileno() if str(data) == "-" and out.is_file() else data
+    )

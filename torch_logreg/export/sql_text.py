@@ -143,6 +143,8 @@ _IS_MISSING = f"{{0}} IS NULL OR {_TEXT} IN ({', '.join(map(_literal, MISSING_NU
 def _number(column: NumberColumn) -> Node:
     """Text that is no number becomes infinite, so that its row is not scored."""
     digits, factor = _TEXT, ""
+    if column.currency:
+        digits = f"trim(replace({digits}, {_literal(column.currency.lower())}, ''))"
     if column.convention == ",":
         swapped = f"replace(replace({digits}, '.', ''), ',', '.')"
         digits = f"CASE WHEN instr({digits}, ',') > 0 THEN {swapped} ELSE {digits} END"
@@ -168,6 +170,8 @@ def _date(column: NumberColumn) -> Node:
     raw = node(COLUMN, data=column.name)
     text = _named(f"CASE WHEN {_IS_MISSING} THEN NULL ELSE {_TEXT} END", raw)
     two = "[0-9][0-9]"
+    if column.convention in ("dmy", "mdy"):
+        text = _with_the_year_first(text, column.convention)
     clock = _named("rtrim(substr({0}, 12), 'z')", text)
     zone = _named("ltrim({0}, '0123456789:. ')", clock)
 
@@ -201,4 +205,18 @@ def _date(column: NumberColumn) -> Node:
         "AND ({2} IN ('', 'utc') OR trim({2}, '+-0123456789:') = '') "
         f"THEN {{3}} + (60 * {{4}} + {{5}} - {{6}} + {{7}} / 60) / 1440 ELSE {_INFINITY} END",
         text, clock, zone, days, field(clock, 1), field(clock, 4), ahead, seconds,
+    )  # fmt: skip
+
+
+def _with_the_year_first(text: Node, order: str) -> Node:
+    """From `3/14/2024` and any time after it, to ISO 8601. Other text stays as it is."""
+    padded, rest = [], text
+    for _ in "dm":
+        part = _named("substr({0}, 1, instr({0}, '/') - 1)", rest)
+        padded.append(_named("substr('0' || {0}, length({0}))", part))
+        rest = _named("substr({0}, instr({0}, '/') + 1)", rest)
+    return _named(
+        "CASE WHEN {0} GLOB '[0-9]*/[0-9]*/[0-9][0-9][0-9][0-9]*' "
+        "THEN substr({1}, 1, 4) || '-' || {2} || '-' || {3} || substr({1}, 5) ELSE {0} END",
+        text, rest, padded[order.index("m")], padded[order.index("d")],
     )  # fmt: skip

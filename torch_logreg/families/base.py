@@ -245,10 +245,23 @@ def _has_closed_forms(kind: type) -> bool:
 
 def derivative(function: Callable[[Tensor], Tensor], z: Tensor) -> Tensor:
     """The derivative of a function of each row by itself; it can be differentiated again."""
+    return with_derivatives(lambda z: function(z)[..., None], z)[1][0]
+
+
+def with_derivatives(
+    function: Callable[[Tensor], Tensor], z: Tensor
+) -> tuple[Tensor, list[Tensor]]:
+    """Its values, and the `derivative` of each along their last axis, from one forward pass."""
     again = z.requires_grad and torch.is_grad_enabled()
     with torch.inference_mode(False), torch.enable_grad():
         point = z if again else z.detach().clone().requires_grad_()
-        total = function(point).sum()
-        if not total.requires_grad:
-            return torch.zeros_like(z)
-        return torch.autograd.grad(total, point, create_graph=again, materialize_grads=True)[0]
+        values = function(point)
+        if not values.requires_grad:
+            return values, [torch.zeros_like(z)] * values.shape[-1]
+        how: dict[str, Any] = {
+            "retain_graph": True,
+            "create_graph": again,
+            "materialize_grads": True,
+        }
+        each = [torch.autograd.grad(own.sum(), point, **how)[0] for own in values.unbind(-1)]
+    return values if again else values.detach(), each

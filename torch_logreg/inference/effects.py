@@ -17,7 +17,7 @@ from torch_logreg.core.ranks import added
 from torch_logreg.core.runtime import require_memory
 from torch_logreg.data.convert import as_matrix
 from torch_logreg.data.matrix import Matrix
-from torch_logreg.families.base import derivative
+from torch_logreg.families.base import with_derivatives
 from torch_logreg.families.profiled import with_own_columns
 from torch_logreg.inference.variables import Variable, blocks_with_values
 from torch_logreg.inputs.training import Inputs
@@ -207,6 +207,5 @@ class Margins:
 
 def _with_gradients(function: Callable[[Tensor], Tensor], z: Tensor) -> tuple[Tensor, Tensor]:
     """A function of each row, (n, m, C), and its derivatives in the logits, (n, m, C, k)."""
-    values = function(z)
-    each = (derivative(lambda z: function(z)[..., c], z) for c in range(values.shape[-1]))  # noqa: B023
-    return values, torch.stack([*each], 2)
+    values, each = with_derivatives(function, z)
+    return values, torch.stack(each, 2)

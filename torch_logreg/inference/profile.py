@@ -22,6 +22,7 @@ def profile_limits(objective: Objective, theta: Tensor, critical: float, wanted:
     The intercept is first, and softmax is against its first class.
     """
     best = objective.evaluate(theta)
+    inverse = inverse_of(Hessian(objective, theta).dense())
     slopes, intercept = objective.scaling.to_coefficients(torch.eye(theta.shape[1]).to(theta))
     forms = torch.cat([intercept[None], slopes.T])
     limits = torch.full((2, *theta.shape), math.nan, dtype=torch.float64)
@@ -30,21 +31,23 @@ def profile_limits(objective: Objective, theta: Tensor, critical: float, wanted:
         form[0] = -forms[j]
         form[k] = forms[j]
         for side, sign in enumerate((-1, 1)):
-            limits[side, k, j] = sign * _limit(objective, best, sign * form, critical)
+            limits[side, k, j] = sign * _limit(objective, best, inverse, sign * form, critical)
     return limits
 
 
-def _limit(objective: Objective, best: Point, form: Tensor, critical: float) -> float:
+def _limit(
+    objective: Objective, best: Point, inverse: LinearMap, form: Tensor, critical: float
+) -> float:
     """Raise `form . theta` until the root of the likelihood-ratio statistic is `critical`."""
     n, estimate = objective.totals.weight, dot(form, best.theta)
-    along = inverse_of(Hessian(objective, best.theta).dense())(form)
+    along = inverse(form)
     variance = dot(form, along)
     along = along / variance
     inside, low, high = best, 0.0, math.inf
     distance = critical * math.sqrt(variance / n)  # Wald's limit
     for _ in range(_MAX_STEPS):
         start = inside.theta + along * (estimate + distance - dot(form, inside.theta))
-        point = _minimum_holding(objective, start, form)
+        point = _minimum_holding(objective, start, form, inverse)
         root = math.sqrt(max(2 * n * (point.value - best.value), 0.0))
         if abs(root - critical) < max(
             1e-8 * critical / 2, n * 1e-3 * objective.rounding(best) / critical
@@ -62,9 +65,14 @@ def _limit(objective: Objective, best: Point, form: Tensor, critical: float) -> 
     return math.nan
 
 
-def _minimum_holding(objective: Objective, theta: Tensor, form: Tensor) -> Point:
+def _minimum_holding(
+    objective: Objective, theta: Tensor, form: Tensor, at_best: LinearMap
+) -> Point:
+    """The inverse Hessian at the estimate preconditions the first steps, which mostly suffice."""
+    unused = [at_best]
+
     def inverse_at(theta: Tensor) -> LinearMap:
-        inverse = inverse_of(Hessian(objective, theta).dense())
+        inverse = unused.pop() if unused else inverse_of(Hessian(objective, theta).dense())
         along = inverse(form)
         return lambda vector: inverse(vector) - along * (dot(along, vector) / dot(along, form))
 

@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from operator import add
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -28,6 +29,10 @@ from torch_logreg.terms.number import Linear, Missing
 
 
 def array_terms(design: Design, X: Any, y: Any = None, **columns: Any) -> Source:
+    if isinstance(X, str | PathLike | dict):
+        raise InputError(
+            f"X is a {type(X).__name__}. Give a frame; tl.read(path) makes one of a file."
+        )
     if not all(isinstance(term, Linear | Missing) for term in design.table_terms):
         raise InputError(
             "This model has categories, text or a formula's terms, so it takes a table, not an "

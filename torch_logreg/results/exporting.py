@@ -6,7 +6,7 @@ from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from torch_logreg.core.errors import InputError, warn
+from torch_logreg.core.errors import InputError, listed, warn
 from torch_logreg.export.description import describe
 from torch_logreg.export.sql import sql_of
 from torch_logreg.results.atomic import atomic_file
@@ -41,6 +41,11 @@ def export(
 
     exported: str | bytes
     if to == "sql":
+        if dates := [name for name, c in design.columns.items() if getattr(c, "is_date", False)]:
+            warn(
+                f"The SQL reads {listed(dates)} from dates, ISO 8601 text, or the training file's "
+                "order with slashes and a four-digit year. Other text gives NULL."
+            )
         exported = sql_of(description, table or "data", [keep] if isinstance(keep, str) else keep)
     else:
         from torch_logreg.export.onnx import onnx_of
@@ -53,10 +58,12 @@ def export(
 
 
 def format_of(file: Path | None, to: str | None) -> str:
-    """The one asked for, or else as the file's name ends, or else SQL."""
+    """The one asked for, or else as the file's name ends. Without a file it is SQL."""
     ending = file.suffix.lower()[1:] if file else ""
+    if to is None and file and ending not in _FORMATS:
+        raise InputError(f"{file} ends in neither .sql nor .onnx. Rename it, or give the format.")
     if to is None:
-        return ending if ending in _FORMATS else "sql"
+        return ending or "sql"
     if to not in _FORMATS:
         raise InputError(f"Unknown format {to!r}. Choose from {', '.join(_FORMATS)}.")
     if ending in _FORMATS and ending != to:

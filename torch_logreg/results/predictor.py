@@ -227,18 +227,20 @@ class Predictor:
         costs = Costs.given(cost_fp, cost_fn)
         if threshold is None and costs is not None:
             threshold = costs.threshold
+            if self.class_weights is not None:
+                warn("Class weights skew the probabilities, so this threshold is not the cheapest.")
         if threshold is not None:
             check_threshold(threshold)
             require_decisions(self.outcome, isinstance(threshold, str) or costs is not None)
         with fitting():
             conventions = Conventions(decimal, date_order)
-            predictions, rows, counts = self.on_labelled_rows(X, y, conventions, strict, columns)
+            predictions, rows, amiss = self.on_labelled_rows(X, y, conventions, strict, columns)
             null = null_logits(rows) if self.null_logits is None else self.null_logits
             threshold = self.threshold if threshold is None else threshold
             found = evaluation(predictions, null, threshold, costs)
-        if counts["n_averaged"]:
-            warn(f"{counts['n_averaged']:,} of {found['n_rows']:,} rows {AVERAGED}.")
-        return found | counts
+        if amiss["n_averaged"]:
+            warn(f"{amiss['n_averaged']:,} of {found['n_rows']:,} rows {AVERAGED}.")
+        return found | amiss
 
     def on_labelled_rows(
         self,
@@ -288,15 +290,16 @@ class Predictor:
         to: str | None = None,
         table: str | None = None,
         keep: Sequence[str] = (),
+        threshold: float | None = None,
     ) -> str | bytes:
         """The model as SQL text or an ONNX graph's bytes, which are also written to any `path`.
 
-        `to` is "sql" or "onnx"; by default as `path` ends, or else SQL. The SQL reads `table`, by
+        `to` is "sql" or "onnx"; by default as `path` ends, or SQL. The SQL reads `table`, by
         default `data`, and carries the columns in `keep` through.
         """
         from torch_logreg.results.exporting import export
 
-        return export(self, path, to, table, keep)
+        return export(self.at_threshold(threshold), path, to, table, keep)
 
     def decide(self, probabilities: Tensor) -> Tensor:
         """Class indices; or of several labels, a mask of those that are present."""

@@ -90,8 +90,9 @@ def _cost_table(metrics: dict[str, Any]) -> Table:
         ["Saved", number(constant - cost["mean"])],
     ]
     caption = (
-        f"Mean cost for a row, if a false positive costs {cost['false_positive']:g} and a false "
-        f"negative {cost['false_negative']:g}. "
+        f"Mean cost for a row, if predicting {positive} for a true {negative} costs "
+        f"{cost['false_positive']:g}, and {negative} for a true {positive} "
+        f"{cost['false_negative']:g}. "
         f"The Bayes threshold is {cost['bayes_threshold']:.4g}."
     )
     return Table([], rows, caption)

@@ -12,6 +12,7 @@ from torch_logreg.tables import names
 from torch_logreg.tables.numbers import BLANKS, MISSING_MARKS
 
 MAX_LEVELS = 200_000
+LONGEST_LEVEL_SHOWN = 60  # in a message
 
 _TRUTHS = {"true": "1", "false": "0"}
 

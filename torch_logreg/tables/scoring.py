@@ -10,7 +10,7 @@ from torch_logreg.core.errors import InputError, listed
 from torch_logreg.data.outcome import Outcome
 from torch_logreg.tables import names
 from torch_logreg.tables.columns import ColumnReader, Numbers
-from torch_logreg.tables.levels import positions, read_levels
+from torch_logreg.tables.levels import LONGEST_LEVEL_SHOWN, positions, read_levels
 from torch_logreg.tables.numbers import MISSING_MARKS
 from torch_logreg.tables.reading import Conventions
 from torch_logreg.tables.sample import RowSample
@@ -31,7 +31,6 @@ from torch_logreg.terms.profile import ABSENT, n_levels
 from torch_logreg.terms.text import count_words
 
 _MAX_CAUSES = 8  # in a row's note
-_LONGEST_LEVEL_SHOWN = 60
 
 
 @dataclass(frozen=True)
@@ -95,7 +94,7 @@ def encode_new_rows(
         codes = places[own]
         note((codes < 0) & (own < 0), f"{column.name} is missing")
         unseen = (codes < 0) & (own >= 0)
-        said = [f"{column.name} has the unseen level {x[:_LONGEST_LEVEL_SHOWN]!r}" for x in found]
+        said = [f"{column.name} has the unseen level {x[:LONGEST_LEVEL_SHOWN]!r}" for x in found]
         note(unseen, np.array(said, object)[own[unseen]])
         observed[column.name] = np.where(own < 0, ABSENT, np.where(unseen, n_levels(column), codes))
         return codes
@@ -165,7 +164,7 @@ def read_labels(reader: ColumnReader, name: str, labels: Sequence[Any]) -> np.nd
     ]:
         place = reader.table.place(int((codes == unknown[0]).argmax()))
         raise InputError(
-            f"Column {name!r}, {place}: {found[unknown[0]][:_LONGEST_LEVEL_SHOWN]!r} is none of "
+            f"Column {name!r}, {place}: {found[unknown[0]][:LONGEST_LEVEL_SHOWN]!r} is none of "
             f"the model's classes, {listed(list(labels))}."
         )
     return np.append(known, -1)[codes]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from torch_logreg.core.errors import ShiftWarning, warn
+from torch_logreg.tables.levels import LONGEST_LEVEL_SHOWN
 from torch_logreg.tables.sample import RowSample
 from torch_logreg.terms.columns import CategoryColumn, NumberColumn, TextColumn
 from torch_logreg.terms.design import Design
@@ -14,7 +15,6 @@ from torch_logreg.terms.term import Columns
 from torch_logreg.terms.text import count_words
 
 _MAX_WARNINGS = 8
-_LONGEST_LEVEL_SHOWN = 60
 _MOSTLY = 1 + np.flatnonzero(np.isin(QUANTILES, (0.05, 0.95)))  # among the landmarks
 _SHARE_WORTH_NAMING = 0.25  # of the rows at a number column's usual value
 _EPOCH = date(1970, 1, 1)
@@ -83,7 +83,7 @@ def _described(shift: Shift, cells: np.ndarray) -> str:
             return f"{aside}it is mostly {new}, against {old} in training"
         event = 1
     elif isinstance(column, CategoryColumn) and event > 0:
-        what = f"is {column.levels[event - 1][:_LONGEST_LEVEL_SHOWN]!r}"
+        what = f"is {column.levels[event - 1][:LONGEST_LEVEL_SHOWN]!r}"
     else:
         what = "has an unseen level"
     now, before = shift.now[event], shift.before[event]

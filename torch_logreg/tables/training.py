@@ -353,6 +353,7 @@ def _as_written(column: NumberColumn, tally: Tally) -> NumberColumn:
         column,
         convention=next(seen, None),
         percent=bool(tally["percent", name]),
+        currency=next(iter(tally["currency", name]), None),
         typical_size=float(total / max(count, 1)),
     )
 

@@ -131,6 +131,7 @@ def _read_piece(table: Table, kinds: Kinds, first_row: int) -> tuple[UsableRows,
             return kind.codes(reader.text(name))
         found = reader.numbers(name, kind, advice)
         tally[f"written {found.convention}", name], tally["percent", name] = 1, found.percent
+        tally["currency", name] = [*filter(None, [kinds.forms[name].currency])]
         return found.values
 
     as_category = " If the column holds codes, name it in --categorical."

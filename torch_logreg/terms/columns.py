@@ -30,6 +30,7 @@ class NumberColumn:
     convention: str | None = None
     percent: bool = False
     typical_size: float = 0.0
+    currency: str | None = None
 
 
 @dataclass(frozen=True)
