@@ -99,7 +99,9 @@ def test_the_terminal_counts_the_rows_that_were_averaged(frame, command):
     frame.assign(job=["a", "b", "c"] * 200).to_csv("new.csv", index=False)
     command("train", "old.csv", "--target", "y", "--out", "run")
     run = command("predict", "run", "new.csv")
-    assert all(row["p_1"] for row in run.table) and run.err.startswith("200 of 600 rows have")
+    shift, count = run.err.splitlines()
+    assert all(row["p_1"] for row in run.table) and count.startswith("200 of 600 rows have")
+    assert shift.startswith("Column 'job' has shifted")
     assert "(600 rows)" in command("evaluate", "run", "new.csv").out
     assert "(400 rows)" in command("evaluate", "run", "new.csv", "--strict").out
 

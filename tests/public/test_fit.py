@@ -11,7 +11,7 @@ import oracle
 import pytest
 import scipy.sparse
 import torch
-from conftest import DEVICES
+from conftest import DEVICES, HAS_GPU
 from sklearn.preprocessing import PolynomialFeatures
 
 import torch_logreg as tl
@@ -214,7 +214,8 @@ def test_a_table_of_indicators_is_packed_and_gives_the_same_fit():
     ("family", "shape"), [("binomial", (200_000, 30)), ("multinomial", (20_000, 150))]
 )
 def test_the_fast_path_agrees_with_plain_torch(family, shape, options, device):
-    X, y = oracle.synthetic(family, *shape)
+    is_interpreted = device == "cuda" and not HAS_GPU  # which takes minutes on all the rows
+    X, y = oracle.synthetic(family, shape[0] // (4 if is_interpreted else 1), shape[1])
     X, backend = np.float32(X + 1), "numba" if device == "cpu" else "triton"
     fast, plain = (tl.fit(X, y, device=device, backend=b, **options) for b in (backend, "torch"))
     assert fast.converged and plain.converged and plain.path == "torch"

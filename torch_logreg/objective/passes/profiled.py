@@ -115,8 +115,13 @@ class ProfiledPasses(Passes):
         count = len(self.family.own_names)
         return rmatvec(block.X.in_float64(), own.in_full(own.cross, count)), own.summed(count)[1]
 
+    def _loaded(self, piece: _Piece) -> _Piece:
+        """One that was kept on disk comes back on the CPU."""
+        (z, y, weight), device = piece, self.scaling.centre.device
+        return z.to(device), y.to(device), None if weight is None else weight.to(device)
+
     def _sums(self, piece: _Piece) -> tuple[Tensor, Tensor, Tensor]:
-        z, y, weight = piece
+        z, y, weight = self._loaded(piece)
         own = self.family.own_derivatives(z, y).weighted(weight)
         return own.loss.sum(), *own.summed(len(self.family.own_names))
 
@@ -150,7 +155,7 @@ class ProfiledPasses(Passes):
                     torch.bincount(y[:, 0], minlength=classes),
                     z.new_tensor(len(z)) if w is None else w.sum(),
                 )
-                for z, y, w in pieces
+                for z, y, w in map(self._loaded, pieces)
             )
             counts, weight = self.rows.total(parts)
             found = self.family.guard_rows(counts)
