@@ -7,6 +7,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import pytest
+from conftest import ROOT
 
 import torch_logreg as tl
 
@@ -111,3 +112,11 @@ def test_the_terminal_names_the_column(command, model):
         "predict", "model.safetensors", "new.csv", "--fail-on-shift", "--out", "p.csv"
     )
     assert refused.code == 2 and "'income'" in refused.err and not Path("p.csv").exists()
+
+
+def test_a_saved_ordinal_model_still_opens_with_its_profile():
+    model = tl.load(ROOT / "tests/fixtures/format2_ordinal.safetensors")
+    rows, saved = pd.read_csv(ROOT / "tests/fixtures/format2_ordinal.csv"), ["p_mid", "lower_mid"]
+    np.testing.assert_allclose(model.predict_table(rows, interval=0.95)[saved], rows[saved], 1e-10)
+    assert notices(model.predict, rows) == []
+    assert "'paid' has shifted" in notices(model.predict, rows.assign(paid="$900,000.00"))[0]
