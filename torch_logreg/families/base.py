@@ -71,7 +71,7 @@ class Family:
     scores: tuple[str, ...] = ()  # the held-out metrics that suit it, if not the usual ones
     notices: Sequence[str] = ()  # about its fitted parameters
     own_names: Sequence[str] = ()  # of the parameters beside its logits; see `profiled.py`
-    rival: "Family | None" = None  # with those set where the loss may have another minimum
+    second_start: "Family | None" = None  # with those set near another minimum, if any
 
     def __init_subclass__(cls) -> None:
         mixins = takewhile(lambda base: not issubclass(base, Family), cls.__mro__[1:])

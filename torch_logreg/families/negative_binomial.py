@@ -138,7 +138,7 @@ class NegativeBinomial(ProfiledFamily):
         return family
 
     @property
-    def rival(self) -> Self | None:  # type: ignore[override]
+    def second_start(self) -> Self | None:  # type: ignore[override]
         """The Poisson limit. One row of high leverage can give the likelihood a mode near it."""
         at_the_limit = self.with_own(torch.full_like(self.own, self._limit))  # type: ignore[arg-type]
         return at_the_limit if self.is_estimated and not self.is_at_a_limit else None

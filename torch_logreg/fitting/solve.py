@@ -72,7 +72,7 @@ def solve(
     # 3. Minimise it, unless the watched fit has done so already.
     fit.minimise(objective, start)
     if previous is None:
-        fit.try_the_rival()
+        fit.try_a_second_start()
     return fit.solved(start.warm, previous)
 
 
@@ -84,7 +84,7 @@ def _solve_constrained(fit: "_Fit", start: Start, previous: Solved | None) -> So
         is_sound = not (found.is_separated or (found.redundant & ~problem.constant).any())
         if settings.bounds is None or is_sound:
             break
-        trial, is_warm = _Fit(problem, FitSettings(), None, NO_CHECKPOINT, 0), False
+        trial, is_warm = _Fit(problem, FitSettings()), False
         trial.driver = Driver(Tolerance(settle=True))
         trial.run(under_a_faint_ridge(problem, settings, found), Start(problem.null_start()))
         bounds = pinned(settings.bounds, free, trial.solution.objective, trial.solution.theta)
@@ -104,7 +104,7 @@ def _solve_constrained(fit: "_Fit", start: Start, previous: Solved | None) -> So
 def diagnose(problem: Problem) -> Diagnosis:
     """The separation test by itself, on a Newton fit that ends as soon as the test has."""
     settings = FitSettings(tol=DEFAULT_TOLERANCE)
-    fit = _Fit(problem, settings, None, NO_CHECKPOINT, 0)
+    fit = _Fit(problem, settings)
     fit.run_watched(SeparationTest(problem, settings, Start(problem.null_start()), is_alone=True))
     assert fit.diagnosis is not None
     return fit.diagnosis
@@ -120,9 +120,9 @@ class _Fit:
         self,
         problem: Problem,
         settings: FitSettings,
-        observer: Observer | None,
-        checkpoint: Checkpoint,
-        done: int,
+        observer: Observer | None = None,
+        checkpoint: Checkpoint = NO_CHECKPOINT,
+        done: int = 0,
     ) -> None:
         self.problem, self.settings = problem, settings
         self.observer, self.checkpoint = observer, checkpoint
@@ -177,21 +177,18 @@ class _Fit:
         if solution.status in _UNFINISHED and self.may_change_precision(solution.objective):
             self.run(objective.in_float64(), Start(solution.theta, is_near=True))
 
-    def try_the_rival(self) -> None:
+    def try_a_second_start(self) -> None:
         """On few rows, a family's own parameter may have a second and better minimum."""
-        problem, solution, rival = self.problem, self.solution, self.problem.family.rival
-        is_settled = solution.status is Status.CONVERGED and not self.settings.runs_for_a_budget
-        if (
-            not isinstance(rival, ProfiledFamily)
-            or problem.rows.count > _FEW_ROWS
-            or not is_settled
-        ):
+        problem, solution, other = self.problem, self.solution, self.problem.family.second_start
+        if not isinstance(other, ProfiledFamily) or problem.rows.count > _FEW_ROWS:
+            return
+        if solution.status is not Status.CONVERGED or self.settings.runs_for_a_budget:
             return
         terms = solution.objective.penalty, self.diagnosis.redundant if self.diagnosis else None
-        trial = _Fit(replace(problem, family=rival.fixed()), FitSettings(), None, NO_CHECKPOINT, 0)
+        trial = _Fit(replace(problem, family=other.fixed()), FitSettings())
         trial.run(trial.problem.objective(*terms), Start(solution.theta))
         if trial.solution.value < solution.value:
-            self.problem = replace(problem, family=rival)
+            self.problem = replace(problem, family=other)
             self.run(self.problem.objective(*terms), Start(trial.solution.theta))
 
     def may_change_precision(self, objective: Objective) -> bool:

@@ -28,10 +28,9 @@ class Leverage:
     @staticmethod
     def of(family: Family, block: Block, x: Tensor, z: Tensor, bread: Tensor) -> "Leverage":
         """`x` has the standardised rows, and `bread` is the inverse for theta flattened."""
-        (n, k), width = z.shape, x.shape[1]
+        n, k = z.shape
         weight = block.weights if block.frequency is None else block.weights / block.frequency
-        halfway = x @ bread.view(k, width, -1)
-        variance = torch.einsum("anbp,np->nab", halfway.view(k, n, k, width), x)
+        variance = logit_variances(x, bread)
         hat = family.curvature(z, block.y).weighted(weight).entries().view(n, k, k) @ variance
         residual = family.residual(z, block.y)[..., None]
         if k == 1:
@@ -41,6 +40,13 @@ class Leverage:
             deleted = torch.linalg.solve_ex(rest, residual).result
         shift = (variance @ deleted)[..., 0] * weight
         return Leverage(weight, hat.diagonal(0, 1, 2).sum(1), deleted[..., 0], shift)
+
+
+def logit_variances(x: Tensor, covariance: Tensor) -> Tensor:
+    """Q for each row of `x`, of shape (n, k, k). `covariance` is of k rows of theta, flattened."""
+    (n, width), k = x.shape, len(covariance) // x.shape[1]
+    halfway = x @ covariance.view(k, width, -1)
+    return torch.einsum("anbp,np->nab", halfway.view(k, n, k, width), x)
 
 
 def require_leverages(family: Family, what: str) -> None:

@@ -15,6 +15,7 @@ from torch_logreg.families.base import derivative
 from torch_logreg.families.profiled import with_own_columns
 from torch_logreg.inference.covariance import Covariance
 from torch_logreg.inference.estimable import loads_on
+from torch_logreg.inference.leverage import logit_variances
 from torch_logreg.inference.wald import Reference
 from torch_logreg.terms.design import Design
 
@@ -60,7 +61,7 @@ class Uncertainty:
         if outcome.one_vs_rest or outcome.has_strata:
             raise InputError(f"The {outcome.name} family has no intervals on its predictions.")
         z, critical = z.cpu(), self.reference.critical(level)
-        variance = torch.cat([*_logit_variances(self.covariance, self.blind, design, X)])
+        variance = torch.cat([*_variances_by_block(self.covariance, self.blind, design, X)])
         reach = torch.tensor([-critical, critical], dtype=z.dtype)[:, None, None]
         if not outcome.family.reads_indices:
             ends = z + reach * variance.diagonal(0, 1, 2)[:, : z.shape[1]].clamp_min(0).sqrt()
@@ -77,7 +78,7 @@ class Uncertainty:
         return torch.stack(limits, -1)
 
 
-def _logit_variances(
+def _variances_by_block(
     covariance: Covariance, blind: Tensor | None, design: Design, X: Matrix
 ) -> Iterator[Tensor]:
     """For each block of rows, (n, k, k); with any own parameters after the logit."""
@@ -101,9 +102,8 @@ def _logit_variances(
         x = pad(X.take(slice(start, start + size)).in_float64().dense().cpu(), (1, 0), value=1.0)
         variance = x.new_zeros(len(x), k, k)
         for outputs, matrix in blocks:
-            count, at = len(outputs), torch.tensor(outputs)
-            halfway = (x @ matrix.view(count, x.shape[1], -1)).view(count, len(x), count, -1)
-            variance[:, at[:, None], at] = torch.einsum("anbp,np->nab", halfway, x)
+            at = torch.tensor(outputs)
+            variance[:, at[:, None], at] = logit_variances(x, matrix)
         if blind is not None:
             variance[loads_on(x, with_spares(blind))] = torch.nan
         yield variance if covariance.joint is None else with_own(x, variance)

@@ -17,6 +17,7 @@ from torch_logreg.inference.findings import Findings
 from torch_logreg.inference.goodness import Goodness, chi_square_tail
 from torch_logreg.results import errors
 from torch_logreg.results.coefficients import INTERCEPT, Report
+from torch_logreg.selection.metrics import finite_values
 from torch_logreg.selection.validation import CrossValidation
 
 if TYPE_CHECKING:
@@ -153,7 +154,7 @@ def report_of(
     }
     if report["ratios"] is None:
         report["ratio_name"] = None
-    return {key: _finite(v) if isinstance(v, float) else v for key, v in report.items()}
+    return finite_values(report)
 
 
 def _own_parameters(family: Family, classes: list[str], covariance: Covariance | None) -> Report:

@@ -158,16 +158,16 @@ def quality(
         classes = [str(label) for label in outcome.classes or ("failure", "success")]
         has_threshold = outcome.has_two_outcomes or outcome.is_multilabel
         report |= {"classes": classes, "threshold": threshold if has_threshold else None}
-    found = _finite(scores(predictions, threshold))
+    found = finite_values(scores(predictions, threshold))
     if "roc_auc" in found:
         found["roc_auc_interval"] = None
         if outcome.has_two_outcomes:
             ends = auc_interval(*predictions.auc_with_error())
             found["roc_auc_interval"] = [ends["low"], ends["high"]] if ends["low"] >= 0 else None
-    return report | {"n_rows": predictions.count, **found, "baseline": _finite(baseline)}
+    return report | {"n_rows": predictions.count, **found, "baseline": finite_values(baseline)}
 
 
-def _finite(values: dict[str, Any]) -> dict[str, Any]:
+def finite_values(values: dict[str, Any]) -> dict[str, Any]:
     """JSON has no NaN and no infinity."""
     return {
         name: None if isinstance(value, float) and not math.isfinite(value) else value
